@@ -1,0 +1,145 @@
+"""What the built-in card agents share: checking input, and pacing their decisions."""
+
+from __future__ import annotations
+
+import math
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from sfv_gym import Agent, Problem, Recommendation
+from sfv_gym.stats.arrays import Bools, Floats, Ints, as_matrix
+from sfv_gym.stats.threads import one_thread
+from sfv_gym.validation import index, indices
+
+_INBOX = 1_024  # single observations held back, to be recorded together
+
+
+class CardAgent(Agent):
+    """A subclass shows cards (`_choose`), records feedback (`_record`) and ranks (`_rank`).
+
+    It decides in `_review`, which runs once `samples` reaches `_next_review` and must move that
+    mark on. Only feedback that arrives is counted, so late or lost feedback just delays a review.
+
+    `_cards` and `_targets` are whitened (see `Span`), and `_rank` gets cards in those coordinates.
+    """
+
+    problem: Problem
+
+    def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
+        if not isinstance(problem, Problem):
+            raise ValueError(
+                f"{type(self).__name__} needs a short-video Problem, such as "
+                f"env.unwrapped.problem, got {type(problem).__name__}"
+            )
+        super().__init__(problem, seed=seed)
+        self.samples = 0
+        self._cards = self._coordinates(problem.explore_cards)
+        self._targets = self._coordinates(problem.target_cards)
+        self._next_review: float = math.inf
+        self._done = False
+        self._inbox: list[tuple[list[float], int, float]] = []
+
+    @property
+    def done(self) -> bool:
+        return self._done
+
+    @property
+    def batch_size(self) -> int:
+        return int(min(max(self._next_review - self.samples, 1), 2**31))
+
+    def act(self, users: Any) -> Any:
+        """Indices into `explore_cards` for an (n, features) array; one int for one user."""
+        if (user := self._single(users)) is not None:
+            return self._choose_one(user)
+        batch = self.problem.check_users(users)
+        return self._choose(batch) if len(batch) else np.empty(0, np.intp)
+
+    def observe(self, users: Any, actions: Any, rewards: Any, info: Any = None) -> None:
+        """Learn from feedback, in any order. Feedback that is refused changes nothing."""
+        user = self._single(users)
+        if user is not None and isinstance(rewards, float) and math.isfinite(rewards):
+            self._inbox.append((user, index("action", actions, len(self._cards)), float(rewards)))
+            self.samples += 1
+            if len(self._inbox) == _INBOX:
+                self._flush()
+        else:
+            feedback = self._check_feedback(users, actions, rewards)
+            self._flush()
+            self._record(*feedback)
+            self.samples += len(feedback[0])
+        if self.samples >= self._next_review:
+            self._flush()
+            self._decide()
+
+    def warm_start(self, users: Any, actions: Any, rewards: Any) -> None:
+        """Learn from observations that someone else collected, perhaps adaptively.
+
+        They inform the estimates. An agent with a proved guarantee keeps them out of its bounds.
+        """
+        self.observe(users, actions, rewards)
+
+    def recommend(self, users: Any, cards: Any = None) -> Recommendation:
+        """Rank the targets, or `cards` of shape (cards, features). It changes no later action."""
+        batch = self.problem.check_users(users)
+        others = None if cards is None else self._coordinates(self.problem.check_cards(cards))
+        self._flush()
+        with one_thread():
+            scores, sets, groups = self._rank(batch, self._targets if others is None else others)
+        ids = self.problem.target_ids if cards is None else None
+        return Recommendation(scores, sets, scores.argmax(axis=1), groups=groups, card_ids=ids)
+
+    @abstractmethod
+    def _choose(self, users: Floats) -> Ints:
+        """A card for each user."""
+
+    def _choose_one(self, user: list[float]) -> int:
+        """Worth overriding where one user can be served without NumPy's overhead."""
+        return int(self._choose(np.array([user]))[0])
+
+    @abstractmethod
+    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
+        """Store feedback, and decide nothing. The arrays may be the caller's own."""
+
+    def _review(self) -> None:
+        """Decide what to show next and whether to stop."""
+
+    def _decide(self) -> None:
+        """Worth overriding where a review is too short to repay limiting the threads."""
+        with one_thread():
+            self._review()
+
+    @abstractmethod
+    def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
+        """Scores and sets of shape (answers, cards), and which answer each user gets.
+
+        `cards is self._targets` unless the caller asked about other cards.
+        """
+
+    def _coordinates(self, cards: Floats) -> Floats:
+        with one_thread():
+            return cards @ self.problem.span.whitener
+
+    def _single(self, users: Any) -> list[float] | None:
+        """The features of `users` if it is one user, and None if it is a batch."""
+        if type(users) is np.ndarray and users.ndim == 1 and users.dtype.kind == "f":
+            user: list[float] = users.tolist()
+            if len(user) == self.problem.n_user_features and math.isfinite(sum(user)):
+                return user
+        return None if np.ndim(users) > 1 else self.problem.check_users(users)[0].tolist()
+
+    def _check_feedback(
+        self, users: Any, actions: Any, rewards: Any
+    ) -> tuple[Floats, Ints, Floats]:
+        batch = self.problem.check_users(users)
+        shown = indices("actions", np.atleast_1d(actions), len(self._cards), len(batch))
+        if np.atleast_1d(rewards).shape != shown.shape:
+            raise ValueError(f"rewards must have shape {shown.shape}, got {np.shape(rewards)}")
+        return batch, shown, as_matrix("rewards", np.reshape(rewards, (-1, 1))).ravel()
+
+    def _flush(self) -> None:
+        if self._inbox:
+            users, shown, rewards = map(np.array, zip(*self._inbox, strict=True))
+            self._inbox = []
+            self._record(users, shown, rewards)

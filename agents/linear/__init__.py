@@ -1,0 +1,1 @@
+"""Algorithms that treat all users alike: one file each."""

@@ -1,0 +1,36 @@
+"""The base of agents that fit one regression to all users."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from agents.base import CardAgent
+from sfv_gym import Problem
+from sfv_gym.stats import Schedule
+from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.least_squares import Fit, Tally, least_squares
+
+
+class PooledAgent(CardAgent):
+    """Shows cards in the order of `_schedule`, and ranks by least squares on all the feedback."""
+
+    def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
+        super().__init__(problem, seed=seed)
+        self._tally = Tally.empty(len(self._cards))
+        self._schedule = Schedule(np.ones(len(self._cards)), self.rng.random())
+
+    def _choose(self, users: Floats) -> Ints:
+        return self._schedule.take(len(users))
+
+    def _choose_one(self, user: list[float]) -> int:
+        return self._schedule.next()
+
+    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
+        self._tally.add(shown, rewards)
+
+    def _fit(self) -> Fit:
+        return least_squares(self._cards, self._tally)
+
+    def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
+        scores = (cards @ self._fit().theta)[None]
+        return scores, self.problem.goal.select(scores), np.zeros(len(users), np.intp)

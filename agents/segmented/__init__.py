@@ -1,0 +1,1 @@
+"""Algorithms that find segments of users with different preferences."""

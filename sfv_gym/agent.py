@@ -1,0 +1,113 @@
+"""The base class of every agent, for both problems."""
+
+from __future__ import annotations
+
+import dataclasses
+import sys
+from abc import ABC, abstractmethod
+from typing import TYPE_CHECKING, Any
+
+import gymnasium as gym
+import numpy as np
+
+from sfv_gym import storage
+from sfv_gym.episode import Episode
+from sfv_gym.files import PathLike
+
+if TYPE_CHECKING:
+    from sfv_gym.video.recommendation import Recommendation
+
+
+class Agent(ABC):
+    """Sees a `problem`, observations and rewards, and nothing else.
+
+    Write `act` and `observe`, and for short videos `recommend`. `done` and `batch_size` are
+    defaults that an attribute or a property may override.
+    """
+
+    if TYPE_CHECKING:
+
+        @property
+        def done(self) -> bool: ...
+        @property
+        def batch_size(self) -> int: ...
+
+    else:
+        done = False  # The stopping rule has fired; running out of budget does not count.
+        batch_size = 1  # How many users to serve before the next feedback.
+
+    def __init__(self, problem: Any, *, seed: int | None = None) -> None:
+        self.problem = problem
+        self.rng = np.random.default_rng(seed)
+
+    @abstractmethod
+    def act(self, users: Any, /) -> Any:
+        """The action for one observation; for short videos also one per row of an (n, f) array."""
+
+    @abstractmethod
+    def observe(self, users: Any, actions: Any, rewards: Any, info: Any = None, /) -> None:
+        """Learn from feedback, in the shapes of `act`."""
+
+    def recommend(self, users: Any) -> Recommendation:
+        """Scores, a set and a best card for each row of `users`. Short videos only."""
+        raise NotImplementedError(f"{type(self).__name__} has no recommend(users)")
+
+    def learn(self, env: gym.Env[Any, Any], steps: int | None = None) -> None:
+        """Play one episode of `env`, until it ends, `steps` are taken or the agent is `done`."""
+        episode = env if isinstance(env, Episode) else Episode(env)
+        episode.play(self, steps)
+
+    def predict(
+        self,
+        observation: Any,
+        state: Any = None,
+        episode_start: Any = None,
+        deterministic: bool = False,
+    ) -> tuple[Any, Any]:
+        """Stable-Baselines3's signature. A deterministic call changes nothing in the agent."""
+        choose = self.exploit if deterministic else self.act
+        return np.asarray(choose(observation)), state
+
+    def exploit(self, users: Any) -> Any:
+        """The explorable card that looks best for each user, in the shapes of `act`."""
+        advice = self.recommend(np.atleast_2d(users), self.problem.explore_cards)  # type: ignore[call-arg]
+        return advice.best if np.ndim(users) == 2 else int(advice.best[0])
+
+    def save(self, path: PathLike) -> None:
+        """Write the whole state, atomically and without pickle. `load` resumes it exactly."""
+        storage.save(path, "agent", self)
+
+    @classmethod
+    def load(cls, path: PathLike) -> Agent:
+        """Resume a saved agent. Its class must be imported already: loading imports nothing."""
+        agent = storage.load(path, "agent", _Classes(cls).find)
+        if not isinstance(agent, cls):
+            raise ValueError(f"{path} holds a {type(agent).__name__}, not a {cls.__name__}")
+        return agent
+
+
+class _Classes:
+    """What a saved agent may hold: an agent, and the dataclasses of its package and of ours."""
+
+    def __init__(self, base: type[Agent]) -> None:
+        family = [base]
+        for cls in family:
+            family += cls.__subclasses__()
+        self._known: dict[str, type] = {cls.__name__: cls for cls in reversed(family)}
+
+    def find(self, name: str) -> type:
+        if name not in self._known:
+            raise ValueError(f"it holds a {name}; import that class before loading")
+        found = self._known[name]
+        if issubclass(found, Agent):
+            packages = {cls.__module__.partition(".")[0] for cls in found.__mro__}
+            for module, content in list(sys.modules.items()):
+                if module.partition(".")[0] in packages:
+                    self._known |= {
+                        item.__name__: item
+                        for item in vars(content).values()
+                        if isinstance(item, type)
+                        and dataclasses.is_dataclass(item)
+                        and item.__module__ == module
+                    }
+        return found

@@ -1,0 +1,47 @@
+"""The `sfv-gym` command. Each subcommand is a thin layer over one public function.
+
+A subcommand's module has `add_arguments(parser)` and `execute(args)`, which returns the exit
+status. It is imported only when its subcommand is the one asked for.
+"""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+
+from sfv_gym import __version__
+from sfv_gym.validation import one_of
+
+COMMANDS = {
+    "bench": "compare agents over scenarios and seeds, and write a report",
+    "fit": "fit a short-video world to a view log",
+    "reach": "plan how to split a budget, from a visitor log",
+    "check": "test that an agent keeps the contract",
+    "list": "show the experiments, worlds and agents",
+}
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = list(sys.argv[1:] if argv is None else argv)
+    parser = argparse.ArgumentParser(prog="sfv-gym", description="Test exploration offline.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    parsers = {
+        name: commands.add_parser(name, help=summary, description=summary)
+        for name, summary in COMMANDS.items()
+    }
+    try:
+        if words and not words[0].startswith("-"):
+            module = import_module(f"{__name__}.{one_of('command', words[0], COMMANDS)}")
+            module.add_arguments(parsers[words[0]])
+            parsers[words[0]].set_defaults(execute=module.execute)
+        args = parser.parse_args(words)
+        return int(args.execute(args))
+    except (ValueError, OSError) as error:
+        print(f"sfv-gym: error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        print("sfv-gym: interrupted", file=sys.stderr)
+        return 130

@@ -1,0 +1,79 @@
+"""Array types, the size limits, and the check that tables of numbers pass where they enter."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.floating[Any]]
+Ints = NDArray[np.integer[Any]]
+Bools = NDArray[np.bool_]
+
+MAX_CARDS = 500_000
+MAX_TARGETS = 50_000
+MAX_FEATURES = 1_024
+MAX_CELLS = 50_000_000  # cards × features: 400 MB
+BLOCK_CELLS = 1 << 18  # temporaries of this size stay in the processor's cache
+
+
+def as_matrix(name: str, values: Any, columns: int | None = None, dtype: Any = float) -> Floats:
+    """`values` as a finite 2-D array, with `columns` columns if given."""
+    try:
+        with np.errstate(over="ignore"):
+            matrix: Floats = np.asarray(values, dtype)
+    except (TypeError, ValueError) as error:
+        raise ValueError(f"{name} must be a table of numbers: {error}") from None
+    if matrix.ndim != 2 or columns not in (None, matrix.shape[1]):
+        wanted = "features" if columns is None else columns
+        raise ValueError(f"{name} must have shape (rows, {wanted}), got {matrix.shape}")
+    if not np.isfinite(matrix).all():
+        row, column = np.argwhere(~np.isfinite(matrix))[0]
+        raise ValueError(f"{name} has NaN or an infinite value at row {row}, column {column}")
+    return matrix
+
+
+def as_cards(name: str, values: Any, columns: int | None = None, most: int = MAX_CARDS) -> Floats:
+    """A read-only copy of a table of cards, refused before it is read if past the limits."""
+    shape = getattr(values, "shape", None) or as_matrix(name, values).shape
+    if len(shape) == 2 and (
+        shape[0] > most or shape[1] > MAX_FEATURES or shape[0] * shape[1] > MAX_CELLS
+    ):
+        raise ValueError(
+            f"{name} has shape {shape}, past the limit of {most:,} cards, "
+            f"{MAX_FEATURES:,} features and {MAX_CELLS:,} cells"
+        )
+    cards = np.array(as_matrix(name, values, columns), order="C")
+    if not cards.size:
+        raise ValueError(f"{name} is empty: it has shape {cards.shape}")
+    cards.flags.writeable = False
+    return cards
+
+
+def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
+    """Slices of `rows` rows, each small enough to work on `width` columns at once."""
+    step = max(1, cells // max(1, width))
+    return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
+
+
+def squared_norms(rows: Floats) -> Floats:
+    norms: Floats = np.einsum("ij,ij->i", rows, rows)
+    return norms
+
+
+def squared_distances(left: Floats, right: Floats) -> Floats:
+    """‖l − r‖² for every row l of `left` and r of `right`, without building the differences."""
+    distances: Floats = (-2 * left) @ right.T
+    distances += squared_norms(left)[:, None]
+    distances += squared_norms(right)
+    return np.maximum(distances, 0, out=distances)
+
+
+def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
+    """Where each distinct row first stands, and for every row which of those it equals."""
+    table = np.ascontiguousarray(table + 0)  # adding zero turns -0.0 into 0.0
+    keys = table.view(np.dtype((np.void, table.itemsize * table.shape[1]))).ravel()
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return first, inverse

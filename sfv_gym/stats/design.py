@@ -1,0 +1,202 @@
+"""Optimal designs: how often to show each card so that the largest variance is smallest.
+
+With A(λ) = Σ λ_x x xᵀ, the problem is min over λ of max over y of ‖y‖² in A(λ)⁻¹. It is a game
+between weights λ on cards and weights μ on directions, and both players take multiplicative steps.
+For any μ, with W = Σ μ_y y yᵀ, no design has a value below tr(WA⁻¹)² / max_x xᵀA⁻¹WA⁻¹x. That
+bound is the certificate.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sfv_gym.stats.arrays import (
+    MAX_TARGETS,
+    Floats,
+    Ints,
+    as_cards,
+    blocks,
+    distinct_rows,
+    squared_distances,
+    squared_norms,
+)
+from sfv_gym.stats.least_squares import information, inverse_root
+from sfv_gym.stats.span import Span
+from sfv_gym.stats.threads import one_thread
+
+MAX_STEPS = 20_000
+_SCAN_EVERY = 10  # steps between two searches of all the pairs
+# Long steps and momentum are faster but can circle, so they fade to the plain steps (rate 1 for
+# directions, 1/2 for cards) over about this many.
+_PATIENCE = 800
+_FLOOR = 1e-9  # of the largest weight; a card or direction at the floor can still come back
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """`weights` on the cards sum to 1. No design has a `value` below `lower_bound`."""
+
+    weights: Floats
+    value: float
+    lower_bound: float
+
+
+def xy_design(explore_cards: Any, target_cards: Any, tolerance: float = 0.01) -> Design:
+    """The design with the smallest largest variance of a difference of two targets.
+
+    Cards have shape (cards, features). The result has value ≤ (1 + tolerance) · lower_bound, unless
+    `MAX_STEPS` steps do not get there; both numbers are true either way.
+    """
+    explore = as_cards("explore_cards", explore_cards)
+    targets = as_cards("target_cards", target_cards, explore.shape[1], MAX_TARGETS)
+    if not tolerance > 0:
+        raise ValueError(f"tolerance must be positive, got {tolerance!r}")
+    with one_thread():
+        span = Span.of(explore)
+        span.require("target_cards", targets)
+        centred = (targets - targets[0]) @ span.whitener
+        return pair_design(explore @ span.whitener, centred, tolerance)
+
+
+@one_thread()
+def pair_design(
+    cards: Floats,
+    targets: Floats,
+    tolerance: float = 0.01,
+    start: Floats | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Design:
+    """`xy_design` without its checks, for cards of full column rank; optionally warm-started."""
+    targets = targets[distinct_rows(targets)[0]]
+    return _solve(cards, _Pairs(targets - targets.mean(axis=0)), tolerance, start, max_steps)
+
+
+@one_thread()
+def minimax_design(
+    cards: Floats,
+    directions: Floats,
+    tolerance: float = 0.01,
+    start: Floats | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Design:
+    """The design for the rows of `directions`, for cards of full column rank.
+
+    With the cards themselves as directions it is the G-optimal design.
+    """
+    return _solve(cards, _Directions(directions), tolerance, start, max_steps)
+
+
+class _Player:
+    """Weights that follow multiplicative steps, with momentum."""
+
+    def __init__(self, weights: Floats) -> None:
+        self.weights = weights / weights.sum()
+        self.velocity = np.zeros(len(weights))
+
+    def step(self, gains: Floats, rate: float, momentum: float) -> None:
+        """`gains` are relative to their weighted mean."""
+        pull = rate * np.log(np.maximum(gains, 1e-3))
+        # Momentum that opposes the pull is dropped, which stops it from overshooting.
+        self.velocity = pull + momentum * self.velocity * (self.velocity * pull > 0)
+        weights = self.weights * np.exp(np.minimum(self.velocity, 3.0))
+        weights = np.maximum(weights, _FLOOR * weights.max())
+        self.weights = weights / weights.sum()
+
+
+class _Directions:
+    """A fixed list of directions, all of them in play."""
+
+    def __init__(self, rows: Floats) -> None:
+        self.rows = rows
+        self.player = _Player(np.ones(len(rows)))
+
+    def worst(self, root: Floats) -> float:
+        """The largest variance, over every direction, for the design with A⁻¹ = root @ root.T."""
+        return float(squared_norms(self.rows @ root).max())
+
+    def refresh(self, root: Floats) -> float:
+        """`worst`, after bringing into play the directions that need it."""
+        return self.worst(root)
+
+
+class _Pairs(_Directions):
+    """All differences of targets. Only those that have mattered lately are in play."""
+
+    def __init__(self, targets: Floats) -> None:
+        self.targets = targets
+        self.keys: Ints = np.empty(0, np.int64)
+
+    def worst(self, root: Floats) -> float:
+        return float(self._farthest(root)[1].max())
+
+    def refresh(self, root: Floats) -> float:
+        partners, variances = self._farthest(root)
+        n = len(partners)
+        own = np.arange(n)
+        keys = np.minimum(own, partners) * n + np.maximum(own, partners)
+        if len(self.keys):
+            weights, velocity = self.player.weights, self.player.velocity
+            current = squared_norms(self.rows @ root)
+            level = weights @ current
+            keep = (weights > 1e-3 / len(weights)) | (current > level)
+            new = np.setdiff1d(keys[variances > level], self.keys[keep])
+            self.keys = np.concatenate([self.keys[keep], new])
+            self.player = _Player(np.r_[weights[keep], np.full(len(new), 0.1 / len(self.keys))])
+            self.player.velocity[: keep.sum()] = velocity[keep]
+        else:
+            self.keys = np.unique(keys)
+            self.player = _Player(np.ones(len(self.keys)))
+        self.rows = self.targets[self.keys // n] - self.targets[self.keys % n]
+        return float(variances.max())
+
+    def _farthest(self, root: Floats) -> tuple[Ints, Floats]:
+        """For each target, the one whose difference from it has the largest variance."""
+        whitened = self.targets @ root
+        partners = np.concatenate(
+            [
+                squared_distances(whitened[block], whitened).argmax(axis=1)
+                for block in blocks(len(whitened), len(whitened), 1 << 21)
+            ]
+        )
+        return partners, squared_norms(whitened - whitened[partners])
+
+
+def _solve(
+    cards: Floats, goal: _Directions, tolerance: float, start: Floats | None, max_steps: int
+) -> Design:
+    uniform = np.full(len(cards), 1 / len(cards))
+    player = _Player(uniform if start is None else 0.9 * start + 0.1 * uniform)
+    best, value, bound = player.weights, np.inf, 0.0
+    for step in range(max_steps + 1):
+        root = inverse_root(information(cards, player.weights))
+        if step % _SCAN_EVERY == 0 or step == max_steps:
+            worst = goal.refresh(root)
+            if worst < value:
+                best, value = player.weights, worst
+            if value <= (1 + 0.9 * tolerance) * bound or step == max_steps or value == 0:
+                break
+        whitened = goal.rows @ root
+        variances = squared_norms(whitened)
+        boldness = 1 / (1 + step / _PATIENCE)
+        goal.player.step(variances / (goal.player.weights @ variances), 1 + 3 * boldness, 0.0)
+        mean = goal.player.weights @ variances
+        pressure = root @ information(whitened, goal.player.weights) @ root.T
+        gains = np.einsum("ij,ij->i", cards @ pressure, cards)
+        bound = max(bound, mean**2 / gains.max())
+        player.step(gains / mean, 0.5, 0.75 * boldness)
+    return _pruned(cards, goal, Design(best, value, min(float(bound), value)), tolerance)
+
+
+def _pruned(cards: Floats, goal: _Directions, design: Design, tolerance: float) -> Design:
+    """Drop the smallest weights, which rounding would waste samples on, if the value allows."""
+    allowed = max((1 + tolerance) * design.lower_bound, design.value)
+    for threshold in (1e-2, 1e-3, 1e-4, 1e-6):
+        weights = np.where(design.weights > threshold * design.weights.max(), design.weights, 0.0)
+        weights /= weights.sum()
+        value = goal.worst(inverse_root(information(cards, weights)))
+        if value <= allowed:
+            return Design(weights, value, min(design.lower_bound, value))
+    return design

@@ -1,0 +1,116 @@
+"""Least squares from per-card totals, so that neither time nor memory follows the samples."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.linalg import lapack
+
+from sfv_gym.stats.arrays import Floats, Ints, squared_distances, squared_norms
+
+# For whitened cards. It leaves estimates unchanged to rounding, and gives a direction that no
+# sample covers an enormous variance instead of an error.
+TINY_RIDGE = 1e-8
+
+
+@dataclass
+class Tally:
+    """How often each card was shown, the sum of its rewards, and the sum of all squared rewards."""
+
+    counts: Floats
+    sums: Floats
+    squares: float = 0.0
+
+    @classmethod
+    def empty(cls, n_cards: int) -> Tally:
+        return cls(np.zeros(n_cards), np.zeros(n_cards))
+
+    @classmethod
+    def of(cls, n_cards: int, shown: Ints, rewards: Floats, weights: Floats | None = None) -> Tally:
+        weighted = rewards if weights is None else weights * rewards
+        counts = np.bincount(shown, weights, n_cards).astype(float)
+        sums = np.bincount(shown, weighted, n_cards).astype(float)
+        return cls(counts, sums, float(weighted @ rewards))
+
+    def add(self, shown: Ints, rewards: Floats) -> None:
+        np.add.at(self.counts, shown, 1.0)
+        np.add.at(self.sums, shown, rewards)
+        self.squares += float(rewards @ rewards)
+
+    def __add__(self, other: Tally) -> Tally:
+        return Tally(
+            self.counts + other.counts, self.sums + other.sums, self.squares + other.squares
+        )
+
+    def __sub__(self, other: Tally) -> Tally:
+        return Tally(
+            self.counts - other.counts, self.sums - other.sums, self.squares - other.squares
+        )
+
+    @property
+    def samples(self) -> float:
+        return float(self.counts.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """An estimate `theta` with covariance σ² · root @ root.T, and its residual sum of squares.
+
+    `freedom` is the number of samples less the number of parameters that they determine.
+    """
+
+    theta: Floats
+    root: Floats
+    rss: float
+    freedom: float
+
+    @property
+    def noise_variance(self) -> float:
+        """The residual variance; infinite until a sample is left over to measure it."""
+        return self.rss / self.freedom if self.freedom > 0.5 else np.inf
+
+    def variances(self, directions: Floats) -> Floats:
+        """‖y‖² in V⁻¹ for each row y."""
+        return squared_norms(directions @ self.root)
+
+    def pair_variances(self, cards: Floats, rows: Ints) -> Floats:
+        """‖z − z′‖² in V⁻¹, of shape (rows, cards), for z in `cards[rows]` and z′ in `cards`.
+
+        Measured from the first of `rows`, so that what all the cards share, which may not have
+        been explored, cancels exactly.
+        """
+        whitened = (cards - cards[rows[0]]) @ self.root
+        return squared_distances(whitened[rows], whitened)
+
+
+def information(cards: Floats, weights: Floats) -> Floats:
+    """Σ weight · x xᵀ."""
+    used = np.flatnonzero(weights)
+    scaled = cards[used] * np.sqrt(weights[used])[:, None]
+    return scaled.T @ scaled
+
+
+def inverse_root(matrix: Floats, ridge: float | Floats = 0.0) -> Floats:
+    """An upper triangle R with R Rᵀ = (matrix + ridge · I)⁻¹, for a semi-definite `matrix`."""
+    ridged = matrix.copy()
+    diagonal = np.einsum("ii->i", ridged)
+    # The second term outweighs rounding, which could otherwise make the matrix indefinite.
+    diagonal += ridge + 1e-13 * diagonal.max()
+    factor, failed = lapack.dpotrf(ridged.T, overwrite_a=True)
+    if failed:
+        raise np.linalg.LinAlgError("the information matrix is not positive definite")
+    root: Floats = lapack.dtrtri(factor, overwrite_c=True)[0]
+    return root
+
+
+def least_squares(
+    cards: Floats, tally: Tally, ridge: float = TINY_RIDGE, centre: Floats | None = None
+) -> Fit:
+    """Minimise Σ (r − xᵀθ)² + ridge · ‖θ − centre‖². The centre is 0 unless given."""
+    gram, moment = information(cards, tally.counts), tally.sums @ cards
+    root = inverse_root(gram, ridge)
+    theta = root @ ((moment if centre is None else moment + ridge * centre) @ root)
+    rss = tally.squares - theta @ (2 * moment - gram @ theta)
+    parameters = np.vdot(gram @ root, root)
+    return Fit(theta, root, max(float(rss), 0.0), tally.samples - float(parameters))

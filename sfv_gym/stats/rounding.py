@@ -1,0 +1,72 @@
+"""From a design's weights to the cards that are shown."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from sfv_gym.stats.arrays import Floats, Ints
+
+_GOLDEN = (5**0.5 - 1) / 2
+_SLICE = 2_048  # showings prepared at a time
+
+
+def round_design(weights: Floats, samples: int) -> Ints:
+    """Pukelsheim's efficient apportionment of `samples` showings.
+
+    With p cards in the support and samples ≥ p, each gets at least (samples − p) times its weight,
+    so no variance grows by more than samples / (samples − p).
+    """
+    support = np.flatnonzero(weights)
+    shares = weights[support] / weights.sum()
+    counts = np.ceil(max(samples - len(support) / 2, 0) * shares).astype(np.int64)
+    while (missing := samples - int(counts.sum())) != 0:
+        if missing > 0:
+            counts[np.argmin((counts + 1e-9) / shares)] += 1
+        else:
+            counts[np.argmax(np.where(counts > 0, (counts - 1 + 1e-9) / shares, -np.inf))] -= 1
+    rounded = np.zeros(len(weights), np.int64)
+    rounded[support] = counts
+    return rounded
+
+
+@dataclass
+class Schedule:
+    """An endless order of cards in which every prefix follows `weights`.
+
+    Card i is shown at the times (m + phase_i) / weight_i, m = 0, 1, … With whole-number weights,
+    each run of Σ weights showings holds exactly those counts. `offset` shifts the phases.
+    """
+
+    weights: Floats | Ints
+    offset: float = 0.0
+    _slices: int = 0
+    _ready: Ints = field(default_factory=lambda: np.empty(0, np.intp))
+    _position: int = 0
+
+    def next(self) -> int:
+        if self._position == len(self._ready):
+            return int(self.take(1)[0])
+        self._position += 1
+        return int(self._ready[self._position - 1])
+
+    def take(self, n: int) -> Ints:
+        while (short := self._position + n - len(self._ready)) > 0:
+            fresh = self._following(-(-short // _SLICE))
+            self._ready, self._position = np.concatenate([self._ready[self._position :], fresh]), 0
+        self._position += n
+        return self._ready[self._position - n : self._position].copy()
+
+    def _following(self, slices: int) -> Ints:
+        cards = np.flatnonzero(self.weights)
+        shares = self.weights[cards] / self.weights.sum()
+        phases = 0.001 + 0.998 * ((self.offset + _GOLDEN * np.arange(1, len(cards) + 1)) % 1)
+        before, after = (
+            np.ceil(edge * _SLICE * shares - phases).astype(np.int64)
+            for edge in (self._slices, self._slices + slices)
+        )
+        self._slices += slices
+        which = np.repeat(np.arange(len(cards)), after - before)
+        turns = np.arange(len(which)) + (after - np.cumsum(after - before))[which]
+        return cards[which[np.argsort((turns + phases[which]) / shares[which], kind="stable")]]

@@ -1,0 +1,1 @@
+"""Short videos: which cards should each user get? Each module is public."""

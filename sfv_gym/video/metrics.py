@@ -1,0 +1,106 @@
+"""The metrics of Cao and Leng's section 5.1.2, and the share of users with a valid set."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
+from sfv_gym.stats.goal import TIE, Goal
+from sfv_gym.stats.threads import one_thread
+from sfv_gym.video.problem import Problem
+from sfv_gym.video.recommendation import Recommendation
+from sfv_gym.video.world import World
+
+if TYPE_CHECKING:
+    from sfv_gym.agent import Agent
+
+_CELLS_PER_CALL = 1 << 22  # users × targets that one call of `recommend` is asked for
+
+
+@one_thread()
+def score(agent: Agent, world: World, problem: Problem, users: Any = None) -> dict[str, float]:
+    """Each metric's mean over the world's scored users, whom the agent sees as `users`."""
+    users = world.scored_users if users is None else users
+    if len(users) != world.n_scored:
+        raise ValueError(f"users has {len(users)} rows, but the world scores {world.n_scored}")
+    kinds = world.theta.kinds[world.n_explored :]
+    target_means = world.theta.thetas @ problem.target_cards.T
+    n_targets, n_kinds = len(problem.target_cards), len(world.theta.mixes)
+    totals: dict[str, float] = {}
+    for call in blocks(len(users), n_targets, _CELLS_PER_CALL):
+        advice = _checked(agent.recommend(np.array(users[call])), len(kinds[call]), n_targets)
+        # Users with the same preferences and the same answer are scored once.
+        pairs, counts = np.unique(advice.groups * n_kinds + kinds[call], return_counts=True)
+        for block in blocks(len(pairs), n_targets, 1 << 16):
+            group, kind = np.divmod(pairs[block], n_kinds)
+            metrics = user_metrics(
+                world.theta.mixes[kind] @ target_means,
+                advice.group_scores[group],
+                advice.group_sets[group],
+                advice.group_best[group],
+                problem.goal,
+            )
+            for name, values in metrics.items():
+                totals[name] = totals.get(name, 0.0) + float(counts[block] @ values)
+    return {name: total / len(users) for name, total in totals.items()}
+
+
+def user_metrics(
+    rewards: Floats, scores: Floats, sets: Bools, best: Ints, goal: Goal
+) -> dict[str, Any]:
+    """Every metric for each user. `rewards`, `scores` and `sets` have shape (users, targets)."""
+    n, n_targets = rewards.shape
+    top, spotlight = rewards.max(axis=1), rewards[np.arange(n), best]
+    top_level = top - TIE * np.abs(top)
+    wanted, allowed = goal.classes(rewards)
+    chosen = np.flatnonzero(sets)
+    owners = chosen // n_targets
+    size = np.bincount(owners, minlength=n)
+    found = np.bincount(owners[wanted.take(chosen)], minlength=n)
+    outside = np.bincount(owners[~allowed.take(chosen)], minlength=n)
+    ordered = np.sort(scores, axis=1)
+    set_auc, n_wanted = _auc(scores, ordered, wanted)
+    return {
+        "best_card_rate": spotlight >= top_level,
+        "spotlight_reward": spotlight,
+        "spotlight_regret": top - spotlight,
+        "spotlight_auc": _auc(scores, ordered, rewards >= top_level[:, None])[0],
+        "set_reward": np.bincount(owners, rewards.take(chosen), n) / np.maximum(size, 1),
+        "found_in_low": found,
+        "outside_high": outside,
+        "set_auc": set_auc,
+        "f1": 2 * found / (size + np.minimum(n_wanted, goal.k).clip(found)),
+        "valid_share": goal.is_valid(size, found, n_wanted, outside),
+    }
+
+
+def _auc(scores: Floats, ordered: Floats, positive: Bools) -> tuple[Floats, Ints]:
+    """Per row: the chance that a positive outscores a negative, and the number of positives.
+
+    A tie counts half, and a row with no negative counts 1. `ordered` is `scores` sorted by row.
+    """
+    n, width = scores.shape
+    cells = np.flatnonzero(positive)
+    rows, values = cells // width, scores.take(cells)
+    # Two binary searches at once in each positive's row: the scores below it, and those not above.
+    limits = np.stack([values, np.nextafter(values, np.inf)])
+    position, size = np.tile(rows * width, (2, 1)), width
+    while size > 1:
+        position += (size // 2) * (ordered.take(position + (size // 2 - 1)) < limits)
+        size -= size // 2
+    below = position + (ordered.take(position) < limits) - rows * width
+    count = np.bincount(rows, minlength=n)
+    wins = np.bincount(rows, below.sum(axis=0) / 2, n) - count**2 / 2
+    pairs = count * (width - count)
+    return np.where(pairs > 0, wins / np.maximum(pairs, 1), 1.0), count
+
+
+def _checked(advice: Any, n_users: int, n_targets: int) -> Recommendation:
+    if not isinstance(advice, Recommendation):
+        raise ValueError(f"recommend must return a Recommendation, got {type(advice).__name__}")
+    shape = (len(advice), advice.group_scores.shape[1])
+    if shape != (n_users, n_targets):
+        raise ValueError(f"recommend gave scores of shape {shape}, not {(n_users, n_targets)}")
+    return advice

@@ -1,0 +1,83 @@
+"""`Recommendation`: an agent's answer for some users."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from sfv_gym.stats.arrays import Bools, Floats, Ints, as_matrix
+from sfv_gym.validation import indices, labels
+from sfv_gym.video.problem import Problem
+
+
+class Recommendation:
+    """`scores` (users, cards), `sets` (users, cards) of bool, and `best` (users,) card indices.
+
+    Users who get the same answer can share it: pass one row per answer, and in `groups` each
+    user's row. The full arrays are then built only if someone reads them.
+    """
+
+    def __init__(
+        self,
+        scores: Any,
+        sets: Any,
+        best: Any,
+        *,
+        groups: Any = None,
+        card_ids: Sequence[str] | None = None,
+    ) -> None:
+        self.group_scores: Floats = as_matrix("scores", scores)
+        self.group_sets: Bools = np.asarray(sets)
+        rows, cards = self.group_scores.shape
+        if self.group_sets.shape != (rows, cards) or self.group_sets.dtype != bool:
+            raise ValueError(
+                f"sets must be a bool array of shape {(rows, cards)}, like scores, "
+                f"got {self.group_sets.dtype} of shape {self.group_sets.shape}"
+            )
+        self.group_best: Ints = indices("best", best, cards, rows)
+        self._shared = groups is not None
+        self.groups: Ints = (
+            indices("groups", groups, rows, len(groups)) if self._shared else np.arange(rows)
+        )
+        self.card_ids = labels("card_ids", card_ids, cards)
+
+    @classmethod
+    def from_scores(cls, scores: Any, problem: Problem, *, groups: Any = None) -> Recommendation:
+        """Take the top `k` cards that score within (`eps_high` + `eps_low`) / 2 of the best.
+
+        For the top K and its kin, take the top `k`.
+        """
+        scores = as_matrix("scores", scores)
+        ids = problem.target_ids if scores.shape[1] == len(problem.target_cards) else None
+        sets = problem.goal.select(scores)
+        return cls(scores, sets, scores.argmax(axis=1), groups=groups, card_ids=ids)
+
+    @cached_property
+    def scores(self) -> Floats:
+        return self.group_scores[self.groups] if self._shared else self.group_scores
+
+    @cached_property
+    def sets(self) -> Bools:
+        return self.group_sets[self.groups] if self._shared else self.group_sets
+
+    @cached_property
+    def best(self) -> Ints:
+        return self.group_best[self.groups]
+
+    def cards_for(self, user: int) -> list[str] | list[int]:
+        """One user's set, highest score first: card ids where there are any, else indices."""
+        group = self.groups[user]
+        chosen = np.flatnonzero(self.group_sets[group])
+        ranked = chosen[np.argsort(-self.group_scores[group, chosen], kind="stable")]
+        if self.card_ids:
+            return [self.card_ids[card] for card in ranked]
+        return [int(card) for card in ranked]
+
+    def __len__(self) -> int:
+        return len(self.groups)
+
+    def __repr__(self) -> str:
+        return f"Recommendation({len(self)} users, {self.group_scores.shape[1]} cards)"

@@ -1,0 +1,54 @@
+"""The scored users as they look through a stack of wrappers."""
+
+from __future__ import annotations
+
+import copy
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sfv_gym.episode import layers
+from sfv_gym.stats.arrays import Floats
+from sfv_gym.video.env import VideoEnv
+
+
+def scored_users_through(env: gym.Env[Any, Any], latest: Any) -> Floats | None:
+    """What `env` would show of each scored user, or None if its wrappers change no observation.
+
+    `latest` is the observation that it gave last. The users pass through a copy of the wrappers,
+    so the real ones, which may keep running statistics, are left as they were.
+    """
+    base = env.unwrapped
+    assert isinstance(base, VideoEnv)
+    declared = any(isinstance(layer, gym.ObservationWrapper) for layer in layers(env))
+    if not declared and np.array_equal(latest, base.observation()):
+        return None
+    parade = _Parade(base)
+    twin = copy.deepcopy(env, {id(base): parade})
+    action = twin.action_space.sample()
+    seen = [twin.reset()[0]]
+    while len(seen) < base.world.n_scored:
+        parade.position = len(seen)
+        observation, _, terminated, truncated, _ = twin.step(action)
+        seen.append(observation)
+        if terminated or truncated:
+            twin.reset()
+    return np.array(seen)
+
+
+class _Parade(gym.Env[Floats, Any]):
+    """Stands in for the environment, and shows the scored user at `position`."""
+
+    def __init__(self, base: VideoEnv) -> None:
+        self.observation_space, self.action_space = base.observation_space, base.action_space
+        self.world, self.problem, self.horizon = base.world, base.problem, base.horizon
+        self.position = 0
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Floats, dict[str, Any]]:
+        return self.world.scored_users[self.position].copy(), {}
+
+    def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        return self.reset()[0], 0.0, False, False, {}
