@@ -1,0 +1,1 @@
+"""Experiments: agents × settings × seeds, run in parallel, stored as they finish, and reported."""
