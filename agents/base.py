@@ -117,6 +117,11 @@ class CardAgent(Agent):
         `cards is self._targets` unless the caller asked about other cards.
         """
 
+    def _within_budget(self, mark: float) -> float:
+        """`mark`, or the end of the budget if that comes first or soon after: a last review."""
+        budget = self.problem.budget or 0
+        return budget if self.samples < budget < 1.1 * mark else mark
+
     def _coordinates(self, cards: Floats) -> Floats:
         with one_thread():
             return cards @ self.problem.span.whitener

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -104,13 +105,40 @@ def inverse_root(matrix: Floats, ridge: float | Floats = 0.0) -> Floats:
     return root
 
 
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Σ x xᵀ, Σ r x, Σ r² and the number of samples. Unlike a `Tally`, cheap to fit again."""
+
+    gram: Floats
+    moment: Floats
+    squares: float
+    samples: float
+
+    @classmethod
+    def of(cls, cards: Floats, tally: Tally) -> Moments:
+        return cls(
+            information(cards, tally.counts), tally.sums @ cards, tally.squares, tally.samples
+        )
+
+    def __add__(self, other: Moments) -> Moments:
+        return Moments(*map(operator.add, vars(self).values(), vars(other).values()))
+
+    def __sub__(self, other: Moments) -> Moments:
+        return Moments(*map(operator.sub, vars(self).values(), vars(other).values()))
+
+    def rss(self, theta: Floats) -> float:
+        return max(self.squares - float(theta @ (2 * self.moment - self.gram @ theta)), 0.0)
+
+    def fit(self, ridge: float = TINY_RIDGE, centre: Floats | None = None) -> Fit:
+        """Minimise Σ (r − xᵀθ)² + ridge · ‖θ − centre‖². The centre is 0 unless given."""
+        root = inverse_root(self.gram, ridge)
+        theta = root @ ((self.moment if centre is None else self.moment + ridge * centre) @ root)
+        parameters = float(np.einsum("ij,ij->", self.gram @ root, root))
+        return Fit(theta, root, self.rss(theta), self.samples - parameters)
+
+
 def least_squares(
     cards: Floats, tally: Tally, ridge: float = TINY_RIDGE, centre: Floats | None = None
 ) -> Fit:
-    """Minimise Σ (r − xᵀθ)² + ridge · ‖θ − centre‖². The centre is 0 unless given."""
-    gram, moment = information(cards, tally.counts), tally.sums @ cards
-    root = inverse_root(gram, ridge)
-    theta = root @ ((moment if centre is None else moment + ridge * centre) @ root)
-    rss = tally.squares - theta @ (2 * moment - gram @ theta)
-    parameters = np.vdot(gram @ root, root)
-    return Fit(theta, root, max(float(rss), 0.0), tally.samples - float(parameters))
+    """`Moments.fit` for the samples of `tally`."""
+    return Moments.of(cards, tally).fit(ridge, centre)

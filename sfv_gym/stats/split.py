@@ -1,0 +1,125 @@
+"""The search for the cut of one user feature that best separates two preferences."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy.special import fdtrc
+
+from sfv_gym.stats.arrays import Floats, Ints, squared_norms
+from sfv_gym.stats.least_squares import Fit
+from sfv_gym.stats.samples import Samples
+
+N_CUTS = 31  # quantiles tried for each feature; `best_cut` then places the chosen one exactly
+_SHORTLIST = 2  # features whose best screened cut gets two real regressions
+_CLIP = 3.0  # residuals are clipped at this many standard deviations, against heavy tails
+
+
+@dataclass(frozen=True)
+class Split:
+    """Users with `feature` ≤ `cut` go left.
+
+    `gain` is the fall in the residual sum of squares: equation 9's importance times the samples.
+    `p_value` is that of an F test, multiplied by the number of cuts that were on offer.
+    """
+
+    feature: int
+    cut: float
+    gain: float
+    p_value: float
+
+
+def best_split(cards: Floats, samples: Samples, *, exhaustive: bool = False) -> Split | None:
+    """The best split of `samples`, or None if their users are all alike.
+
+    Every cut is screened by its score statistic, which needs no regression. `exhaustive` fits
+    every cut instead, on the rewards as they are, and so maximises equation 9 over the cuts.
+    """
+    grids = [_cuts(column) for column in samples.users.T] if len(samples) else []
+    offered = sum(map(len, grids))
+    if not offered:
+        return None
+    floor = samples.least_variance
+    used, shown = np.unique(samples.shown, return_inverse=True)
+    cards, samples = cards[used], Samples(samples.users, shown, samples.rewards)
+    whole = samples.moments(cards)
+    parent = whole.fit()
+    if exhaustive:
+        candidates = [(feature, cut) for feature, grid in enumerate(grids) for cut in grid]
+    else:
+        residuals = samples.residuals(cards, parent.theta)
+        limit = _CLIP * np.sqrt(parent.rss / max(parent.freedom, 1))
+        samples = samples.with_rewards(residuals.clip(-limit, limit))
+        candidates = _screen(cards @ parent.root, samples, grids)
+        tally = np.bincount(samples.shown, samples.rewards, len(cards))
+        squares = float(samples.rewards @ samples.rewards)
+        whole = replace(whole, moment=tally @ cards, squares=squares)
+        parent = whole.fit()
+
+    def trial(feature: int, cut: float) -> Split:
+        left = samples[samples.users[:, feature] <= cut].moments(cards)
+        gain, p_value = _f_test(parent, left.fit(), (whole - left).fit(), floor)
+        return Split(feature, float(cut), gain, min(p_value * offered, 1.0))
+
+    splits = [trial(*candidate) for candidate in candidates]
+    return min(splits, key=lambda split: (0 if exhaustive else split.p_value, -split.gain))
+
+
+def best_cut(values: Floats, left_cost: Floats, current: float) -> float:
+    """The cut of `values` with the least total of `left_cost` at or below it.
+
+    `left_cost[i]` is what row i loses by going left instead of right. Both sides keep a row.
+    """
+    order = np.argsort(values)
+    ordered = values[order]
+    ends = np.flatnonzero(ordered[1:] > ordered[:-1])
+    if not len(ends):
+        return current
+    end = ends[np.cumsum(left_cost[order])[ends].argmin()]
+    return float(between(ordered[end], ordered[end + 1]))
+
+
+def between(low: Floats, high: Floats) -> Floats:
+    """A cut that `low` is at or below and `high` is above: halfway, where floats allow."""
+    middle = low + (high - low) / 2
+    return np.where(middle < high, middle, low)
+
+
+def _cuts(values: Floats) -> Floats:
+    """Cuts between neighbouring distinct values: all of them, or those at `N_CUTS` quantiles."""
+    ordered = np.sort(values)
+    ends: Ints = np.flatnonzero(ordered[1:] > ordered[:-1])
+    if len(ends) > N_CUTS:
+        quantiles = np.arange(1, N_CUTS + 1) * len(values) / (N_CUTS + 1)
+        ends = ends[np.unique(np.searchsorted(ends, quantiles).clip(max=len(ends) - 1))]
+    return between(ordered[ends], ordered[ends + 1])
+
+
+def _screen(whitened: Floats, samples: Samples, grids: list[Floats]) -> list[tuple[int, float]]:
+    """The most promising cuts. `samples` hold residuals, and Σ w wᵀ = I over their cards w.
+
+    A side with the share h of the information has a sum of residual × w whose squared length, over
+    h(1 − h), is about the gain of the split.
+    """
+    n_cards, leverage = len(whitened), squared_norms(whitened)[samples.shown]
+    leverage /= leverage.sum() or 1.0
+    found = []
+    for feature, grid in enumerate(grids):
+        if len(grid):
+            bins, size = np.searchsorted(grid, samples.users[:, feature]), len(grid) + 1
+            sums = np.bincount(bins * n_cards + samples.shown, samples.rewards, size * n_cards)
+            scores = (sums.reshape(size, n_cards) @ whitened).cumsum(axis=0)
+            shares = np.bincount(bins, leverage, size).cumsum()[:-1]
+            centred = scores[:-1] - shares[:, None] * scores[-1]
+            gains = squared_norms(centred) / (shares * (1 - shares) + 1e-12)
+            found.append((-gains.max(), feature, float(grid[gains.argmax()])))
+    return [(feature, cut) for _, feature, cut in sorted(found)[:_SHORTLIST]]
+
+
+def _f_test(parent: Fit, left: Fit, right: Fit, least_variance: float) -> tuple[float, float]:
+    rss, freedom = left.rss + right.rss, left.freedom + right.freedom
+    gain, added = max(parent.rss - rss, 0.0), parent.freedom - freedom
+    if freedom < 0.5 or added < 0.5:
+        return gain, 1.0
+    return gain, float(fdtrc(added, freedom, gain / added / max(rss / freedom, least_variance)))
