@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -13,13 +13,14 @@ from gymnasium import spaces
 from sfv_gym.files import PathLike
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 from sfv_gym.validation import one_of, real_number
-from sfv_gym.video.presets import make_world
+from sfv_gym.video.presets import PRESETS, make_world
 from sfv_gym.video.problem import Problem
 from sfv_gym.video.world import World
 
 # Tags that keep these streams apart from an agent's, even when both come from one seed.
 _ARRIVAL_STREAM, _NOISE_STREAM = 0x41_52_52, 0x4E_4F_49
 CLICK_NOISE = 0.5  # no reward in [0, 1] has a larger standard deviation or sub-Gaussian scale
+_TABLE_CELLS = 1 << 20  # up to this many kinds of user × cards, every mean is worked out ahead
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Settings:
     world: str | PathLike | World = "clusters"
     scenario: str | None = None
     world_seed: int = 0
+    new_world: bool = False
     noise: float | None = None
     noise_known: bool = True
     rewards: str = "view_time"
@@ -39,11 +41,26 @@ class Settings:
     among_top: int | None = None
     delta: float = 0.05
 
+    def __post_init__(self) -> None:
+        for flag in ("new_world", "noise_known"):
+            if getattr(self, flag) not in (True, False):
+                raise ValueError(f"{flag} must be True or False, got {getattr(self, flag)!r}")
+        if self.new_world and not (isinstance(self.world, str) and self.world in PRESETS):
+            raise ValueError(f"new_world needs a preset's name as world, got {self.world!r}")
+
+    @classmethod
+    def of(cls, arguments: Mapping[str, Any]) -> Settings:
+        """Like the constructor, but a misspelt argument is a `ValueError` that suggests one."""
+        for name in arguments:
+            one_of("argument", name, cls.__dataclass_fields__)
+        return cls(**arguments)
+
 
 class Dynamics:
     """One scenario of one world. It never changes; an episode's randomness is in `Traffic`."""
 
     def __init__(self, settings: Settings) -> None:
+        self._settings = settings
         self.world = world = make_world(settings.world, settings.world_seed)
         name = next(iter(world.scenarios)) if settings.scenario is None else settings.scenario
         scenario = world.scenarios[one_of("scenario", name, world.scenarios)]
@@ -77,6 +94,12 @@ class Dynamics:
         self.card_means: Floats = self.problem.explore_cards @ world.theta.thetas.T
         if self.clicks and not (self.card_means.min() > -1e-9 and self.card_means.max() < 1 + 1e-9):
             raise ValueError("rewards='clicks' needs a world whose mean rewards all lie in [0, 1]")
+        small = len(self.mixes) * len(self.card_means) <= _TABLE_CELLS
+        self._table = self.mixes @ self.card_means.T if small else None
+        # From a kind of user and a card to their mean reward.
+        self.mean: Callable[[int, int], float] = (
+            self._mix if self._table is None else self._table.item
+        )
         # From a mean and a draw of `Traffic` to a reward, for numbers and arrays alike.
         self.reward: Callable[[Any, Any], Any] = _click if self.clicks else operator.add
         self.residuals = world.residuals
@@ -84,15 +107,27 @@ class Dynamics:
             centred = self.residuals - self.residuals.mean()
             self.residuals = centred * (self.noise / (centred.std() or 1.0))
 
+    def for_episode(self, source: np.random.Generator) -> Dynamics:
+        """These dynamics or, with `new_world`, those of a world drawn from `source`."""
+        if not self._settings.new_world:
+            return self
+        return Dynamics(replace(self._settings, world_seed=int(source.integers(2**63))))
+
     def spaces(self) -> tuple[spaces.Box, spaces.Discrete[np.int64]]:
-        """New observation and action spaces."""
+        """New observation and action spaces, which hold for every episode."""
         low, high = self.world.user_bounds
+        if self._settings.new_world:  # the users of worlds yet to be drawn have no known bounds
+            high = np.full_like(high, np.finfo(np.float32).max / 2)
+            low = -high
         margin = np.where(low == high, np.maximum(1, np.abs(low) / 100), 0).astype(np.float32)
         return spaces.Box(low - margin, high + margin), spaces.Discrete(len(self.card_means))
 
     def means(self, who: Ints, shown: Ints) -> Floats:
         """The mean reward of card `shown[i]` for the world's user `who[i]`."""
-        mixes = self.mixes.take(self.kinds.take(who), axis=0)
+        kinds = self.kinds.take(who)
+        if self._table is not None:
+            return self._table.take(kinds * len(self.card_means) + shown)
+        mixes = self.mixes.take(kinds, axis=0)
         means: Floats = np.einsum("ij,ij->i", mixes, self.card_means.take(shown, axis=0))
         return means
 
@@ -103,6 +138,9 @@ class Dynamics:
             float((self.mixes[kinds[block]] @ self.card_means.T).max(axis=1) @ visits[kinds[block]])
             for block in blocks(len(kinds), len(self.card_means))
         )
+
+    def _mix(self, kind: int, card: int) -> float:
+        return float(self.mixes[kind].dot(self.card_means[card]))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dynamics:
         return self
