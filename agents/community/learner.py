@@ -1,0 +1,88 @@
+"""The base of agents that estimate the sizes, and then act greedily on their estimates."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from typing import Any
+
+import numpy as np
+
+from agents.community.base import CommunityAgent
+from sfv_gym.community import CommunityProblem
+from sfv_gym.community.optimum import greedy_split
+from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.validation import index
+
+
+class Learner(CommunityAgent):
+    """A subclass turns the ids that it meets into each community's rate, 1/size.
+
+    It never reads `problem.sizes`. `rounds` counts the rounds that it has seen end.
+    """
+
+    def __init__(self, problem: CommunityProblem, *, seed: int | None = None) -> None:
+        super().__init__(problem, seed=seed)
+        self.rounds = 0
+        self._visits = np.zeros(problem.n_communities, np.int64)
+        self._round_visits = np.zeros(problem.n_communities, np.int64)
+
+    def observe(self, observation: Any, action: Any, reward: Any, info: Any = None) -> None:
+        """Learn from one step's `info`. Steps must come in order."""
+        key, m = "member" if self.problem.adaptive else "members", self.problem.n_communities
+        if not info or key not in info or np.ndim(observation) != 1:
+            raise ValueError(
+                f"{type(self).__name__} learns from info[{key!r}]: call "
+                "observe(observation, action, reward, info) with one step's values"
+            )
+        if self.problem.adaptive:
+            community, left = index("action", action, m), observation[-1]
+            if left == self.problem.budget:
+                self._begin_round(info)
+            self._record(community, [info[key]])
+            self._visits[community] += 1
+            self._round_visits[community] += 1
+            if left > 1:
+                return
+        else:
+            if len(info[key]) != m:
+                raise ValueError(f"info[{key!r}] has {len(info[key])} lists, but {m} are needed")
+            self._begin_round(info)
+            for community, members in enumerate(info[key]):
+                self._record(community, members)
+            self._visits += [len(members) for members in info[key]]
+        self.rounds += 1
+        self._round_visits[:] = 0
+        self._end_round()
+
+    @abstractmethod
+    def _rates(self, explore: bool) -> Floats:
+        """Each community's rate, from 0 to 1. A lower rate draws more visits."""
+
+    @abstractmethod
+    def _record(self, community: int, members: list[int]) -> None:
+        """Note whom some visits to one community met, in order."""
+
+    @abstractmethod
+    def _forget_ids(self) -> None:
+        """The ids met so far will not be seen again."""
+
+    @abstractmethod
+    def _end_round(self) -> None:
+        """Revise the rates."""
+
+    def _begin_round(self, info: dict[str, Any]) -> None:
+        self._round_visits[:] = 0
+        # Even full feedback keeps ids only for an episode.
+        if self.problem.feedback == "round" or info.get("round") == 0:
+            self._forget_ids()
+
+    def _visit(self, met: Floats, left: int, explore: bool) -> int:
+        """The largest 1 − rate · met. Ties go to the fewest visits, in the round and then ever."""
+        repeat = self._rates(explore) * met
+        tied = (repeat == repeat[repeat.argmin()]).nonzero()[0]
+        if len(tied) > 1:
+            tied = tied[np.lexsort((self._visits[tied], met[tied], self._round_visits[tied]))]
+        return int(tied[0])
+
+    def _split(self, explore: bool) -> Ints:
+        return greedy_split(self._rates(explore), self.problem.budget, self._visits)
