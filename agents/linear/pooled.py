@@ -8,14 +8,21 @@ from agents.base import CardAgent
 from sfv_gym import Problem
 from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.goal import top_cards
 from sfv_gym.stats.least_squares import Fit, Tally, least_squares
+from sfv_gym.validation import one_of
 
 
 class PooledAgent(CardAgent):
-    """Shows cards in the order of `_schedule`, and ranks by least squares on all the feedback."""
+    """Shows cards in the order of `_schedule`, and ranks by least squares on all the feedback.
 
-    def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
+    `sets="valid"` recommends the set most likely to meet the goal. `sets="top_k"` always
+    recommends the `k` highest scores, as the baselines of Cao and Leng's experiment do.
+    """
+
+    def __init__(self, problem: Problem, *, seed: int | None = None, sets: str = "valid") -> None:
         super().__init__(problem, seed=seed)
+        self._always_top_k = one_of("sets", sets, ("valid", "top_k")) == "top_k"
         self._tally = Tally.empty(len(self._cards))
         self._schedule = Schedule(np.ones(len(self._cards)), self.rng.random())
 
@@ -33,4 +40,6 @@ class PooledAgent(CardAgent):
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         scores = (cards @ self._fit().theta)[None]
-        return scores, self.problem.goal.select(scores), np.zeros(len(users), np.intp)
+        goal = self.problem.goal
+        sets = top_cards(scores, goal.k) if self._always_top_k else goal.select(scores)
+        return scores, sets, np.zeros(len(users), np.intp)

@@ -1,0 +1,62 @@
+"""Bounds that hold at all times at once, so that an agent may stop whenever it likes.
+
+Each rests on Ville's inequality: a non-negative supermartingale that starts at 1 or less ever
+reaches 1 / α with probability at most α.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+import numpy as np
+from scipy.special import logsumexp
+
+from sfv_gym.stats.arrays import Floats
+
+# The mixture's rates λ, each suited to a precision twice that of the one before, and their weights.
+# The weights fall slowly, so that a thousand times the samples costs only a slightly wider bound.
+_STEPS = np.arange(64)
+_RATES = 2.0 * 2.0 ** (-_STEPS / 2)
+_WEIGHTS = 12 / ((_STEPS + 12) * (_STEPS + 13))
+_WEIGHTS /= _WEIGHTS.sum()
+# Where the boundary is tabulated. Between two knots a tangent is at most 0.2% too high.
+_KNOTS = 1.25 ** np.arange(-30, 200)
+
+
+def boundary(precision: Floats, alpha: float) -> Floats:
+    """u(P): a martingale S with variance P ever exceeds it with probability at most `alpha`.
+
+    The increments must be sub-Gaussian, with variances that are known before they are drawn. u
+    solves Σ w exp(λu − λ²P / 2) = 1 / α, and is tightest for P from 1 to about a million.
+    """
+    heights, slopes = _tangents(alpha)
+    knot = np.searchsorted(np.sqrt(_KNOTS[1:] * _KNOTS[:-1]), precision)
+    return np.asarray(heights[knot] + slopes[knot] * (precision - _KNOTS[knot]))
+
+
+@lru_cache(maxsize=32)
+def _tangents(alpha: float) -> tuple[Floats, Floats]:
+    """u and its slope at each knot. u is concave, so its tangents are boundaries too."""
+    offsets = np.log(alpha * _WEIGHTS) - np.outer(_KNOTS, _RATES**2 / 2)
+    # Newton's steps start above the root of a convex function, so they never fall below it.
+    heights = (-offsets / _RATES).min(axis=1)
+    for _ in range(6):
+        terms = offsets + np.outer(heights, _RATES)
+        excess = logsumexp(terms, axis=1)
+        shares = np.exp(terms - excess[:, None])
+        heights -= excess / (shares @ _RATES)
+    return heights, (shares @ _RATES**2) / (2 * shares @ _RATES)
+
+
+def noise_ceiling(rss: float, freedom: float, alpha: float) -> float:
+    """An upper bound on σ from a growing residual sum of squares; infinite if it is too early.
+
+    For Gaussian noise exp(−t · rss / σ²) (1 + 2t)^(freedom / 2) is a martingale for each t > 0.
+    A union over halving values of t makes the bound fail with probability at most `alpha`.
+    """
+    steps = np.arange(1, 21)
+    rates = 32 * 0.5**steps
+    room = freedom / 2 * np.log1p(2 * rates) - math.log(len(steps) / alpha)
+    best = float((room / rates).max())
+    return math.sqrt(rss / best) if best > 0 else math.inf
