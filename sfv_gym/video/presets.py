@@ -10,6 +10,7 @@ from pathlib import Path
 from sfv_gym.files import PathLike
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.validation import one_of, whole_number
+from sfv_gym.video import instances
 from sfv_gym.video.synthetic import synthetic_world
 from sfv_gym.video.world import World
 
@@ -22,6 +23,14 @@ PRESETS: dict[str, tuple[str, Callable[[int], World]]] = {
         "smooth": "preferences that change gradually from user to user",
         "single": "one kind of user",
     }.items()
+} | {
+    "soare": ("Soare's best-card instance: two cards that nearly tie", lambda _: instances.soare()),
+    "transductive": (
+        "Fiez's best-card instance: most targets cannot be shown",
+        lambda _: instances.transductive(),
+    ),
+    "circle": ("the best of 200 cards on a circle", lambda seed: instances.circle(seed=seed)),
+    "sphere": ("the best of 50 cards on a sphere", lambda seed: instances.sphere(seed=seed)),
 }
 
 
