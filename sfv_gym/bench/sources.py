@@ -12,13 +12,13 @@ import sys
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import spec_from_file_location
 from pathlib import Path
 from typing import Any
 
 OUR_PACKAGES = ("sfv_gym", "agents")
-_INSTALL_FOLDERS = ("site-packages", "dist-packages")
+_INSTALL_FOLDERS = {"site-packages", "dist-packages"}
 
 
 @dataclass(frozen=True)
@@ -40,6 +40,13 @@ class Sources:
                         waiting += _neighbours(path.parent, _imported(modules[name][1]))
         return cls(modules)
 
+    @classmethod
+    def of_module(cls, name: str, file: Path) -> Sources:
+        """The module `name`, which is in `file`, with the whole package around it."""
+        home = file.parent if file.stem == "__init__" else file
+        top = [home, *home.parents][name.count(".")]
+        return cls(cls.of(top).modules | {name: (str(file), file.read_bytes())})
+
     @cached_property
     def digest(self) -> str:
         return digest(*sorted(self.modules.items()))
@@ -54,10 +61,12 @@ class Sources:
                 del sys.modules[name]
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name not in self.modules:
-            return None
-        loader = _Loader(name, self)
-        return spec_from_file_location(name, loader.path, loader=loader)
+        if name in self.modules:
+            loader = _Loader(name, self)
+            return spec_from_file_location(name, loader.path, loader=loader)
+        if any(module.startswith(f"{name}.") for module in self.modules):  # has no __init__.py
+            return PathFinder.find_spec(name, path) or ModuleSpec(name, None, is_package=True)
+        return None
 
 
 class _Loader(SourceFileLoader):
@@ -79,7 +88,7 @@ def sources_of(module: object) -> Sources | None:
 
 
 def is_installed(path: Path) -> bool:
-    return path.parent.name in _INSTALL_FOLDERS
+    return not _INSTALL_FOLDERS.isdisjoint(path.parts)
 
 
 def digest(*parts: object) -> str:

@@ -1,0 +1,53 @@
+"""The same crew of workers, on each machine of a Dask cluster."""
+
+from __future__ import annotations
+
+import logging
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from sfv_gym.bench.crew import Backend, Crew
+from sfv_gym.bench.job import Job, Supplies
+from sfv_gym.bench.manifest import Record
+
+log = logging.getLogger("sfv_gym.bench")
+_CONNECT_SECONDS = 10
+
+
+@contextmanager
+def cluster_backend(supplies: Supplies, address: str) -> Iterator[Backend]:
+    try:
+        import distributed
+    except ImportError as error:
+        raise ValueError("A scheduler needs Dask: pip install 'sfv-gym[cluster]'") from error
+    dask: Any = distributed
+
+    with dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
+        if not client.nthreads():
+            log.info("Waiting for a worker to join the scheduler at %s", address)
+        # As a task's result the crew is rebuilt if its machine is lost, which scattered data is
+        # not. Dask drops it once this client is gone, and its workers then end.
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            crew = client.submit(Crew, supplies, pure=False)
+
+        def execute(jobs: Sequence[Job]) -> Iterator[Record]:
+            futures = client.map(Crew.run, [crew] * len(jobs), jobs, pure=False)
+            waiting = dict(zip(futures, jobs, strict=True))
+            for batch in dask.as_completed(futures, loop=client.loop).batches():
+                finished = [future for future in batch if future.status == "finished"]
+                yield from client.gather(finished)
+                for future in set(batch) - set(finished):
+                    try:
+                        yield future.result()
+                    except dask.KilledWorker as error:
+                        yield waiting[future].failure(
+                            "Each Dask worker that ran it died", str(error)
+                        )
+
+        try:
+            yield execute
+        except dask.CancelledError as error:
+            raise ConnectionError(f"The scheduler at {address} was lost: {error}") from error

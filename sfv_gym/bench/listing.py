@@ -1,0 +1,16 @@
+"""What can be named in an experiment."""
+
+from __future__ import annotations
+
+from sfv_gym.bench.discovery import registered_agents
+from sfv_gym.bench.experiment import Experiment, presets
+from sfv_gym.video.presets import PRESETS
+
+
+def catalogue() -> dict[str, dict[str, str]]:
+    """The `presets` and `worlds` with their descriptions, and the `agents` with their classes."""
+    return {
+        "presets": {name: Experiment.load(name).description for name in presets()},
+        "worlds": {name: description for name, (description, _) in PRESETS.items()},
+        "agents": dict(sorted(registered_agents().items())),
+    }

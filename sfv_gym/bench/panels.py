@@ -1,0 +1,123 @@
+"""The look that every figure shares: its grid of panels, and each agent's colour and marker."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import textwrap
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, MaxNLocator
+from matplotlib.transforms import blended_transform_factory
+
+WIDTH = 7.2  # inches: a journal's page
+STYLE: dict[Any, Any] = {
+    "font.size": 8,
+    "axes.titlesize": 8.5,
+    "axes.titleweight": "bold",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.linewidth": 0.6,
+    "axes.axisbelow": True,
+    "grid.color": "0.9",
+    "grid.linewidth": 0.6,
+    "legend.frameon": False,
+    "lines.linewidth": 1.3,
+    "lines.markersize": 3.5,
+    "text.parse_math": False,  # a $ in a user's name is a dollar
+    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
+    "savefig.dpi": 200,
+}
+# Okabe and Ito's palette for colour-blind readers, with darker stand-ins for its yellow.
+_COLOURS = ("#7f7f7f", "#e69f00", "#56b4e9", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#332288", "#999933", "#000000")  # fmt: skip
+_MARKERS = "osD^vP*"
+_LONGEST_NAME = 32
+
+
+class Looks:
+    """An agent has one colour and one marker in every figure."""
+
+    def __init__(self, agents: Iterable[str]) -> None:
+        names = list(dict.fromkeys(agents))
+        self.colour = dict(zip(names, itertools.cycle(_COLOURS)))
+        self.marker = dict(zip(names, itertools.cycle(_MARKERS)))
+
+
+def short(name: str, limit: int = _LONGEST_NAME) -> str:
+    """`name` on one line, without its middle if it is long."""
+    text = "".join(c if c.isprintable() else " " for c in name)
+    return text if len(text) <= limit else f"{text[: limit // 2]}…{text[1 - limit // 2 :]}"
+
+
+def line_figure(panels: Sequence[tuple[str, str, str, pd.DataFrame]], looks: Looks) -> Figure:
+    """A panel for each (title, x label, y label, rows of `agent`, `x`, `mean`, `low`, `high`)."""
+    across = min(len(panels), 2)
+    down = math.ceil(len(panels) / across)
+    figure = Figure(figsize=(WIDTH, 2.2 * down + 0.4 + 0.6 * (across == 1)), layout="constrained")
+    lines: dict[str, Any] = {}
+    first: dict[str, Axes] = {}
+    for place, (title, x_label, y_label, rows) in enumerate(panels, 1):
+        axes = figure.add_subplot(down, across, place, sharey=first.get(y_label))
+        first.setdefault(y_label, axes)
+        for agent, points in rows.sort_values("x").groupby("agent", sort=False):
+            colour, every = looks.colour[agent], math.ceil(len(points) / 8)
+            axes.fill_between(points.x, points.low, points.high, color=colour, alpha=0.13, lw=0)
+            (lines[agent],) = axes.plot(
+                points.x, points["mean"], color=colour, marker=looks.marker[agent], markevery=every
+            )
+        wrapped = textwrap.fill(short(title, 150), 96 // across)
+        axes.set(title=wrapped, xlabel=x_label, ylabel=y_label)
+        axes.grid(axis="y")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_formatter(plain_numbers())
+    names = [name for name in looks.colour if name in lines]
+    columns = max(1, min(len(names), 96 // (max(len(short(name)) for name in names) + 2)))
+    handles = [lines[name] for name in names]
+    figure.legend(handles, [*map(short, names)], loc="outside upper center", ncols=columns)
+    return figure
+
+
+def bar_figure(rows: pd.DataFrame, titles: dict[str, str], looks: Looks) -> Figure:
+    """A panel for each metric in `titles`, and in it a bar for each setting and agent."""
+    heights: dict[tuple[str, str], float] = {}
+    headings: dict[float, str] = {}
+    y = 0.0
+    for setting, group in rows.groupby("setting", sort=False):
+        headings[y] = setting
+        for place, agent in enumerate(group["agent"].unique(), 1):
+            heights[setting, agent] = y + place
+        y += group["agent"].nunique() + 1.4
+    figure = Figure(figsize=(WIDTH, 0.135 * y + 0.75), layout="constrained")
+    panels = figure.subplots(1, len(titles), squeeze=False)[0]
+    for axes, (metric, title) in zip(panels, titles.items(), strict=True):
+        bars = rows[rows["metric"] == metric]
+        places = [heights[key] for key in zip(bars["setting"], bars["agent"], strict=True)]
+        axes.barh(places, bars["mean"], 0.78, color=[looks.colour[name] for name in bars["agent"]])
+        axes.hlines(places, bars["low"], bars["high"], color="black", lw=0.7)
+        axes.set(title=textwrap.fill(title, 72 // len(titles)), ylim=(y - 0.7, -0.7), yticks=[])
+        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        axes.xaxis.set_major_formatter(plain_numbers())
+        axes.grid(axis="x")
+    panels[0].set_yticks([*heights.values()], [short(agent) for _, agent in heights])
+    panels[0].tick_params(axis="y", length=0)
+    for height, heading in headings.items():
+        place = (figure.transFigure, panels[0].transData)
+        figure.text(
+            0.006,
+            height,
+            short(heading, 100),
+            weight="bold",
+            va="center",
+            transform=blended_transform_factory(*place),
+            bbox={"fc": "white", "lw": 0, "pad": 1},
+        )
+    return figure
+
+
+def plain_numbers() -> FuncFormatter:
+    return FuncFormatter(lambda value, _: f"{round(value, 9) + 0:,.9g}")
