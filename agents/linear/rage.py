@@ -10,6 +10,7 @@ from agents.linear.elimination import EliminationAgent
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.gaps import lower_bounds
 from sfv_gym.stats.least_squares import least_squares
+from sfv_gym.stats.support import smallest_support
 
 ROUNDING_SLACK = 0.1  # the paper's ε: rounding a design may raise a variance by this share
 
@@ -36,14 +37,15 @@ class RAGE(EliminationAgent):
     def _plan(self) -> None:
         self.round += 1
         design = self._xy_design(self._targets[self.survivors])
+        weights = smallest_support(self._cards, design.weights)
         # Gaps are halved from 1, or from the noise where that is larger, so that rewards in large
         # units do not inflate the first round. Unknown noise is measured by the smallest round.
         noise = self._noise()
         variance = min(noise, 1.0) ** 2 if noise < math.inf else 0.0
         resolving = 2 * (1 + ROUNDING_SLACK) * 4**self.round * design.value * self._log_term()
-        rounding = 2 * np.count_nonzero(design.weights) / ROUNDING_SLACK
+        rounding = 2 * np.count_nonzero(weights) / ROUNDING_SLACK
         size = math.ceil(max(variance * resolving, rounding))
-        self._schedule = Schedule(round_design(design.weights, size), self.rng.random())
+        self._schedule = Schedule(round_design(weights, size), self.rng.random())
         self._start_round(size)
 
     def _log_term(self) -> float:

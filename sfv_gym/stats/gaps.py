@@ -13,6 +13,7 @@ from sfv_gym.stats.least_squares import TINY_RIDGE, Fit
 # From some rows of a table of cards to lower bounds on reward[row] − reward[card], for every card.
 LowerBounds = Callable[[Ints], Floats]
 
+LARGEST_RADIUS = 1e100  # stands for an infinite one, so that no product is 0 · ∞
 _UNSEEN = 1e-10  # the squared length, in whitened units, that may lie outside the samples' span
 
 
@@ -36,7 +37,7 @@ def direction_variances(fit: Fit, directions: Floats) -> Floats:
 def lower_bounds(fit: Fit, cards: Floats, radius: float) -> LowerBounds:
     """The estimated gap y less `radius` · ‖y‖ in V⁻¹. The radius may be zero or infinite."""
     scores = cards @ fit.theta
-    radius = min(max(radius, sys.float_info.min), 1e100)  # so that no product is 0 · ∞
+    radius = min(max(radius, sys.float_info.min), LARGEST_RADIUS)
 
     def lower(rows: Ints) -> Floats:
         widths = radius * np.sqrt(gap_variances(fit, cards[rows], cards))
