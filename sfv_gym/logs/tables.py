@@ -64,12 +64,13 @@ class Column:
 class Table:
     """`view` is the table's name in a query and `label` its name in a message.
 
-    Rows whose cells are all empty are not part of it.
+    `delimiters` holds those of its text files, which say how a comma in a cell may be meant.
     """
 
     view: str
     label: str
     columns: tuple[Column, ...]
+    delimiters: str = ""
 
     def column(self, name: str) -> Column:
         """The column of that name, in any letter case and spacing."""
@@ -92,7 +93,6 @@ def open_engine() -> Iterator[Engine]:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
-            "preserve_insertion_order": False,
             "memory_limit": MEMORY_LIMIT,
             "temp_directory": scratch,
         }
@@ -110,12 +110,18 @@ class Engine:
         self._text_files: dict[str, Path] = {}  # by the name that the engine was given
 
     def open(
-        self, source: Source, role: str, *, needs: Sequence[str], encoding: str = "utf-8"
+        self,
+        source: Source,
+        role: str,
+        *,
+        needs: Sequence[str],
+        encoding: str = "utf-8",
+        keep_blank_rows: bool = False,
     ) -> Table:
         """Open `source`, which messages call the `role`. It must have rows.
 
         The header of a text file is its first line that names the columns in `needs`. Several
-        files are one table, matched by column name.
+        files are one table, matched by column name. Rows of empty cells are passed over.
         """
         if hasattr(source, "columns"):
             label = f"the {role} data frame"
@@ -124,7 +130,7 @@ class Engine:
             paths = _paths(source, role)
             label = f"the {role} {paths[0]}" + (" and the files after it" if paths[1:] else "")
             parts = [self._file(path, f"the {role} {path}", needs, encoding) for path in paths]
-        table = self._union(parts, label)
+        table = self._union(parts, label, keep_blank_rows)
         if not self.rows(f"SELECT 1 FROM {table.view} LIMIT 1"):
             raise ValueError(f"There are no rows in {label}: it is empty below its header")
         return table
@@ -138,6 +144,12 @@ class Engine:
         """As `rows`, but one NumPy array a column, masked where it holds a NULL."""
         with self._reading():
             return list(self._connection.execute(query, parameters).fetchnumpy().values())
+
+    def store(self, query: str) -> str:
+        """Keep the result of `query`, on disk if need be, and return its name."""
+        name = next(self._names)
+        self.rows(f"CREATE TABLE {name} AS {query}")
+        return name
 
     def register(self, columns: Any) -> str:
         """The name in queries of a data frame, or of a dict of NumPy arrays."""
@@ -163,7 +175,9 @@ class Engine:
             return self._typed(scan, label, names)
         readable = _as_utf8(path, label, encoding, self._scratch / f"{next(self._names)}.csv")
         self._text_files[str(readable)] = path
-        lines, names = self._from_header(self._constant(_pattern(readable)), label, needs)
+        lines, delimiter, names = self._from_header(
+            self._constant(_pattern(readable)), label, needs
+        )
         # This also drops a header that is repeated where files were joined end to end.
         header = " AND ".join(
             f"c{i} IS NOT DISTINCT FROM {self._constant(name)}"
@@ -171,10 +185,13 @@ class Engine:
             if name
         )
         scan = f"(FROM read_csv({lines}, store_rejects = true) WHERE NOT ({header}))"
-        return Table(scan, label, tuple(Column(name, f"c{i}") for i, name in enumerate(names)))
+        columns = tuple(Column(name, f"c{i}") for i, name in enumerate(names))
+        return Table(scan, label, columns, delimiter)
 
-    def _from_header(self, file: str, label: str, needs: Sequence[str]) -> tuple[str, list[str]]:
-        """The arguments of `read_csv` that read from the header on, and the header's cells."""
+    def _from_header(
+        self, file: str, label: str, needs: Sequence[str]
+    ) -> tuple[str, str, list[str]]:
+        """The arguments of `read_csv` that read from the header on; the delimiter; the names."""
         wanted = set(map(fold, needs))
         tried = []
         for skip in range(MAX_TITLE_LINES + 1):
@@ -187,13 +204,11 @@ class Engine:
             cells = {f"c{i}": "VARCHAR" for i in range(width)}
             layout = f"delim = {self._constant(delimiter)}, columns = {cells}"
             lines = f"{start}, auto_detect = false, {layout}"
-            top = self._fetch(
-                f"FROM read_csv({lines}, {_LENIENT}, parallel = false) LIMIT 1", label
-            )
+            top = self._fetch(f"FROM read_csv({lines}, {_LENIENT}) LIMIT 1", label)
             names = [cell or "" for row in top for cell in row]
             if any(names) and wanted <= set(map(fold, names)):
                 _require(needs, names, label)
-                return lines, names
+                return lines, delimiter, names
             tried.append(names)
         nearest = max(tried, key=lambda row: (len(wanted & set(map(fold, row))), len(set(row))))
         if any(nearest) and "\0" not in "".join(nearest):
@@ -215,8 +230,8 @@ class Engine:
         ]
         return Table(aliased, label, tuple(map(Column, names, cells)))
 
-    def _union(self, parts: list[Table], label: str) -> Table:
-        """One view of `parts`, without blank rows. A column that a part lacks is empty there."""
+    def _union(self, parts: list[Table], label: str, keep_blank_rows: bool) -> Table:
+        """One view of `parts`. A column that a part lacks is empty there."""
         positions: dict[tuple[str, int], Column] = {}
         selects = []
         for part in parts:
@@ -229,11 +244,13 @@ class Engine:
                 )
                 cells.append(f"{column.raw} AS {shared.raw}")
             selects.append(f"SELECT {', '.join(cells)} FROM {part.view}")
-        table = Table(next(self._names), label, tuple(positions.values()))
+        delimiters = "".join(part.delimiters for part in parts)
+        table = Table(next(self._names), label, tuple(positions.values()), delimiters)
         # CASE stops at the first filled cell, so an ordinary row costs one test.
         filled = " ".join(f"WHEN trim({column.raw}) <> '' THEN true" for column in table.columns)
         union = " UNION ALL BY NAME ".join(selects)
-        self.rows(f"CREATE VIEW {table.view} AS FROM ({union}) WHERE CASE {filled} END")
+        kept = "true" if keep_blank_rows else f"CASE {filled} END"
+        self.rows(f"CREATE VIEW {table.view} AS FROM ({union}) WHERE {kept}")
         return table
 
     def _constant(self, value: str) -> str:

@@ -1,0 +1,132 @@
+"""What a raw column holds, judged by its cells and its name."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from sfv_gym.logs.numbers import DOUBTFUL_COMMA, marks_sql, number_sql
+from sfv_gym.logs.tables import Column, Engine, Table, fold
+from sfv_gym.stats.arrays import Floats
+
+MAX_CODES = 20  # whole numbers with more values than this are quantities, unless named as codes
+HEAVY_TAIL = 2.6  # E|z|³ of a standardised column: 1.6 if Gaussian, 2.4 if exponential
+MOSTLY = 0.9  # a column is what this share of its filled cells is
+SENTENCE = 4  # words
+
+_CODE_NAME = re.compile(
+    r"onehot|(type|kind|code|class|category|categories|genre|gender|region|country|city|province"
+    r"|zip|tag|topic|group|channel|language|device|(?<!pa)(?<!val)(?<!b)id)s?_?\d*$"
+)
+_QUANTITY_NAME = re.compile(
+    r"num|cnt|count|^n_|age$|level|days|month|year|duration|length|width|height|score|rating"
+    r"|follow|fans|price|_ms$|_s$|sec"
+)
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
+_INTERVAL = re.compile(r"\(.*,.*\]|\[.*,.*\)")
+_LIST = re.compile(r"\[.*\]|.*[,;|].*", re.DOTALL)
+
+
+@dataclass(frozen=True, eq=False)
+class Cells:
+    """A column's distinct filled `texts`, each as a number or NaN, and their `counts`."""
+
+    column: Column
+    texts: Any
+    numbers: Floats
+    counts: Floats
+    marks: int
+
+    @classmethod
+    def of(cls, engine: Engine, table: Table, column: Column, decimal: str | None) -> Cells:
+        texts, numbers, counts, marks = engine.arrays(
+            f"SELECT cell, coalesce({number_sql('cell', decimal)}, 'nan') AS number, n, "
+            f"{marks_sql('cell')} FROM (SELECT {column.value} AS cell, count(*) AS n "
+            f"FROM {table.view} GROUP BY cell) WHERE cell IS NOT NULL ORDER BY number, cell"
+        )
+        found = int(np.bitwise_or.reduce(marks[~np.isnan(numbers)]))
+        return cls(column, texts, numbers, counts, found)
+
+    @property
+    def values(self) -> Floats:
+        """Every cell that is a number, in order."""
+        known = ~np.isnan(self.numbers)
+        return np.repeat(self.numbers[known], self.counts[known].astype(int))
+
+    def share(self, marked: Any) -> float:
+        return float(self.counts @ np.asarray(marked, bool) / self.counts.sum())
+
+
+def judge(cells: Cells, table: Table, named: bool) -> tuple[str, str]:
+    """The column's kind and, if that is "skip", why. A `named` column is used if it can be."""
+    if not len(cells.texts):
+        return "skip", "empty"
+    words = cells.texts[np.isnan(cells.numbers)]
+    if _are_lists(cells, words) if len(words) else _are_tag_pairs(cells, table):
+        return ("skip", "free text") if not named and _is_prose(cells) else ("tags", "")
+    numeric = cells.share(~np.isnan(cells.numbers))
+    if numeric >= MOSTLY or (numeric and len(words) == 1):
+        return _judge_numbers(cells, named)
+    if not named and cells.share([_DATE.fullmatch(text) for text in cells.texts]) >= MOSTLY:
+        return "skip", "a date"
+    return ("skip", "free text") if not named and _is_prose(cells) else ("category", "")
+
+
+def _judge_numbers(cells: Cells, named: bool) -> tuple[str, str]:
+    name, values = fold(cells.column.name), cells.values
+    distinct = np.unique(values)
+    if len(distinct) <= 2:
+        return ("number" if set(distinct) == {0, 1} else "category"), ""
+    if (distinct == distinct.round()).all():
+        if _CODE_NAME.search(name):
+            return "category", ""
+        if not _QUANTITY_NAME.search(name):
+            if len(distinct) <= min(MAX_CODES, len(values) / 3):
+                return "category", ""
+            serial = distinct[-1] - distinct[0] < 2 * len(distinct) or distinct[0] >= 1e6
+            if not named and serial and len(distinct) > max(0.95 * len(values), MAX_CODES):
+                return "skip", "an identifier"
+    scaled = values / np.abs(distinct).max()
+    centred = scaled - scaled.mean()
+    heavy = np.mean(np.abs(centred) ** 3) > HEAVY_TAIL * centred.std() ** 3
+    return ("log" if heavy else "number"), ""
+
+
+def _are_lists(cells: Cells, words: Any) -> bool:
+    """Ranges such as (10,50] are not lists, nor are decimals among which is a stray 1,234.5."""
+    decimals = cells.share(["." in text for text in cells.texts] & ~np.isnan(cells.numbers))
+    listed = any(map(_LIST.fullmatch, words)) and not any(map(_INTERVAL.fullmatch, words))
+    return listed and decimals < 0.5
+
+
+def _are_tag_pairs(cells: Cells, table: Table) -> bool:
+    """Whether cells such as 20,43 are two tags, and not one number with a decimal comma."""
+    parts = [text.split(",") for text in cells.texts]
+    pairs = [part for part in parts if len(part) == 2]
+    seconds = {second for _, second in pairs}
+    if not pairs or not all(re.fullmatch(r"0|[1-9]\d*", tag) for part in parts for tag in part):
+        return False
+    if seconds <= {"0", "5"}:
+        return False
+    if _CODE_NAME.search(fold(cells.column.name)):
+        return True
+    recurring = len(seconds & {part[0] for part in parts}) >= len(seconds) / 2
+    if not table.delimiters.strip(","):  # decimal commas come with another delimiter
+        return recurring or cells.marks != DOUBTFUL_COMMA
+    if recurring and all(first != second for first, second in pairs):
+        name = cells.column.name
+        raise ValueError(
+            f"Column {name!r} of {table.label} is ambiguous: {','.join(pairs[0])} may be two tags "
+            f"or one number. Say which, with --kind {name}=tags or --kind {name}=number"
+        )
+    return False
+
+
+def _is_prose(cells: Cells) -> bool:
+    """Cells of many words that are seldom repeated."""
+    phrases = [re.split(r"[,;|]", text) for text in cells.texts]
+    long = [max(len(phrase.split()) for phrase in one) >= SENTENCE for one in phrases]
+    return cells.share(long) > 0.5 and len(cells.texts) > MAX_CODES
