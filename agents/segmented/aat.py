@@ -216,7 +216,7 @@ class AAT(CardAgent):
         left, right = (replace(parent, active=parent.active.copy(), archive=None) for _ in "lr")
         leaf.divide(split.feature, split.cut, split.gain, left, right)
         if isinstance(self._rules, PracticalRules):
-            thetas = leaf_thetas(leaf, leaf_moments(leaf, self._cards, samples))
+            thetas = leaf_thetas(leaf_moments(leaf, self._cards, samples))
             place_cuts(leaf, self._cards, samples, thetas)
         for child, rows in zip(leaf.children, leaf.partition(samples.users), strict=True):
             bin_, rates = child.value, parent.weights
@@ -245,7 +245,7 @@ class AAT(CardAgent):
             self._thetas = (
                 np.array([total.fit().theta for total in moments])
                 if isinstance(self._rules, PaperRules)
-                else leaf_thetas(self._tree, moments)
+                else leaf_thetas(moments)
             )
         return self._thetas
 

@@ -65,6 +65,6 @@ class USST(CardAgent):
             cards, samples = self._cards, self._store.all()
             latest = samples[-_GROWTH_ROWS:]
             tree = grow_tree(cards, latest, self.problem.delta, self._max_leaves)
-            place_cuts(tree, cards, latest, leaf_thetas(tree, leaf_moments(tree, cards, latest)))
-            self._model = tree, leaf_thetas(tree, leaf_moments(tree, cards, samples))
+            place_cuts(tree, cards, latest, leaf_thetas(leaf_moments(tree, cards, latest)))
+            self._model = tree, leaf_thetas(leaf_moments(tree, cards, samples))
         return self._model

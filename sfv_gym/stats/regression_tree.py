@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from functools import reduce
+from operator import add
 from typing import Any
 
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.least_squares import TINY_RIDGE, Moments
+from sfv_gym.stats.least_squares import TINY_RIDGE, Fit, Moments
 from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.split import best_split
 from sfv_gym.stats.tree import Node
@@ -28,7 +29,7 @@ def grow_tree(cards: Floats, samples: Samples, alpha: float, max_leaves: int) ->
                     fresh |= set(map(id, leaf.children))
         open_leaves = fresh
         if fresh:
-            place_cuts(tree, cards, samples, leaf_thetas(tree, leaf_moments(tree, cards, samples)))
+            place_cuts(tree, cards, samples, leaf_thetas(leaf_moments(tree, cards, samples)))
     return tree
 
 
@@ -36,31 +37,47 @@ def leaf_moments(tree: Node[Any], cards: Floats, samples: Samples) -> list[Momen
     return [samples[rows].moments(cards) for rows in tree.partition(samples.users)]
 
 
-def leaf_thetas(tree: Node[Any], moments: list[Moments]) -> Floats:
+def leaf_thetas(moments: list[Moments]) -> Floats:
     """Each leaf's preference, shape (leaves, features), for whitened cards.
 
-    Every node is shrunk towards its parent, by as much as the distance between them suggests
-    (empirical Bayes). That steadies small leaves and leaves large ones alone.
+    Greedy cuts often part users who agree, so leaves that look alike pool their samples. Each pool
+    is then shrunk towards the fit to everybody, by as much as the distance between them suggests
+    (empirical Bayes). That steadies small pools and leaves large ones alone.
     """
-    totals: dict[int, Moments] = dict(zip(map(id, tree.leaves()), moments, strict=True))
-    for node in reversed(list(tree.nodes())):
-        if node.children:
-            totals[id(node)] = totals[id(node.children[0])] + totals[id(node.children[1])]
-    fits = {key: total.fit() for key, total in totals.items()}
-    plain = [fits[id(leaf)] for leaf in tree.leaves()]
-    variance = sum(fit.rss for fit in plain) / max(sum(fit.freedom for fit in plain), 1.0)
+    pool_of, pools, variance = pool_alike(moments)
+    centre = reduce(add, pools).fit().theta
+    thetas = []
+    for pool in pools:
+        fit = pool.fit()
+        chance = variance * (pool.samples - fit.freedom)
+        signal = max(pool.rss(centre) - fit.rss - chance, 0.1 * chance) + 1e-300
+        ridge = variance * float(np.trace(pool.gram)) / signal
+        thetas.append(pool.fit(max(ridge, TINY_RIDGE), centre).theta)
+    return np.array(thetas)[pool_of]
 
-    def descend(node: Node[Any], theta: Floats) -> Iterator[Floats]:
-        if not node.children:
-            yield theta
-        for child in node.children:
-            total, fit = totals[id(child)], fits[id(child)]
-            chance = variance * (total.samples - fit.freedom)
-            signal = max(total.rss(theta) - fit.rss - chance, 0.1 * chance) + 1e-300
-            ridge = variance * float(np.trace(total.gram)) / signal
-            yield from descend(child, total.fit(max(ridge, TINY_RIDGE), theta).theta)
 
-    return np.array(list(descend(tree, fits[id(tree)].theta)))
+def pool_alike(moments: list[Moments]) -> tuple[Ints, list[Moments], float]:
+    """Each group's pool, the pools, and the residual variance within the groups.
+
+    From the largest down, a group joins the pool that predicts it best, if by Mallows's Cp one
+    regression serves both better than two.
+    """
+    fits = [group.fit() for group in moments]
+    variance = sum(fit.rss for fit in fits) / max(sum(fit.freedom for fit in fits), 1.0)
+    pool_of = np.empty(len(moments), np.intp)
+    pools: list[tuple[Moments, Fit]] = []
+    for i in np.argsort([-group.samples for group in moments], kind="stable"):
+        pool_of[i] = len(pools)
+        if pools:
+            nearest = int(np.argmin([moments[i].rss(fit.theta) for _, fit in pools]))
+            pool, apart = pools[nearest]
+            joint = (pool + moments[i]).fit()
+            saved = joint.freedom - apart.freedom - fits[i].freedom
+            if joint.rss - apart.rss - fits[i].rss <= 2 * variance * saved:
+                pool_of[i], pools[nearest] = nearest, (pool + moments[i], joint)
+                continue
+        pools.append((moments[i], fits[i]))
+    return pool_of, [pool for pool, _ in pools], variance
 
 
 def place_cuts(tree: Node[Any], cards: Floats, samples: Samples, thetas: Floats) -> None:

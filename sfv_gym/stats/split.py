@@ -36,7 +36,7 @@ def best_split(cards: Floats, samples: Samples, *, exhaustive: bool = False) -> 
     Every cut is screened by its score statistic, which needs no regression. `exhaustive` fits
     every cut instead, on the rewards as they are, and so maximises equation 9 over the cuts.
     """
-    grids = [_cuts(column) for column in samples.users.T] if len(samples) else []
+    grids = [quantile_cuts(column) for column in samples.users.T] if len(samples) else []
     offered = sum(map(len, grids))
     if not offered:
         return None
@@ -70,14 +70,17 @@ def best_cut(values: Floats, left_cost: Floats, current: float) -> float:
     """The cut of `values` with the least total of `left_cost` at or below it.
 
     `left_cost[i]` is what row i loses by going left instead of right. Both sides keep a row.
+    Of equally good cuts, the nearest to `current` is taken.
     """
     order = np.argsort(values)
     ordered = values[order]
     ends = np.flatnonzero(ordered[1:] > ordered[:-1])
     if not len(ends):
         return current
-    end = ends[np.cumsum(left_cost[order])[ends].argmin()]
-    return float(between(ordered[end], ordered[end + 1]))
+    totals = np.cumsum(left_cost[order])[ends]
+    ends = ends[totals == totals.min()]
+    cuts = between(ordered[ends], ordered[ends + 1])
+    return float(cuts[np.abs(cuts - current).argmin()])
 
 
 def between(low: Floats, high: Floats) -> Floats:
@@ -86,7 +89,7 @@ def between(low: Floats, high: Floats) -> Floats:
     return np.where(middle < high, middle, low)
 
 
-def _cuts(values: Floats) -> Floats:
+def quantile_cuts(values: Floats) -> Floats:
     """Cuts between neighbouring distinct values: all of them, or those at `N_CUTS` quantiles."""
     ordered = np.sort(values)
     ends: Ints = np.flatnonzero(ordered[1:] > ordered[:-1])
