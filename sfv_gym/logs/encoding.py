@@ -94,13 +94,15 @@ class Encoding:
     def names(self) -> list[str]:
         return ["constant"] * self.constant + [n for f in self.features for n in f.names]
 
-    def encode(self, engine: Engine, table: Table) -> Floats:
-        """Shape (rows, names), in single precision."""
+    def encode(self, engine: Engine, table: Table, order: str = "") -> Floats:
+        """Shape (rows, names), in single precision. `order` is an SQL clause."""
         cells = [
             f"{f.sql(table.column(f.column), self.decimal)} AS f{i}"
             for i, f in enumerate(self.features)
         ]
-        ones, *columns = engine.arrays(f"SELECT {', '.join(['1', *cells])} FROM {table.view}")
+        ones, *columns = engine.arrays(
+            f"SELECT {', '.join(['1', *cells])} FROM {table.view} {order}"
+        )
         parts = [ones[:, None]] * self.constant
         parts += [f.encode(column) for f, column in zip(self.features, columns, strict=True)]
         return np.concatenate(parts, axis=1, dtype=np.float32)

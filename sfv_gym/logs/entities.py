@@ -69,18 +69,19 @@ class Entities:
         return cls(engine, role, key, replace(table, view=view), count)
 
     def at(self, positions: Ints) -> Table:
-        """These rows, in this order."""
+        """These rows, each with its `place` among the `positions`."""
         wanted = self.engine.register({"position": positions, "place": np.arange(len(positions))})
-        view = f"(FROM {self.table.view} JOIN {wanted} USING (position) ORDER BY place)"
+        view = f"(FROM {self.table.view} JOIN {wanted} USING (position))"
         return replace(self.table, view=view)
 
     def encoded(self, encoding: Encoding, positions: Ints) -> Floats:
         table = self.at(positions)
         with_id = replace(table, columns=(*table.columns, Column(self.key.name, "id")))
-        return encoding.encode(self.engine, with_id)
+        return encoding.encode(self.engine, with_id, "ORDER BY place")
 
     def ids(self, positions: Ints) -> list[str]:
-        return [name for (name,) in self.engine.rows(f"SELECT id FROM {self.at(positions).view}")]
+        rows = self.engine.rows(f"SELECT id FROM {self.at(positions).view} ORDER BY place")
+        return [name for (name,) in rows]
 
 
 def features_in_log(

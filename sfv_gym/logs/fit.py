@@ -10,7 +10,7 @@ from threadpoolctl import threadpool_limits
 from sfv_gym.logs.assembly import assemble_world
 from sfv_gym.logs.dataset import load_dataset
 from sfv_gym.logs.options import Options
-from sfv_gym.logs.segments import k_means
+from sfv_gym.logs.segments import k_means, learned
 from sfv_gym.logs.tables import Source, open_engine
 from sfv_gym.video.world import World
 
@@ -78,5 +78,6 @@ def fit_world(
     # Sums of floats depend on the number of threads, so only the table engine gets more than one.
     with open_engine() as engine, threadpool_limits(1):
         data = load_dataset(engine, log, {"user": users, "card": cards}, options, rng)
-        segment = data.label_users(k_means(data, options.n_segments, rng))
+        segmenter = k_means if options.segments == "kmeans" else learned
+        segment = data.label_users(segmenter(data, options.n_segments, rng))
         return assemble_world(data, segment, options, rng)

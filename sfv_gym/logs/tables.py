@@ -33,6 +33,7 @@ from sfv_gym.validation import one_of
 Source = Any  # a path, a sequence of paths, or a pandas data frame
 
 MEMORY_LIMIT = "1500MB"  # past this the engine spills to its scratch folder
+MAX_THREADS = 4  # each needs a share of that memory which cannot spill
 MAX_TITLE_LINES = 20
 _NOT_UTF8 = "it is not UTF-8 text. Name its encoding, as in --encoding cp1252 or utf-16"
 _MISSING = "'', 'NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'null', '<NA>', '\\N'"
@@ -57,7 +58,8 @@ class Column:
     @property
     def value(self) -> str:
         """As `text`, and also NULL for `NA`, `NaN`, `NULL` and their like."""
-        return f"(CASE WHEN trim({self.raw}) NOT IN ({_MISSING}) THEN trim({self.raw}) END)"
+        # The engine would turn a long IN list into a join, which shuffles the rows.
+        return f"if(list_contains([{_MISSING}], trim({self.raw})), NULL, trim({self.raw}))"
 
 
 @dataclass(frozen=True)
@@ -98,6 +100,7 @@ def open_engine() -> Iterator[Engine]:
         }
         with duckdb.connect(config=config) as connection:
             connection.execute("SET enable_progress_bar = false")
+            connection.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
             yield Engine(connection, Path(scratch))
 
 

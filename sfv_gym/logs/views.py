@@ -38,8 +38,8 @@ class Views:
     def totals(self, key: str, size: int) -> tuple[Floats, Floats]:
         """The number of rows and the sum of rewards, for each of `size` values of the SQL `key`."""
         keys, counts, steps = self.engine.arrays(
-            f"SELECT {key} AS key, sum(copies)::DOUBLE, sum({self._steps}::HUGEINT * copies)::DOUBLE "
-            f"FROM {self.view} GROUP BY key"
+            f"SELECT {key} AS key, sum(copies)::DOUBLE, "
+            f"sum({self._steps}::HUGEINT * copies)::DOUBLE FROM {self.view} GROUP BY key"
         )
         totals = np.zeros((2, size))
         totals[:, keys] = counts, steps * (self.largest / _STEPS)
@@ -114,38 +114,24 @@ def read_views(
     event: Column | None,
     options: Options,
 ) -> tuple[Views, Reading]:
-    """Join the log to its users and cards, in one pass over it."""
+    """Join the log to its users and cards, and leave out the rows that cannot be used."""
     engine, reward, decimal = users.engine, log.column(options.reward), options.decimal
     missing_as_zero = options.missing_reward == "zero"
     drop_repeats = options.duplicates == "drop" or (options.duplicates == "auto" and bool(event))
-    others = [c.text for c in log.columns if c not in (users.key, cards.key, reward)]
-    stored = engine.store(
-        f"""
-        WITH cells AS (
-            SELECT {users.key.value} AS user_id, {cards.key.value} AS card_id,
-                {reward.value} AS cell, hash({", ".join(others) or 0}) AS rest
-            FROM {log.view}
-        ), numbers AS (SELECT *, {number_sql("cell", decimal)} AS reward FROM cells)
-        SELECT user_id IS NOT NULL AND card_id IS NOT NULL AS named,
-            users.position AS person, cards.position AS card, reward,
-            if(cell IS NOT NULL AND reward IS NULL, {_NOT_A_NUMBER}, 0)::UTINYINT
-                | {marks_sql("cell")} AS marks,
-            count(*) AS copies
-        FROM numbers
-        LEFT JOIN {users.table.view} users ON user_id = users.id
-        LEFT JOIN {cards.table.view} cards ON card_id = cards.id
-        GROUP BY named, person, card, reward, marks, rest
-        """
-    )
+    stored = _store_rows(log, users, cards, reward, decimal)
     joined = "person IS NOT NULL AND card IS NOT NULL"
     usable = joined if missing_as_zero else f"{joined} AND reward IS NOT NULL"
-    tests = ("true", "named", "named AND person IS NOT NULL", "named AND card IS NOT NULL", joined)
-    counts = [f"coalesce(sum(copies) FILTER ({test}), 0)" for test in tests]
-    [(read, named, with_user, with_card, both, rewarded, distinct, marks, low, high)] = engine.rows(
-        f"SELECT {', '.join(counts)}, coalesce(sum(copies) FILTER ({joined} AND reward IS NOT NULL), 0), "
-        f"count(*) FILTER ({usable}), bit_or(marks) FILTER ({joined}), "
-        f"min(coalesce(reward, 0)) FILTER ({usable}), max(coalesce(reward, 0)) FILTER ({usable}) FROM {stored}"
+    tests = ["true", "named", "named AND person IS NOT NULL", "named AND card IS NOT NULL", joined]
+    tests.append(f"{joined} AND reward IS NOT NULL")
+    counts = ", ".join(f"coalesce(sum(copies) FILTER ({test}), 0)" for test in tests)
+    [(read, named, with_user, with_card, both, rewarded, marks)] = engine.rows(
+        f"SELECT {counts}, bit_or(marks) FILTER ({joined}) FROM {stored}"
     )
+    view = (
+        f"(SELECT person, card, coalesce(reward, 0) AS reward, "
+        f"{1 if drop_repeats else 'copies'} AS copies FROM {stored} WHERE {usable})"
+    )
+    [(distinct, low, high)] = engine.rows(f"SELECT count(*), min(reward), max(reward) FROM {view}")
     if not both:
         raise ValueError(_why_no_join(log, users if with_user <= with_card else cards, named))
     if marks & _NOT_A_NUMBER:
@@ -164,10 +150,6 @@ def read_views(
         "no reward": both - n_usable,
         "duplicate of another row": n_usable - distinct if drop_repeats else 0,
     }
-    view = (
-        f"(SELECT person, card, coalesce(reward, 0) AS reward, "
-        f"{1 if drop_repeats else 'copies'} AS copies FROM {stored} WHERE {usable})"
-    )
     rates = {"user": with_user / named, "card": with_card / named}
     notes = []
     if n_usable > distinct and not drop_repeats:
@@ -176,6 +158,38 @@ def read_views(
     if n_usable > rewarded:
         notes.append(f"{n_usable - rewarded:,} missing rewards count as 0.")
     return Views(engine, view, max(-low, high)), Reading(read, dropped, rates, notes)
+
+
+def _store_rows(
+    log: Table, users: Entities, cards: Entities, reward: Column, decimal: str | None
+) -> str:
+    """The log as numbers, in one pass over it, with equal rows merged into one with `copies`."""
+    engine = users.engine
+    others = [c.text for c in log.columns if c not in (users.key, cards.key, reward)]
+    numbered = engine.store(
+        f"""
+        WITH cells AS (
+            SELECT {users.key.value} AS user_id, {cards.key.value} AS card_id,
+                {reward.value} AS cell, hash({", ".join(others) or 0}) AS rest
+            FROM {log.view}
+        )
+        SELECT user_id IS NOT NULL AND card_id IS NOT NULL AS named, rest,
+            users.position AS person, cards.position AS card,
+            {number_sql("cell", decimal)} AS reward,
+            if(cell IS NOT NULL AND reward IS NULL, {_NOT_A_NUMBER}, {marks_sql("cell")})::UTINYINT
+                AS marks
+        FROM cells
+        LEFT JOIN {users.table.view} users ON user_id = users.id
+        LEFT JOIN {cards.table.view} cards ON card_id = cards.id
+        """
+    )
+    # A step of its own, so that the reader, the joins and the groups do not compete for memory.
+    merged = engine.store(
+        f"SELECT named, person, card, reward, bit_or(marks) AS marks, count(*) AS copies "
+        f"FROM {numbered} GROUP BY named, person, card, reward, rest"
+    )
+    engine.rows(f"DROP TABLE {numbered}")
+    return merged
 
 
 def _why_no_join(log: Table, side: Entities, named: int) -> str:
