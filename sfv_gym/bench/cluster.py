@@ -36,16 +36,14 @@ def cluster_backend(supplies: Supplies, address: str) -> Iterator[Backend]:
         def execute(jobs: Sequence[Job]) -> Iterator[Record]:
             futures = client.map(Crew.run, [crew] * len(jobs), jobs, pure=False)
             waiting = dict(zip(futures, jobs, strict=True))
-            for batch in dask.as_completed(futures, loop=client.loop).batches():
-                finished = [future for future in batch if future.status == "finished"]
-                yield from client.gather(finished)
-                for future in set(batch) - set(finished):
-                    try:
-                        yield future.result()
-                    except dask.KilledWorker as error:
-                        yield waiting[future].failure(
-                            "Each Dask worker that ran it died", str(error)
-                        )
+            for future, outcome in dask.as_completed(
+                futures, loop=client.loop, with_results=True, raise_errors=False
+            ):
+                try:
+                    yield outcome if isinstance(outcome, dict) else future.result()
+                except dask.KilledWorker as error:
+                    yield waiting[future].failure("Each Dask worker that ran it died", str(error))
+                future.release()  # or losing its machine would run it again
 
         try:
             yield execute

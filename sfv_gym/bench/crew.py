@@ -16,7 +16,7 @@ from typing import Any
 
 from sfv_gym.bench.job import Job, Supplies
 from sfv_gym.bench.manifest import Record
-from sfv_gym.bench.worker import REPLY
+from sfv_gym.bench.worker import REPLY, end_worker
 
 # Takes jobs, and yields their records as they finish.
 Backend = Callable[[Sequence[Job]], Iterator[Record]]
@@ -58,7 +58,7 @@ class Crew:
             if not self.dismiss.alive:
                 raise InterruptedError("The workers have been dismissed")
             worker = self._workers.get(threading.get_ident())
-            if worker and worker.process.returncode is None:
+            if worker and not worker.stopped:
                 return worker
             worker = self._workers[threading.get_ident()] = _Worker()
         try:
@@ -95,6 +95,7 @@ class _Died(Exception):
 
 class _Worker:
     def __init__(self) -> None:
+        self.stopped = False
         self.process = subprocess.Popen(
             [sys.executable, "-u", "-c", _START, *map(str, sys.path)],
             stdin=subprocess.PIPE,
@@ -114,13 +115,14 @@ class _Worker:
             if line.startswith(REPLY) and line.endswith(b"\n"):
                 return json.loads(line.removeprefix(REPLY))
             last_words.append(line.decode(errors="replace"))
-        status = self.process.wait()
         self.stop()
-        raise _Died(status, "".join(last_words).strip())
+        raise _Died(self.process.wait(), "".join(last_words).strip())
 
     def stop(self) -> None:
-        with suppress(BrokenPipeError), self.process:
-            self.process.kill()
+        if not self.stopped:
+            self.stopped = True
+            with suppress(BrokenPipeError), self.process:
+                end_worker(self.process.pid)
 
 
 def _stop_all(workers: dict[int, _Worker], hiring: threading.Lock) -> None:

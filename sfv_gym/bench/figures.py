@@ -10,11 +10,11 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import EngFormatter, NullLocator
 
 from sfv_gym.bench.experiment import VIDEO
+from sfv_gym.bench.labels import setting_labels
 from sfv_gym.bench.manifest import Variant
 from sfv_gym.bench.metrics import METRICS, SETS, SPOTLIGHT
 from sfv_gym.bench.panels import WIDTH, Looks, bar_figure, line_figure, short
 from sfv_gym.bench.results import Results, mean_intervals
-from sfv_gym.bench.settings import label, varying
 
 MOST_PANELS = 12  # more would not fit on a page
 _MOST_FEATURES = 12
@@ -48,7 +48,7 @@ def _paper_figures(results: Results, summary: pd.DataFrame, looks: Looks) -> Ite
         rows = _first_settings(summary[summary["metric"].isin(list(metrics))])
         if len(rows):
             titles = {
-                key: f"{metric.title} {'↑' if metric.higher_is_better else '↓'}"
+                key: f"{metric.title}\N{NO-BREAK SPACE}{'↑' if metric.higher_is_better else '↓'}"
                 for key, metric in metrics.items()
             }
             caption = f"As in Cao and Leng's Figure {number}. An arrow points the better way."
@@ -57,29 +57,34 @@ def _paper_figures(results: Results, summary: pd.DataFrame, looks: Looks) -> Ite
 
 def _sweeps(results: Results, summary: pd.DataFrame, looks: Looks) -> Iterator[Drawn]:
     """The leading metric against each numeric argument, with the others held fixed."""
-    settings = results.manifest.settings
-    keys = varying([(setting.env, setting.arguments) for setting in settings])
-    lines: dict[tuple[str, str], list[Variant]] = {}
-    for setting in settings:
-        for key in keys:
-            if type(setting.arguments.get(key)) in (int, float) and key != "world_seed":
-                title = label(setting.env, setting.arguments, [k for k in keys if k != key])
-                lines.setdefault((key, title), []).append(setting)
+    lines: dict[tuple[str, str, str], list[Variant]] = {}
+    for setting in results.manifest.settings:
+        for key, value in setting.arguments.items():
+            if type(value) in (int, float) and key != "world_seed":
+                fixed = repr(sorted((setting.arguments | {key: None}).items()))
+                lines.setdefault((key, setting.env, fixed), []).append(setting)
+    sweeps = [(key, line) for (key, *_), line in lines.items() if len(line) >= _FEWEST_SWEPT]
+    titles = setting_labels(
+        [
+            (line[0].env, {k: v for k, v in line[0].arguments.items() if k != key})
+            for key, line in sweeps
+        ]
+    )
     panels = []
-    for (key, title), swept in lines.items():
-        metric = swept[0].rank_by
-        xs = {setting.label: setting.arguments[key] for setting in swept}
+    for (key, line), title in zip(sweeps[:MOST_PANELS], titles, strict=False):
+        metric = line[0].rank_by
+        xs = {setting.label: setting.arguments[key] for setting in line}
         rows = summary[summary["setting"].isin(list(xs)) & (summary["metric"] == metric)].copy()
-        if rows["setting"].nunique() >= _FEWEST_SWEPT:
-            rows["x"], y_label = rows["setting"].map(xs), METRICS[metric].title
-            if metric == "reach":
-                rounds = rows["setting"].map({s.label: s.arguments["rounds"] for s in swept})
-                rows[["mean", "low", "high"]] = rows[["mean", "low", "high"]].div(rounds, axis=0)
-                y_label = "Reach in a round"
+        rows["x"], y_label = rows["setting"].map(xs), METRICS[metric].title
+        if metric == "reach":
+            rounds = rows["setting"].map({s.label: s.arguments["rounds"] for s in line})
+            rows[["mean", "low", "high"]] = rows[["mean", "low", "high"]].div(rounds, axis=0)
+            y_label = "Reach in a round"
+        if len(rows):
             panels.append((title, key.capitalize(), y_label, rows))
     if panels:
         caption = "The leading metric against each argument that is swept."
-        yield Drawn("sweeps", "Sweeps", caption, line_figure(panels[:MOST_PANELS], looks))
+        yield Drawn("sweeps", "Sweeps", caption, line_figure(panels, looks))
 
 
 def _learning(results: Results, summary: pd.DataFrame, looks: Looks) -> Iterator[Drawn]:
@@ -107,7 +112,8 @@ def _curves(
     results: Results, wanted: list[tuple[Variant, str]]
 ) -> list[tuple[str, str, str, pd.DataFrame]]:
     panels, keys = [], ["agent", "checkpoint"]
-    for setting, metric in wanted[:MOST_PANELS]:
+    titles = setting_labels([(setting.env, setting.arguments) for setting, _ in wanted])
+    for (setting, metric), title in zip(wanted[:MOST_PANELS], titles, strict=False):
         points = results.curves[results.curves["setting"] == setting.label]
         if points["checkpoint"].nunique() > 1:
             rows = _clipped(mean_intervals(points, keys, metric).assign(metric=metric))
@@ -115,7 +121,7 @@ def _curves(
             if setting.env != VIDEO:
                 rows["x"] *= setting.arguments["rounds"] / points["step"].max()
             unit = "Budget spent (samples)" if setting.env == VIDEO else "Rounds"
-            panels.append((setting.label, unit, METRICS[metric].title, rows))
+            panels.append((title, unit, METRICS[metric].title, rows))
     return panels
 
 
@@ -124,39 +130,40 @@ def _samples(results: Results, summary: pd.DataFrame, looks: Looks) -> Iterator[
     rows = rows[rows["mean"] > 0]
     if rows.empty:
         return
-    stopped = results.frame.dropna(subset="done").astype({"done": float})
-    share = stopped.groupby(["setting", "agent"])["done"].mean()
+    share = results.frame.astype({"done": float}).groupby(["setting", "agent"])["done"].mean()
     figure = bar_figure(rows, {"samples": "Samples to stop"}, looks)
     axes = figure.axes[0]
-    floors = results.floors.groupby("setting")["floor"].mean() if len(results.floors) else {}
+    floors = results.floors.groupby("setting")["floor"].mean().to_dict()
     for bar, row in zip(list(axes.patches), rows.itertuples(), strict=True):
         y = bar.get_center()[1]  # type: ignore[attr-defined]
         note, fired = f"{row.mean:,.0f}", share[row.setting, row.agent]
-        if row.setting in floors:
-            axes.vlines(floors[row.setting], y - 0.5, y + 0.5, color="black", lw=1.5)
-            note += f" ({row.mean / floors[row.setting]:,.1f} × floor)"
+        floor = floors.get(row.setting, 0)
+        if floor:
+            axes.vlines(floor, y - 0.5, y + 0.5, color="black", lw=1.5)
         if fired < 1:
             bar.set_alpha(0.35)
-            note += f", {fired:.0%} stopped"
-        end = row.high if row.n > 1 else row.mean
+            note += f" ({fired:.0%} stopped)"
+        elif floor:
+            note += f" ({row.mean / floor:,.1f} × floor)"
+        end = max(row.high if row.n > 1 else row.mean, floor)
         axes.annotate(note, (end, y), (4, 0), textcoords="offset points", va="center", size=7)
-    lowest = min([rows["mean"].min(), *dict(floors).values()]) / 10
-    highest = rows[["mean", "high"]].max(axis=None)
-    axes.set(xscale="log", xlim=(lowest, highest * (highest / lowest) ** 0.45))
+    lowest = min([rows["mean"].min(), *floors.values()]) / 10
+    highest = max([rows[["mean", "high"]].max(axis=None), *floors.values()])
+    axes.set(xscale="log", xlim=(lowest, highest * (highest / lowest) ** 0.3))
     axes.xaxis.set_major_formatter(EngFormatter(sep=""))
     axes.xaxis.set_minor_locator(NullLocator())
     caption = "A pale bar includes runs that the budget ended before the stopping rule did. " + (
         "The upright line is the floor: no method that keeps its error below δ averages fewer."
-        if len(floors)
+        if floors
         else "A floor is known only where one kind of user wants the best card."
     )
     yield Drawn("samples", "Samples to stop", caption, figure)
 
 
 def _segments(results: Results, summary: pd.DataFrame, looks: Looks) -> Iterator[Drawn]:
-    if results.importances.empty:
-        return
     rows = _first_settings(results.importances)
+    if rows.empty:
+        return
     table = rows.pivot_table("importance", ["setting", "agent"], "feature", sort=False)
     table = table[table.mean().nlargest(_MOST_FEATURES).index]
     figure = Figure(figsize=(WIDTH, 0.2 * len(table) + 1.1), layout="constrained")

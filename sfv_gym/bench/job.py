@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import inspect
 import json
+import math
 import platform
 import random
 from contextlib import suppress
@@ -15,11 +17,14 @@ import gymnasium as gym
 import numpy as np
 
 from sfv_gym import __version__
+from sfv_gym.agent import Agent
 from sfv_gym.bench.entrant import Parcel
 from sfv_gym.bench.manifest import DATA, Record
 from sfv_gym.running import run
+from sfv_gym.video.complexity import sample_floor
 from sfv_gym.video.env import VideoEnv
 from sfv_gym.video.problem import Problem
+from sfv_gym.video.segments import Segments
 from sfv_gym.video.world import World
 
 _KEPT_ENVIRONMENTS = 16  # a seed's settings usually fit, so that each is built once a worker
@@ -28,7 +33,7 @@ _LIBRARIES = ("gymnasium", "numpy", "scipy", "scikit-learn", "stable-baselines3"
 
 @dataclass(frozen=True)
 class Job:
-    """`agent` and a saved world or a log are keys into `Supplies`. `budget_from` is another job's `run`."""
+    """`agent`, a saved world and a log are keys into `Supplies`; `budget_from` is a job's `run`."""
 
     run: str
     env: str
@@ -63,29 +68,33 @@ class Workbench:
         self._supplies = supplies
         self._environment = lru_cache(_KEPT_ENVIRONMENTS)(self._make_environment)
 
-    def run(self, job: Job) -> Record:
+    def environment(self, job: Job) -> Any:
         env = self._environment(job.env, json.dumps(job.arguments))
-        env.reset(seed=job.seed)  # with `new_world`, this decides the problem
+        if job.arguments.get("new_world"):
+            env.reset(seed=job.seed)  # this decides the problem that the agent is built for
+        return env
+
+    def run(self, job: Job, env: Any) -> Record:
         cls, options = self._supplies.agents[job.agent].open()
         # An agent that draws from the global generators must not depend on the runs before it.
         random.seed(job.seed)
         np.random.seed(job.seed)  # noqa: NPY002
-        agent: Any = cls(env.problem, seed=job.seed, **options)
-        marks = [env.horizon * part // job.checkpoints for part in range(1, job.checkpoints + 1)]
+        agent = cls(env.problem, seed=job.seed, **options)
+        parts = range(1, job.checkpoints + 1)
+        marks = [-(-env.horizon * part // job.checkpoints) for part in parts]
         result = run(env, agent, seed=job.seed, checkpoints=marks[:-1])
-        curve = [point for point in result.curve if point["step"]]
+        scores = {point["step"]: point for point in result.curve}
+        scores[env.horizon] = {"step": env.horizon, **result.metrics}
+        view_times = isinstance(env, VideoEnv) and job.arguments.get("rewards") != "clicks"
         record = job.record(
             metrics=result.metrics,
             done=result.done,
             seconds=result.seconds,
-            curve=[*curve, {"step": env.horizon, **result.metrics}],
-            floor=_floor(env.problem, env.world) if isinstance(env, VideoEnv) else None,
+            curve=[{"checkpoint": n, **scores[mark]} for n, mark in enumerate(marks, 1)],
+            floor=_floor(env.problem, env.world) if view_times else None,
             versions=_versions(),
         )
-        segments = agent.segments() if callable(getattr(agent, "segments", None)) else None
-        if hasattr(segments, "records") and hasattr(segments, "importances"):
-            record |= {"segments": segments.records(), "importances": dict(segments.importances)}
-        return record
+        return record | _segments(agent)
 
     def _make_environment(self, name: str, text: str) -> Any:
         arguments, data = json.loads(text), self._supplies.data
@@ -95,7 +104,23 @@ class Workbench:
 
 @lru_cache(_KEPT_ENVIRONMENTS)
 def _floor(problem: Problem, world: World) -> float | None:
-    return None
+    """The sample floor, where it holds: one kind of user, the best card, known Gaussian noise."""
+    exact = problem.eps_high == 0 if problem.among_top is None else problem.among_top == 1
+    alike, gaussian = len(world.theta.mixes) == 1, world.residuals is None
+    if not (problem.k == 1 and exact and alike and gaussian and problem.noise):
+        return None
+    floor = sample_floor(problem, world.preferences(slice(1))[0])
+    return floor if math.isfinite(floor) else None
+
+
+def _segments(agent: Agent) -> Record:
+    """What `segments()` describes. A third party's member of that name may mean something else."""
+    method = getattr(agent, "segments", None)
+    plain = inspect.ismethod(method) and not inspect.signature(method).parameters
+    if not (method and plain and isinstance(found := method(), Segments)):
+        return {}
+    shares = [{"feature": name, "importance": share} for name, share in found.importances.items()]
+    return {"segments": found.records(), "importances": shares}
 
 
 @cache

@@ -23,19 +23,30 @@ STYLE: dict[Any, Any] = {
     "axes.spines.right": False,
     "axes.linewidth": 0.6,
     "axes.axisbelow": True,
+    "figure.constrained_layout.hspace": 0.06,
+    "figure.constrained_layout.wspace": 0.04,
     "grid.color": "0.9",
     "grid.linewidth": 0.6,
     "legend.frameon": False,
     "lines.linewidth": 1.3,
-    "lines.markersize": 3.5,
+    "lines.markersize": 4.5,
+    "markers.fillstyle": "none",  # so that lines which coincide both show
     "text.parse_math": False,  # a $ in a user's name is a dollar
     "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
     "savefig.dpi": 200,
 }
 # Okabe and Ito's palette for colour-blind readers, with darker stand-ins for its yellow.
-_COLOURS = ("#7f7f7f", "#e69f00", "#56b4e9", "#0072b2", "#009e73", "#d55e00", "#cc79a7", "#332288", "#999933", "#000000")  # fmt: skip
+_COLOURS = (
+    *("#7f7f7f", "#e69f00", "#56b4e9", "#0072b2", "#009e73"),
+    *("#d55e00", "#cc79a7", "#332288", "#999933", "#882255"),
+)
 _MARKERS = "osD^vP*"
 _LONGEST_NAME = 32
+_HEADING: dict[str, Any] = {
+    "weight": "bold",
+    "va": "center",
+    "bbox": {"fc": "w", "lw": 0, "pad": 1},
+}
 
 
 class Looks:
@@ -69,11 +80,11 @@ def line_figure(panels: Sequence[tuple[str, str, str, pd.DataFrame]], looks: Loo
             (lines[agent],) = axes.plot(
                 points.x, points["mean"], color=colour, marker=looks.marker[agent], markevery=every
             )
-        wrapped = textwrap.fill(short(title, 150), 96 // across)
-        axes.set(title=wrapped, xlabel=x_label, ylabel=y_label)
+        wrapped = textwrap.fill(short(title, 150), 80 // across)
+        axes.set(title=wrapped, xlabel=x_label, ylabel=y_label, xlim=(0, None))
         axes.grid(axis="y")
         for axis in (axes.xaxis, axes.yaxis):
-            axis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
+            axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
             axis.set_major_formatter(plain_numbers())
     names = [name for name in looks.colour if name in lines]
     columns = max(1, min(len(names), 96 // (max(len(short(name)) for name in names) + 2)))
@@ -99,23 +110,16 @@ def bar_figure(rows: pd.DataFrame, titles: dict[str, str], looks: Looks) -> Figu
         places = [heights[key] for key in zip(bars["setting"], bars["agent"], strict=True)]
         axes.barh(places, bars["mean"], 0.78, color=[looks.colour[name] for name in bars["agent"]])
         axes.hlines(places, bars["low"], bars["high"], color="black", lw=0.7)
-        axes.set(title=textwrap.fill(title, 72 // len(titles)), ylim=(y - 0.7, -0.7), yticks=[])
-        axes.xaxis.set_major_locator(MaxNLocator(3, steps=[1, 2, 5, 10]))
+        axes.set(title=textwrap.fill(title, 80 // len(titles)), ylim=(y - 0.7, -0.7), yticks=[])
+        axes.xaxis.set_major_locator(MaxNLocator(min(20 // len(titles), 6), steps=[1, 2, 5, 10]))
         axes.xaxis.set_major_formatter(plain_numbers())
         axes.grid(axis="x")
+        axes.spines["left"].set_visible(False)
     panels[0].set_yticks([*heights.values()], [short(agent) for _, agent in heights])
     panels[0].tick_params(axis="y", length=0)
+    margin = blended_transform_factory(figure.transFigure, panels[0].transData)
     for height, heading in headings.items():
-        place = (figure.transFigure, panels[0].transData)
-        figure.text(
-            0.006,
-            height,
-            short(heading, 100),
-            weight="bold",
-            va="center",
-            transform=blended_transform_factory(*place),
-            bbox={"fc": "white", "lw": 0, "pad": 1},
-        )
+        figure.text(0.006, height, short(heading, 100), transform=margin, **_HEADING)
     return figure
 
 

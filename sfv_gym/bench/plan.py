@@ -10,9 +10,10 @@ from typing import Any
 from sfv_gym.bench.entrant import Entrant
 from sfv_gym.bench.experiment import MAX_RUNS, VIDEO, Experiment, Table
 from sfv_gym.bench.job import Job, Supplies
+from sfv_gym.bench.labels import setting_labels
 from sfv_gym.bench.manifest import Manifest, Slot, Variant
 from sfv_gym.bench.metrics import ranking_metric
-from sfv_gym.bench.settings import Setting, label, sweep, varying
+from sfv_gym.bench.settings import Setting, sweep
 from sfv_gym.bench.sources import digest, our_code
 from sfv_gym.validation import one_of
 
@@ -117,7 +118,7 @@ def _contests(experiment: Experiment) -> list[_Contest]:
         if not any(name in contest.entrants for contest in contests.values()):
             raise ValueError(f"{name} cannot run {reason}")
     for name, reason in refusals.items():
-        log.info("%s is left out %s", name, reason)
+        log.warning("%s is left out %s", name, reason)
     return [contest for contest in contests.values() if contest.entrants]
 
 
@@ -151,11 +152,10 @@ def _enter(entrants: dict[str, Entrant], entrant: Entrant) -> None:
 
 
 def _variants(experiment: Experiment, contests: list[_Contest]) -> list[Variant]:
-    keys = varying([(contest.setting.env, contest.shown) for contest in contests])
+    names = setting_labels([(contest.setting.env, contest.shown) for contest in contests])
     variants: dict[str, Variant] = {}
-    for contest in contests:
+    for contest, name in zip(contests, names, strict=True):
         env, shown = contest.setting.env, contest.shown
-        name = label(env, shown, keys)
         if name in variants:  # a default was spelled out in one table and not in another
             name = f"{name} ({len(variants) + 1})"
         options = {

@@ -52,7 +52,7 @@ def write_report(results: Results) -> None:
 
 def _save(drawn: Drawn, folder: Path) -> dict[str, str]:
     """Write the figure's files, and return what the page needs of it."""
-    contents = {}
+    contents: dict[str, bytes] = {}
     for suffix in FIGURE_FORMATS:
         drawn.figure.savefig(buffer := io.BytesIO(), format=suffix)
         drawn.figure.set_layout_engine(None)  # the first format has worked out the layout

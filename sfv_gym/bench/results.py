@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from scipy.special import stdtrit
 
 from sfv_gym.bench.folder import read_manifest, read_records
-from sfv_gym.bench.manifest import Manifest, Record, Slot, columns
+from sfv_gym.bench.manifest import Manifest, Record, columns
 from sfv_gym.bench.metrics import METRICS
 from sfv_gym.files import PathLike
 from sfv_gym.validation import one_of
@@ -35,51 +34,28 @@ class Results:
 
     @cached_property
     def curves(self) -> pd.DataFrame:
-        """A row for each run and `checkpoint`, with its `step` and every metric.
-
-        `checkpoint` counts back from 0, the end of the budget.
-        """
-        return _table(
-            self._name(slot) | {"checkpoint": place, **point}
-            for slot, record in self._runs
-            for place, point in enumerate(record.get("curve", ()), 1 - len(record.get("curve", ())))
-        )
+        """A row for each run and `checkpoint`, with its `step` and every metric."""
+        return self._table(lambda record: record.get("curve", ()), "checkpoint", "step")
 
     @cached_property
     def segments(self) -> pd.DataFrame:
         """A row for each segment that an agent learned in a run."""
-        return _table(
-            self._name(slot) | segment
-            for slot, record in self._runs
-            for segment in record.get("segments", ())
-        )
+        return self._table(lambda record: record.get("segments", ()), "rule")
 
     @cached_property
     def importances(self) -> pd.DataFrame:
         """A row for each run and user `feature`, with its `importance` to the segments."""
-        return _table(
-            self._name(slot) | {"feature": feature, "importance": importance}
-            for slot, record in self._runs
-            for feature, importance in record.get("importances", {}).items()
-        )
+        return self._table(lambda record: record.get("importances", ()), "feature", "importance")
 
     @cached_property
     def floors(self) -> pd.DataFrame:
         """A row for each run whose problem has a known sample `floor`."""
-        return _table(
-            self._name(slot) | {"floor": record["floor"]}
-            for slot, record in self._runs
-            if record.get("floor")
-        )
+        return self._fields("floor")
 
     @cached_property
     def failures(self) -> pd.DataFrame:
         """A row for each failed run, with its `error` and `traceback`."""
-        return _table(
-            self._name(slot) | {"error": record["error"], "traceback": record["traceback"]}
-            for slot, record in self._runs
-            if "error" in record
-        )
+        return self._fields("error", "traceback")
 
     def summary(self) -> pd.DataFrame:
         """For each setting, agent and metric: `n` seeds, their `mean`, and `low` and `high`.
@@ -105,9 +81,22 @@ class Results:
     def _measured(self) -> list[str]:
         return [name for name in METRICS if name in self.frame]
 
-    def _name(self, slot: Slot) -> dict[str, Any]:
-        setting = self.manifest.settings[slot.setting].label
-        return {"setting": setting, "agent": slot.agent, "seed": slot.seed}
+    def _table(self, parts: Callable[[Record], Iterable[Record]], *usual: str) -> pd.DataFrame:
+        """A row for each of each run's `parts`. An empty table has the `usual` columns."""
+        labels = [setting.label for setting in self.manifest.settings]
+        rows = [
+            {"setting": labels[slot.setting], "agent": slot.agent, "seed": slot.seed, **part}
+            for slot, record in self._runs
+            for part in parts(record)
+        ]
+        return pd.DataFrame(rows, columns=None if rows else [*_RUN, *usual])
+
+    def _fields(self, *names: str) -> pd.DataFrame:
+        """A row for each run that has a value for the first of `names`."""
+        return self._table(
+            lambda record: [{name: record[name] for name in names}] if record.get(names[0]) else [],
+            *names,
+        )
 
     def __repr__(self) -> str:
         counts = (
@@ -128,8 +117,3 @@ def mean_intervals(frame: pd.DataFrame, keys: list[str], column: str) -> pd.Data
     table = groups.agg(n="count", mean="mean", error="sem").reset_index()
     margin = table.pop("error") * stdtrit(table["n"] - 1, (1 + CONFIDENCE) / 2)
     return table.assign(low=table["mean"] - margin, high=table["mean"] + margin)
-
-
-def _table(rows: Any) -> pd.DataFrame:
-    rows = list(rows)
-    return pd.DataFrame(rows) if rows else pd.DataFrame(columns=_RUN)

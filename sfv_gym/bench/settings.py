@@ -7,7 +7,7 @@ import json
 import math
 import os
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import astuple, dataclass, fields
 from functools import cache, cached_property
 from typing import Any
@@ -142,20 +142,3 @@ def _plain(arguments: Table) -> Table:
         raise ValueError(f"An environment's arguments are numbers, text or lists, got {value!r}")
 
     return dict(json.loads(json.dumps(arguments, default=convert)))
-
-
-def label(env: str, shown: Table, varying: Sequence[str]) -> str:
-    """A setting's name, from its arguments that are among `varying`."""
-    words = [env.removesuffix("-v0")] if "env" in varying and env != VIDEO else []
-    for key in varying:
-        if key in shown:
-            words.append(str(shown[key]) if key in ("world", "scenario") else f"{key}={shown[key]}")
-    return ", ".join(words)
-
-
-def varying(settings: Sequence[tuple[str, Table]]) -> list[str]:
-    """The arguments that tell these (env, arguments) apart, or a few that describe a lone one."""
-    rows = [{"env": env} | shown for env, shown in settings]
-    keys = dict.fromkeys(key for row in rows for key in row)
-    found = [key for key in keys if len({repr(row.get(key)) for row in rows}) > 1]
-    return found or ["env", "world", "scenario"]

@@ -11,9 +11,11 @@ import json
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 import traceback
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -38,16 +40,26 @@ def serve() -> None:
     send(json.dumps(our_code()))
     while True:
         job = inbox.get()
-        # This watchdog needs no interpreter lock, so it ends a hang inside compiled code too.
-        faulthandler.dump_traceback_later(job.time_limit, exit=True, file=replies)
         try:
-            text = json.dumps(workbench.run(job), default=_plain)
+            env = workbench.environment(job)
+            # This watchdog needs no interpreter lock, so it ends a hang in compiled code too.
+            faulthandler.dump_traceback_later(job.time_limit, exit=True, file=replies)
+            text = json.dumps(workbench.run(job, env), default=_plain)
         except BaseException as error:  # an agent may call sys.exit
             text = json.dumps(
                 job.failure(f"{type(error).__name__}: {error}", traceback.format_exc())
             )
         faulthandler.cancel_dump_traceback_later()
         send(text)
+
+
+def end_worker(pid: int) -> None:
+    """End a worker at once and, where there are process groups, whatever its agents started."""
+    with suppress(OSError):  # it has ended already
+        if sys.platform == "win32":
+            os.kill(pid, signal.SIGTERM)
+        else:
+            os.killpg(pid, signal.SIGKILL)
 
 
 def _take_pipes() -> tuple[BinaryIO, BinaryIO]:
@@ -66,8 +78,12 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any]) -> None:
     try:
         while True:
             inbox.put(pickle.load(requests))
+    except (EOFError, pickle.UnpicklingError):
+        pass
+    except Exception:
+        traceback.print_exc()
     finally:
-        os._exit(0)
+        end_worker(os.getpid())
 
 
 def _plain(value: Any) -> Any:

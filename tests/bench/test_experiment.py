@@ -1,0 +1,150 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from sfv_gym.bench import Experiment, catalogue
+from sfv_gym.bench.plan import make_plan
+
+COMMUNITY = {"id": "CommunityAllocation-v0"}
+
+
+def settings(experiment):
+    return make_plan(Experiment.load(experiment)).manifest.settings
+
+
+def identities(study):
+    return set(make_plan(Experiment.load(study)).jobs)
+
+
+def test_lists_are_swept_and_sizes_needs_a_list_of_lists(desk):
+    study = desk.study(["Uniform"], {"noise": [0.1, 0.2], "budget": np.array([5, 9])})
+    assert [setting.label for setting in settings(study)] == [
+        f"noise={noise}, budget={budget}" for noise in (0.1, 0.2) for budget in (5, 9)
+    ]
+    for sizes, expected in (([2, 3], [[2, 3]]), ([[2, 3], [4]], [[2, 3], [4]])):
+        found = settings({"environments": [COMMUNITY | {"sizes": sizes}], "agents": ["Greedy"]})
+        assert [setting.arguments["sizes"] for setting in found] == expected
+
+
+def test_a_file_s_paths_start_from_its_folder(desk, monkeypatch):
+    text = 'agents = ["moody.py:Dice"]\r\n[[environments]]\r\nworld = "tiny.npz"\r\n'
+    Path("study.toml").write_text(text, encoding="utf-8-sig")
+    Path("elsewhere").mkdir()
+    monkeypatch.chdir("elsewhere")
+    (setting,) = settings("../study.toml")
+    assert (setting.arguments["budget"], list(setting.agents)) == (60, ["Dice"])
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"seed": 3}, "Did you mean 'seeds'"),
+        ({"arguments": {"noize": 1}}, "Did you mean 'noise'"),
+        ({"arguments": {"scenario": "givn"}}, "Did you mean 'given'"),
+        ({"arguments": {"id": "SFVTransductive-v1"}}, "Did you mean 'SFVTransductive-v0'"),
+        ({"arguments": {"budget": [10, -1]}}, "budget must be a whole number"),
+        ({"arguments": {"budget": []}}, "budget is an empty list"),
+        ({"arguments": {"world": "absent.npz"}}, "no saved world at absent.npz"),
+        ({"agents": [{"agent": "moody.py:Dice", "patiense": 3}]}, "Did you mean 'patience'"),
+        ({"agents": [{"agent": "LinGapE", "rule": "gredy"}]}, "Did you mean 'greedy'"),
+        ({"agents": [{"name": "AAT"}]}, "needs a key that says which"),
+        ({"agents": ["AAT", {"agent": "USST", "name": "AAT"}]}, "Two agents are called 'AAT'"),
+        ({"agents": ["AAT", "Greedy"]}, "Greedy cannot run on SFVTransductive-v0"),
+        ({"agents": []}, "There are no agents"),
+        ({"budget_from": "Dise"}, "Did you mean 'Dice'"),
+        ({"rank_by": "sample"}, "Did you mean 'samples'"),
+        ({"seeds": 0}, "seeds must be"),
+        ({"seeds": [1, 1]}, "no repeats"),
+        ({"seeds": 10**6, "arguments": {"budget": [1, 2]}}, "the limit is 1,000,000"),
+        ({"time_limit": 0}, "time_limit must be above 0"),
+    ],
+)
+def test_mistakes_are_refused_before_anything_is_written(desk, change, message):
+    with pytest.raises(ValueError, match=message):
+        desk.bench(desk.study(**change))
+    assert not Path("out").exists()
+
+
+@pytest.mark.parametrize(
+    ("source", "content", "message"),
+    [
+        ("papre", None, "Did you mean 'paper'"),
+        ("absent.toml", None, "no experiment file"),
+        ("a.toml", b"seeds = = 3", "In a.toml: .*line 1"),
+        ("a.toml", "seeds = 3".encode("utf-16"), "not UTF-8"),
+    ],
+)
+def test_bad_sources(desk, source, content, message):
+    if content:
+        Path(source).write_bytes(content)
+    with pytest.raises(ValueError, match=message):
+        Experiment.load(source)
+
+
+@pytest.mark.parametrize("preset", sorted(catalogue()["presets"]))
+def test_every_preset_plans_each_of_its_agents(preset):
+    experiment = Experiment.load(preset).override(seeds=1)
+    tables = [table.get("agents", experiment.agents) for table in experiment.environments]
+    planned = {agent for setting in settings(experiment) for agent in setting.agents}
+    assert planned == {entry["agent"] for entries in tables for entry in entries}
+
+
+def test_a_new_world_keeps_the_scenarios_that_it_has(desk):
+    study = Experiment(environments=[{"scenario": ["disjoint", "overlap"]}], agents=["Uniform"])
+    for world, expected in (("tiny.npz", ["given"]), ("single", ["disjoint", "overlap"])):
+        found = settings(study.override(world=world))
+        assert [setting.arguments["scenario"] for setting in found] == expected
+    with pytest.raises(ValueError, match="world is for short videos"):
+        Experiment.load("communities").override(world="boxes")
+
+
+def test_new_agents_keep_their_options_and_the_one_that_sets_the_budget(desk):
+    (setting,) = settings(Experiment.load("paper").override(world="tiny.npz", agents=["RAGE"]))
+    assert setting.agents == {"RAGE": "sets='top_k'", "AAT": ""}
+
+
+def test_an_agent_runs_only_where_it_can():
+    experiment = Experiment.load("communities").override(agents=["Greedy", "CLCB"], budget=7)
+    found = [(s.arguments["sizes_known"], list(s.agents)) for s in settings(experiment)]
+    assert found == [(True, ["Greedy", "CLCB"])] * 2 + [(False, ["CLCB"])] * 4
+
+
+def test_classes_of_one_name_are_told_apart_by_their_files(desk):
+    Path("other.py").write_text(Path("moody.py").read_text())
+    names = ["moody.py:Dice", "other.py:Dice"]
+    assert list(settings(desk.study(names))[0].agents) == names
+
+
+def test_whatever_can_change_a_result_changes_its_identity(desk, monkeypatch):
+    Path("part.py").write_text("")
+    Path("moody.py").write_text(Path("moody.py").read_text() + "\ndef later():\n    import part")
+    seen = identities(desk.study())
+    assert identities(desk.study(time_limit=5, name="other")) == seen
+    assert identities(desk.study(seeds=3)) > seen
+
+    def is_new(study):
+        found = identities(study)
+        fresh = found.isdisjoint(seen)
+        seen.update(found)
+        return fresh
+
+    assert is_new(desk.study(arguments={"noise": 0.3}))
+    assert is_new(desk.study([{"agent": "moody.py:Dice", "patience": 3}]))
+    assert is_new(desk.study(checkpoints=2))
+    desk.save_world(scale=2)
+    assert is_new(desk.study())
+    for file in map(Path, ("moody.py", "part.py")):
+        file.write_text(file.read_text() + "\n")
+        assert is_new(desk.study())
+    monkeypatch.setattr("sfv_gym.bench.plan.our_code", lambda: "another release")
+    assert is_new(desk.study())
+
+
+def test_a_visitor_log_is_part_of_the_identity(desk):
+    table = COMMUNITY | {"log": "visits.csv", "community": "site", "member": "who"}
+    found = []
+    for last in ("ann", "bob", "ann"):
+        Path("visits.csv").write_text(f"site,who\na,ann\nb,bob\nb,{last}\n")
+        found.append(identities({"environments": [table], "agents": ["RandomVisits"]}))
+    assert found[0] == found[2] != found[1]

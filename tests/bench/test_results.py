@@ -1,0 +1,52 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+
+from sfv_gym.bench import load_results
+from sfv_gym.bench.leaderboard import leaderboards
+
+STORED = Path(__file__).with_name("data") / "format-1"
+
+
+def reach(results, agent):
+    return results.frame.query(f"agent == {agent!r}")["reach"].to_numpy()
+
+
+def test_results_of_format_1_still_open():
+    results = load_results(STORED)
+    lines = [json.loads(line) for line in (STORED / "runs.jsonl").read_text().splitlines()]
+    assert sorted(results.frame["reach"]) == sorted(line["metrics"]["reach"] for line in lines)
+    assert list(results.frame["agent"]) == ["RandomVisits"] * 3 + ["Greedy"] * 3
+    assert list(results.curves["step"]) == [5, 10] * 6
+
+
+def test_intervals_are_student_s():
+    results = load_results(STORED)
+    row = results.summary().query("agent == 'Greedy' and metric == 'reach'").iloc[0]
+    expected = stats.ttest_1samp(reach(results, "Greedy"), 0).confidence_interval(0.95)
+    assert (row.low, row.high) == pytest.approx(tuple(expected))
+
+
+def test_differences_are_paired_by_seed():
+    results = load_results(STORED)
+    ours, theirs = reach(results, "RandomVisits"), reach(results, "Greedy")
+    row = results.differences("reach").query("agent == 'RandomVisits'").iloc[0]
+    expected = stats.ttest_rel(ours, theirs).confidence_interval(0.95)
+    assert (row.low, row.high) == pytest.approx(tuple(expected))
+    leader, second = leaderboards(results)[0].standings
+    assert (leader.agent, leader.gap) == ("Greedy", None)
+    assert float(second.gap.mean) == pytest.approx(np.mean(ours - theirs), abs=0.05)
+
+
+def test_other_folders_are_refused(tmp_path):
+    with pytest.raises(ValueError, match="holds no results"):
+        load_results(tmp_path)
+    manifest = shutil.copytree(STORED, tmp_path / "copy") / "manifest.json"
+    for text, message in (('{"sfv_gym_results": 2}', "format version 2"), ("[", "damaged")):
+        manifest.write_text(text)
+        with pytest.raises(ValueError, match=message):
+            load_results(manifest.parent)

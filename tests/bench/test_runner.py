@@ -1,0 +1,170 @@
+import re
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+
+import sfv_gym
+from agents import Uniform
+from sfv_gym.bench import load_results
+from sfv_gym.cli import main
+
+GATED = ["--world", "tiny.npz", "--agents", "moody.py:Gated", "--seeds", "3", "--workers", "1"]
+posix = pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
+
+
+def finish_gated(desk, out="out"):
+    return desk.bench("default", world="tiny.npz", agents=["moody.py:Gated"], seeds=3, out=out)
+
+
+def test_a_row_is_the_run_that_it_describes(desk):
+    table = {"world": "circle", "world_seed": "seed", "budget": 40}
+    results = desk.bench({"environments": [table], "agents": ["Uniform"], "seeds": [3, 5]})
+    assert list(results.frame["world_seed"]) == [3, 5]
+    for row in results.frame.to_dict("records"):
+        env = gym.make(row["env"], **table | {"world_seed": row["seed"]})
+        for steps, found in (
+            (40, row),
+            (10, results.curves.query(f"seed == {row['seed']}").iloc[0]),
+        ):
+            agent = Uniform(env.unwrapped.problem, seed=row["seed"])
+            expected = sfv_gym.run(env, agent, seed=row["seed"], steps=steps).metrics
+            assert {name: found[name] for name in expected} == pytest.approx(expected)
+    assert len(results.floors) == 2
+
+
+def test_any_number_of_workers_and_any_order_give_the_same_table(desk):
+    both = desk.study(["Uniform", "moody.py:Dice"], seeds=4)
+    desk.bench(both, workers=2, out="whole")
+    desk.bench(desk.study())
+    desk.bench(both)
+    assert desk.rows() == desk.rows("whole")
+    assert len({row["exploration_regret"] for row in desk.rows()}) == 8
+    assert desk.stored() == 8
+
+
+def test_a_changed_experiment_shows_no_old_row_and_loses_none(desk):
+    for budget in (20, 30, 20):
+        desk.bench(desk.study(), budget=budget)
+        assert [row["samples"] for row in desk.rows()] == [str(budget)] * 2
+    assert desk.stored() == 4
+
+
+def test_others_get_the_samples_that_the_leader_used(desk):
+    leader = {"agent": "moody.py:Dice", "name": "Leader", "patience": 10}
+    frame = desk.bench(desk.study(["Uniform", leader], budget_from="Leader")).frame
+    assert list(frame["samples"]) == [10, 11, 10, 11]
+    assert list(frame["budget"]) == [10, 11, 60, 60]
+    failed = desk.bench(desk.study(["Uniform", "moody.py:Raises"], budget_from="Raises")).failures
+    assert "sets its budget failed" in failed["error"][0]
+
+
+def test_agents_that_fail_are_recorded_while_the_others_finish(desk, capsys):
+    names = [f"moody.py:{name}" for name in ("Raises", "Exits", "Hangs", "Crashes", "Dice")]
+    options = ["--world", "tiny.npz", "--seeds", "1", "--workers", "1", "--time-limit", "2"]
+    assert main(["bench", *options, "--agents", *names, "--out", "out"]) == 1
+    assert [(row["agent"], row["status"], row["error"]) for row in desk.rows()] == [
+        ("Raises", "failed", "RuntimeError: =out of ideas"),
+        ("Exits", "failed", "SystemExit: 0"),
+        ("Hangs", "failed", "It ran past the time limit of 2 s"),
+        ("Crashes", "failed", "Its worker died, with exit status 7"),
+        ("Dice", "ok", ""),
+    ]
+    for stack in load_results("out").failures["traceback"][:3]:
+        assert re.search(r'moody.py", line \d+,? in act', stack)
+    assert "raise RuntimeError" in capsys.readouterr().err
+    assert "raise RuntimeError" in Path("out/report.html").read_text(encoding="utf-8")
+
+
+@posix
+@pytest.mark.parametrize(("how", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
+def test_a_stopped_command_leaves_no_worker_and_resumes(desk, how, status):
+    Path("gate").touch()
+    command = desk.start("-m", "sfv_gym", "bench", *GATED, "--out", "out")
+    worker = desk.held_worker()
+    desk.wait_for(lambda: len(desk.rows()) == 1)
+    command.send_signal(getattr(signal, how))
+    assert command.wait() == status
+    desk.wait_until_gone(worker)
+    Path("gate").unlink()
+    finish_gated(desk)
+    finish_gated(desk, "whole")
+    assert desk.rows() == desk.rows("whole")
+    assert desk.stored() == 3
+
+
+def test_a_second_command_waits_for_the_first(desk):
+    Path("gate").touch()
+    code = (
+        "from sfv_gym.bench import run_experiment as go;"
+        "go(world='tiny.npz', agents=['moody.py:Gated'], seeds=3, out='out', workers=1, report=0)"
+    )
+    first = desk.start("-c", code)
+    desk.held_worker()
+    with desk.start("-c", code, stderr=subprocess.PIPE, text=True) as second:
+        said = second.stderr.readline()
+        Path("gate").unlink()
+    assert "Waiting for another command" in said
+    assert (first.wait(), second.returncode, desk.stored(), len(desk.rows())) == (0, 0, 3, 3)
+
+
+@posix
+def test_a_full_disk_loses_only_the_run_in_hand(desk):
+    code = (
+        "import resource, sys; from sfv_gym.cli import main;"
+        "resource.setrlimit(resource.RLIMIT_FSIZE, (4000, 4000)); sys.exit(main(sys.argv[1:]))"
+    )
+    words = [sys.executable, "-B", "-c", code, "bench", *GATED, "--out", "out"]
+    done = subprocess.run(words, capture_output=True, text=True)
+    assert done.returncode == 2
+    assert "runs.jsonl" in done.stderr
+    assert 0 < len(load_results("out").frame) < 3
+    assert list(finish_gated(desk).frame["status"]) == ["ok"] * 3
+    assert desk.stored() == 3
+
+
+def test_a_line_cut_short_is_run_again(desk):
+    desk.bench(desk.study())
+    whole, journal = desk.rows(), Path("out/runs.jsonl")
+    journal.write_bytes(journal.read_bytes()[:-50])
+    desk.bench(desk.study())
+    assert desk.rows() == whole
+    assert len(load_results("out").frame) == 2
+
+
+@pytest.mark.parametrize(
+    "name", ["results.csv", "report.html", "manifest.json", "runs.jsonl", "figures/sets.png"]
+)
+def test_someone_else_s_files_are_left_alone(desk, name):
+    theirs = Path("out", name)
+    theirs.parent.mkdir(parents=True)
+    theirs.write_text("precious")
+    with pytest.raises(ValueError, match=theirs.name):
+        desk.bench(desk.study())
+    assert [path.read_text() for path in Path("out").rglob("*.*")] == ["precious"]
+
+
+def test_a_script_s_own_class_runs_resumes_and_is_not_mistaken_for_its_edit(desk):
+    Path("script.py").write_text(
+        "import sys\n"
+        "from moody import Dice\n"
+        "from sfv_gym import World\n"
+        "from sfv_gym.bench import run_experiment\n"
+        "LIMIT = int(sys.argv[1])\n"
+        "class Mine(Dice):\n"
+        "    done = property(lambda self: 1000 - self.left >= LIMIT)\n"
+        "run_experiment(world=World.load('tiny.npz'), agents=[Mine], seeds=1, report=False)\n"
+    )
+    for limit, stored in ((5, 1), (5, 1), (7, 2)):
+        subprocess.run([sys.executable, "script.py", str(limit)], check=True)
+        assert [row["samples"] for row in desk.rows("results/default")] == [str(limit)]
+        assert desk.stored("results/default") == stored
+
+
+def test_a_worker_with_other_code_is_refused(desk, monkeypatch):
+    monkeypatch.setattr("sfv_gym.bench.plan.our_code", lambda: "another release")
+    with pytest.raises(ValueError, match="copy of sfv-gym differs"):
+        desk.bench(desk.study())
