@@ -15,10 +15,10 @@ from scipy.special import logsumexp
 from sfv_gym.stats.arrays import Floats
 
 # The mixture's rates λ, each suited to a precision twice that of the one before, and their weights.
-# The weights fall slowly, so that a thousand times the samples costs only a slightly wider bound.
+# These are nearly level over five decades of precision, and then fall only as a power.
 _STEPS = np.arange(64)
-_RATES = 2.0 * 2.0 ** (-_STEPS / 2)
-_WEIGHTS = 12 / ((_STEPS + 12) * (_STEPS + 13))
+_RATES = 8 * 2.0 ** (-_STEPS / 2)
+_WEIGHTS = 1 / (1 + ((_STEPS - 11) / 8) ** 4)
 _WEIGHTS /= _WEIGHTS.sum()
 # Where the boundary is tabulated. Between two knots a tangent is at most 0.2% too high.
 _KNOTS = 1.25 ** np.arange(-30, 200)
@@ -28,7 +28,7 @@ def boundary(precision: Floats, alpha: float) -> Floats:
     """u(P): a martingale S with variance P ever exceeds it with probability at most `alpha`.
 
     The increments must be sub-Gaussian, with variances that are known before they are drawn. u
-    solves Σ w exp(λu − λ²P / 2) = 1 / α, and is tightest for P from 1 to about a million.
+    solves Σ w exp(λu − λ²P / 2) = 1 / α, and is tightest for P from 1 to 100,000.
     """
     heights, slopes = _tangents(alpha)
     knot = np.searchsorted(np.sqrt(_KNOTS[1:] * _KNOTS[:-1]), precision)

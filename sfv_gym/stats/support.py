@@ -1,11 +1,13 @@
-"""The same design on fewer cards, so that less is lost when it is rounded."""
+"""Losing less when a design has many cards and the batch has few samples."""
 
 from __future__ import annotations
 
 import numpy as np
 from scipy.optimize import linprog
 
-from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.arrays import Floats, Ints, squared_norms
+from sfv_gym.stats.least_squares import TINY_RIDGE, information, inverse_root
+from sfv_gym.stats.rounding import round_design
 
 _MOST_CELLS = 100_000  # of the linear program; a larger one costs more than its samples are worth
 
@@ -27,3 +29,22 @@ def smallest_support(cards: Floats, weights: Floats) -> Floats:
     fewer = np.zeros(len(weights))
     fewer[support] = np.maximum(vertex.x, 0)
     return np.asarray(fewer / fewer.sum())
+
+
+def round_for(
+    cards: Floats, directions: Floats, weights: Floats, samples: int, rng: np.random.Generator
+) -> Ints:
+    """The better of two roundings, by the largest variance of `directions`.
+
+    Efficient apportionment shows every card of the design, which keeps rare but needed cards.
+    Systematic sampling keeps the right total on a crowd of cards that each weigh little.
+    """
+    edges = np.cumsum(weights)
+    reached = np.minimum(edges / edges[-1] * samples + rng.random(), samples).astype(np.int64)
+    systematic = np.diff(reached, prepend=0)
+
+    def worst(counts: Ints) -> float:
+        root = inverse_root(information(cards, counts.astype(float)), TINY_RIDGE)
+        return float(squared_norms(directions @ root).max())
+
+    return min(round_design(weights, samples), systematic, key=worst)
