@@ -28,7 +28,7 @@ class Recapture(Learner):
         self._hopeful: Floats = np.zeros(m)
         self._silent_rounds = [0] * m
         self._exposure = [0] * m  # at the end of the last round
-        self._due_draws = [0.0] * m
+        self._due_exposure = [0.0] * m
         self._due_round = 0.0
 
     def size_estimates(self, confidence: float = 0.95) -> SizeEstimate:
@@ -43,7 +43,7 @@ class Recapture(Learner):
         captures = self._captures[community]
         captures.add(members)
         outgrown = len(captures.seen) * self._hopeful.item(community) > 1
-        if outgrown or captures.draws >= self._due_draws[community]:
+        if outgrown or captures.exposure > self._due_exposure[community]:
             self._revise(community)
 
     def _forget_ids(self) -> None:
@@ -64,4 +64,4 @@ class Recapture(Learner):
         captures = self._captures[community]
         share = 1 - self._silent_rounds[community] / (self.rounds + 1)
         self._hopeful[community] = captures.rate(share)
-        self._due_draws[community] = captures.draws * _GROWTH if captures.exposure else 0
+        self._due_exposure[community] = captures.exposure * _GROWTH

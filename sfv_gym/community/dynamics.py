@@ -97,7 +97,7 @@ class Dynamics:
         each logged visit.
         """
         draw_key, id_key = keys
-        pick = np.ndarray.item if type(community) is int else np.ndarray.take
+        pick: Any = np.ndarray.item if type(community) is int else np.ndarray.take
         draw = _scramble(draw_key + (nth * len(self.sizes) + community) * _STRIDE & _BITS)
         person = pick(self._first_ticket, community) + draw % pick(self._tickets, community)
         if self.audience:

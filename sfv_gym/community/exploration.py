@@ -29,6 +29,7 @@ class ExplorationEnv(CommunityEnv):
     """
 
     adaptive = True
+    _left: int
 
     def __init__(self, *, render_mode: str | None = None, **settings: Any) -> None:
         super().__init__(render_mode=render_mode, **settings)

@@ -11,6 +11,10 @@ from sfv_gym.community.audience import Audience
 from sfv_gym.community.dynamics import Dynamics
 from sfv_gym.community.optimum import ladder, optimal_allocation, reach_at
 from sfv_gym.stats.arrays import Ints
+from sfv_gym.validation import whole_number
+
+MAX_REPLAY_WORK = 2 * 10**9  # budget × the people of the largest community
+_STEP_OVERHEAD = 2_000  # a step of the greedy split costs at least as much as this many people
 
 
 class AllocationRegret:
@@ -90,6 +94,8 @@ def greedy_gains(audience: Audience, budget: int) -> list[float]:
     With overlap the best split is a coverage problem; greedy is within 1 − 1/e of it. Gains only
     fall, so a community is priced again only when its last price leads.
     """
+    most = MAX_REPLAY_WORK // max(int(audience.members.max()), _STEP_OVERHEAD)
+    whole_number("the budget of a replay of this log", budget, high=most)
     cuts = audience.members.cumsum()[:-1]
     people, frequencies = np.split(audience.person, cuts), np.split(audience.frequencies, cuts)
     unmet = np.ones(audience.people)
