@@ -126,7 +126,7 @@ class Dynamics:
         """The mean reward of card `shown[i]` for the world's user `who[i]`."""
         kinds = self.kinds.take(who)
         if self._table is not None:
-            return self._table.take(kinds * len(self.card_means) + shown)
+            return np.asarray(self._table.take(kinds * len(self.card_means) + shown))
         mixes = self.mixes.take(kinds, axis=0)
         means: Floats = np.einsum("ij,ij->i", mixes, self.card_means.take(shown, axis=0))
         return means

@@ -71,7 +71,7 @@ class Display:
         figure = Figure(figsize=(9.6, 3.6), dpi=100)
         canvas: Any = FigureCanvasAgg(figure)
         figure.suptitle(self._headline())
-        figure.subplots_adjust(left=0.07, right=0.98, bottom=0.15, top=0.81, wspace=0.33)
+        figure.subplots_adjust(left=0.085, right=0.98, bottom=0.15, top=0.81, wspace=0.33)
         panels = (self._draw_coverage, self._draw_yield, self._draw_trend)
         for draw, axes in zip(panels, figure.subplots(1, 3), strict=True):
             axes.spines[["top", "right"]].set_visible(False)
@@ -91,8 +91,9 @@ class Display:
     def _draw_yield(self, axes: Axes) -> None:
         axes.plot(self._cards.counts, _means(self._cards), "o", markersize=3.5, alpha=0.5)
         axes.set(title="What each card yielded", xlabel="times shown", ylabel="mean reward")
-        axes.set_xlim(0, 1.05 * max(self._cards.counts.max(), 1))
-        axes.locator_params("x", integer=True)
+        axes.set(xscale="log", xlim=(0.7, 1.4 * max(self._cards.counts.max(), 10)))
+        axes.xaxis.set_major_formatter("{x:,.0f}")
+        axes.minorticks_off()
 
     def _draw_trend(self, axes: Axes) -> None:
         ends = self._periods.counts.cumsum()

@@ -1,0 +1,71 @@
+"""The four algorithms and their settings, which `docs/reinforcement-learning.md` explains."""
+
+# ruff: noqa: RUF012  (`RLAgent` declares the settings as class variables)
+
+from __future__ import annotations
+
+import numpy as np
+from gymnasium.spaces import Box, Discrete
+
+from agents.rl.base import RLAgent
+from sfv_gym.stats.arrays import Floats
+
+_BUFFER = 100_000  # Stable-Baselines3's default of a million steps is far past our budgets
+_NARROW = {"log_std_init": -1.0}  # the default spread of 1 is mostly clipped by the action's bounds
+# A few thousand steps are too few for hidden layers between a user and their preferences.
+_LINEAR = {**_NARROW, "net_arch": {"pi": [], "vf": [32]}}
+_SAC = {"buffer_size": _BUFFER, "batch_size": 128, "policy_kwargs": {"net_arch": [64, 64]}}
+_DQN = {"buffer_size": _BUFFER, "batch_size": 64, "train_freq": 8, "learning_rate": 3e-3}
+
+
+class PPO(RLAgent):
+    """Proximal policy optimisation (Schulman et al. 2017)."""
+
+    algorithm = "PPO"
+    video = {"n_steps": 128, "n_epochs": 4, "learning_rate": 1e-3, "policy_kwargs": _LINEAR}
+    community = {"n_steps": 64, "n_epochs": 4, "learning_rate": 3e-3, "policy_kwargs": _NARROW}
+
+
+class A2C(RLAgent):
+    """Advantage actor-critic (Mnih et al. 2016)."""
+
+    algorithm = "A2C"
+    video = {"n_steps": 16, "learning_rate": 1.5e-3, "policy_kwargs": _LINEAR}
+    community = {"n_steps": 16, "policy_kwargs": _NARROW}
+
+
+class SAC(RLAgent):
+    """Soft actor-critic (Haarnoja et al. 2018). It cannot choose single community visits."""
+
+    algorithm = "SAC"
+    accepts = (Box,)
+    video = {**_SAC, "train_freq": 16, "learning_rate": 1e-3, "ent_coef": 0.2}
+    community = {**_SAC, "train_freq": 4, "learning_rate": 3e-3, "ent_coef": 0.05}
+
+
+class DQN(RLAgent):
+    """Deep Q-learning (Mnih et al. 2015). It cannot split a round's budget.
+
+    On short videos it has a value for each explorable card. It ranks any card by the least-squares
+    fit of a user's values to the card features.
+    """
+
+    algorithm = "DQN"
+    accepts = (Discrete,)
+    video = {**_DQN, "exploration_fraction": 1.0}
+    community = {**_DQN, "exploration_final_eps": 0.02}
+
+    def _score(self, seen: Floats, cards: Floats) -> Floats:
+        # Values are linear in the last hidden layer, so that layer's weights are fitted in their
+        # place, and the (users, explorable cards) table of values is never built.
+        network, whitener = self.model.q_net, self.problem.span.whitener
+        *body, head = network.q_net
+        hidden = network.obs_to_tensor(seen)[0]
+        for layer in body:
+            hidden = layer(hidden).detach()
+        weights, biases = (part.detach().cpu().numpy() for part in (head.weight, head.bias))
+        spread, mean = self._rewards.spread, self._rewards.mean
+        explore = self.problem.explore_cards @ whitener
+        fit = np.vstack([spread * weights.T, spread * biases + mean]) @ explore / len(explore)
+        scores = fit @ (cards @ whitener).T
+        return np.asarray(hidden.cpu().numpy() @ scores[:-1] + scores[-1])

@@ -1,0 +1,73 @@
+"""Standardised observations and rewards, so that one set of settings suits any units."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from sfv_gym.stats.arrays import Floats
+
+LIMIT = 10.0  # standard deviations; Stable-Baselines3's own `VecNormalize` clips here too
+# Rewards rise as a policy improves. Their scale is fixed after this many steps, so that old and
+# new entries of a replay buffer stay comparable.
+_REWARD_STEPS = 200
+
+
+@dataclass
+class Scale:
+    """A running mean and sum of squared deviations (Welford's), of numbers or of vectors."""
+
+    count: int = 0
+    mean: Any = 0.0
+    squares: Any = 0.0
+
+    def add(self, value: Any) -> None:
+        self.count += 1
+        deviation = value - self.mean
+        self.mean = self.mean + deviation / self.count
+        self.squares = self.squares + deviation * (value - self.mean)
+
+    @property
+    def spread(self) -> Any:
+        """The standard deviation, or 1 for what has not varied."""
+        return np.sqrt(self.squares / max(self.count, 1)) + (self.squares == 0)
+
+    def standard(self, values: Any) -> Any:
+        return (values - self.mean) / self.spread
+
+
+def standard_space(width: int) -> gym.spaces.Box:
+    return gym.spaces.Box(-LIMIT, LIMIT, (width,), np.float32)
+
+
+def standard_observations(scale: Scale, observations: Any) -> Floats:
+    return np.asarray(scale.standard(observations).clip(-LIMIT, LIMIT), np.float32)
+
+
+class Standardised(gym.Wrapper[Any, Any, Any, Any]):
+    """Updates the two scales at each step, and applies them."""
+
+    def __init__(self, env: gym.Env[Any, Any], observations: Scale, rewards: Scale) -> None:
+        super().__init__(env)
+        self.observation_space = standard_space(gym.spaces.flatdim(env.observation_space))
+        self._observations, self._rewards = observations, rewards
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Floats, dict[str, Any]]:
+        observation, info = self.env.reset(seed=seed, options=options)
+        return self._seen(observation), info
+
+    def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        if self._rewards.count < _REWARD_STEPS:
+            self._rewards.add(float(reward))
+        standard = float(self._rewards.standard(reward))
+        return self._seen(observation), standard, terminated, truncated, info
+
+    def _seen(self, observation: Any) -> Floats:
+        self._observations.add(np.asarray(observation, float))
+        return standard_observations(self._observations, observation)

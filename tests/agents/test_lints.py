@@ -1,0 +1,72 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from scipy.stats import norm
+
+from agents import LinTS, Uniform
+from sfv_gym import Problem, World, run
+
+RNG = np.random.default_rng(0)
+CARDS, TARGETS, USERS = RNG.normal(size=(30, 4)), RNG.normal(size=(8, 4)), RNG.random((400, 2))
+THETA = RNG.normal(size=(3, 4))
+
+
+def theta(users):
+    return np.column_stack([np.ones(len(users)), users]) @ THETA
+
+
+def feedback(n, noise=0.1):
+    rng = np.random.default_rng(1)
+    users, shown = rng.random((n, 2)), rng.integers(30, size=n)
+    return users, shown, (theta(users) * CARDS[shown]).sum(axis=1) + rng.normal(0, noise, n)
+
+
+@pytest.mark.parametrize("noise", [0.1, None])
+def test_with_much_data_it_ranks_like_least_squares(noise):
+    users, shown, rewards = feedback(3000)
+    agent = LinTS(Problem(CARDS, TARGETS, 2, noise=noise))
+    agent.observe(users, shown, rewards)
+    features = np.array([np.kron([1, *u], CARDS[a]) for u, a in zip(users, shown, strict=True)])
+    fit = np.linalg.lstsq(features, rewards, rcond=None)[0].reshape(3, 4)
+    expected = np.column_stack([np.ones(400), USERS]) @ fit @ TARGETS.T
+    assert agent.recommend(USERS).scores == pytest.approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize("noise", [1.0, None])
+def test_a_card_is_shown_with_its_chance_of_being_best(noise):
+    agent = LinTS(Problem(np.eye(2), np.eye(2), 1, noise=noise), seed=0)
+    shown = np.repeat([0, 1], 400)
+    agent.observe(np.ones((800, 1)), shown, 0.05 * shown + np.tile([-1, 1], 400))
+    share = agent.act(np.ones((20_000, 1))).mean()
+    assert share == pytest.approx(norm.cdf(0.05 / np.sqrt(2 / 400)), abs=0.012)
+
+
+def test_units_do_not_matter():
+    users, shown, rewards = feedback(40)
+    plain, scaled = (LinTS(Problem(CARDS, TARGETS, 2)) for _ in range(2))
+    plain.observe(users, shown, rewards)
+    scaled.observe(users * [1e-5, 1e4] + [0, 1e9], shown, 1e6 * rewards)
+    scores = scaled.recommend(USERS * [1e-5, 1e4] + [0, 1e9]).scores
+    assert scores / 1e6 == pytest.approx(plain.recommend(USERS).scores, abs=1e-6)
+
+
+@pytest.mark.parametrize("settings", [{}, {"noise_known": False}, {"noise": 0}])
+def test_it_gives_up_far_less_than_uniform(settings):
+    world = World.with_targets(CARDS, TARGETS, USERS, theta, budget=2000)
+    env = gym.make("SFVTransductive-v0", world=world, **settings)
+    ours, uniform = (run(env, cls(env.problem, seed=0), seed=0).metrics for cls in (LinTS, Uniform))
+    assert ours["exploration_regret"] < 0.02 * uniform["exploration_regret"]
+    assert ours["spotlight_regret"] < 0.05
+
+
+def test_without_noise_it_still_tries_unseen_cards():
+    world = World(np.eye(20), np.ones((2, 1)), np.linspace(0, 1, 20), noise=0, budget=200)
+    env = gym.make("SFVTransductive-v0", world=world)
+    assert run(env, LinTS(env.problem, seed=0), seed=0).metrics["best_card_rate"] == 1
+
+
+def test_limits():
+    with pytest.raises(ValueError, match="limit of 4,096"):
+        LinTS(Problem(np.eye(100), np.eye(100), 50))
+    with pytest.raises(ValueError, match="exploration"):
+        LinTS(Problem(CARDS, TARGETS, 2), exploration=-1)

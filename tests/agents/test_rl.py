@@ -1,0 +1,174 @@
+import copy
+import subprocess
+import sys
+import zipfile
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import agents
+from sfv_gym import World, run
+from sfv_gym.video.wrappers import PreferenceActions
+
+sb3 = pytest.importorskip("stable_baselines3")
+torch = pytest.importorskip("torch")
+
+NAMES = ["PPO", "A2C", "DQN", "SAC"]
+VISITS, ROUNDS = "CommunityExploration-v0", "CommunityAllocation-v0"
+
+
+def video(budget=150):
+    """Two opposite tastes, so that a policy must read the user. Units are far from 1."""
+    rng = np.random.default_rng(0)
+    users = rng.choice([1000.0, 3000.0], (200, 1))
+    thetas = np.where(users > 2000, 1, -1) * [100.0, 50, 0]
+    cards = rng.normal(size=(40, 3))
+    world = World.with_targets(cards[:20], cards[20:], users, thetas, noise=10, budget=budget)
+    return gym.make("SFVTransductive-v0", world=world, k=2)
+
+
+def build(name, env, seed=0, **options):
+    return getattr(agents, name)(env.unwrapped.problem, seed=seed, **options)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_each_learns_to_rank_cards_that_it_never_showed(name):
+    env = video(641)
+    result = run(env, build(name, env), seed=0)
+    assert result.steps == result.metrics["samples"] == 641
+    assert result.metrics["spotlight_auc"] > 0.75  # ignoring the user gives about 0.5
+
+
+def test_ppo_beats_random_recommendations_on_the_disjoint_scenario():
+    env = gym.make("SFVTransductive-v0", scenario="disjoint", budget=3000)
+    random = (env.world.preferences(slice(-5000, None)) @ env.problem.target_cards.T).mean()
+    assert run(env, build("PPO", env), seed=0).metrics["spotlight_reward"] > random + 0.05
+
+
+@pytest.mark.parametrize(
+    ("name", "env_id", "rounds"),
+    [("PPO", VISITS, 40), ("DQN", VISITS, 40), ("PPO", ROUNDS, 500), ("A2C", ROUNDS, 300)],
+)
+def test_they_beat_random_visits(name, env_id, rounds):
+    env = gym.make(env_id, sizes=[1, 2, 40], budget=15, rounds=rounds)
+    ours, random = (run(env, build(each, env), seed=0) for each in (name, "RandomVisits"))
+    assert ours.steps == random.steps
+    assert ours.metrics["regret"] < 0.7 * random.metrics["regret"]
+
+
+@pytest.mark.parametrize(
+    ("name", "fits", "other"), [("DQN", VISITS, ROUNDS), ("SAC", ROUNDS, VISITS)]
+)
+def test_a_space_that_does_not_fit_is_refused(name, fits, other):
+    with pytest.raises(ValueError, match=f"use it on {fits}"):
+        build(name, gym.make(other))
+    env = gym.make(fits, budget=3, rounds=5)
+    agent = build(name, env)
+    assert run(env, agent, seed=0).steps == env.horizon
+    assert agent.exploit(env.reset()[0]) in env.action_space
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_run_depends_on_its_seeds_alone_and_leaves_no_trace(name):
+    def play(seed, **options):
+        return run(video(), build(name, video(), seed), seed=0, history=True, **options)
+
+    def globals_now():
+        return np.random.get_state()[1].tolist(), torch.get_rng_state().tolist()  # noqa: NPY002
+
+    first = play(0)
+    torch.rand(1), np.random.rand()  # noqa: NPY002
+    before = globals_now()
+    second = play(0, checkpoints=[0, 70, 140])
+    assert globals_now() == before
+    assert first.metrics == second.metrics
+    assert [point["samples"] for point in second.curve] == [0, 70, 140]
+    assert not np.array_equal(first.history.actions[:20], play(1, steps=20).history.actions)
+
+
+@pytest.mark.parametrize("steps", [0, 1, 16, 17])
+def test_exactly_the_steps_asked_for_are_taken_and_whole_rollouts_train(steps):
+    env = video()
+    agent = build("A2C", env)
+    assert run(env, agent, seed=0, steps=steps).steps == steps
+    assert agent.model._n_updates == steps // 16
+
+
+def test_wrappers_are_honoured():
+    env = gym.wrappers.TimeLimit(PreferenceActions(video()), 20)
+    assert run(env, build("A2C", env), seed=0).steps == 20
+
+
+def test_dqn_scores_are_the_least_squares_fit_of_its_values():
+    env = video()
+    agent = build("DQN", env)
+    with torch.no_grad():
+        values = agent.model.q_net(torch.tensor([[0.5]])).numpy()[0]
+    theta = np.linalg.lstsq(env.problem.explore_cards, values, rcond=None)[0]
+    scores = agent.recommend([[0.5]]).scores[0]
+    assert scores == pytest.approx(env.problem.target_cards @ theta, abs=1e-5)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_a_saved_or_copied_agent_has_the_same_policy_and_learns_on(name, tmp_path):
+    env, path = video(128), tmp_path / "agent"
+    agent, users = build(name, env, learning_rate=2e-3), env.world.users
+    run(env, agent, seed=0)
+    agent.save(path)
+    twins = [type(agent).load(path), copy.deepcopy(agent)]
+    scores, actions = agent.recommend(users).scores, agent.act(users)
+    for twin in twins:
+        assert np.array_equal(twin.recommend(users).scores, scores)
+        assert np.array_equal(twin.act(users), actions)
+    assert run(env, twins[0], seed=1, steps=20).steps == 20
+    assert getattr(sb3, name).load(path).learning_rate == 2e-3
+
+
+class Trap:
+    def __init__(self, path):
+        self.path = path
+
+    def __reduce__(self):
+        return self.path.touch, ()
+
+
+def test_wrong_files_are_refused_and_run_no_code(tmp_path):
+    env = video()
+    agent = build("PPO", env)
+    agent.save(tmp_path / "ppo")
+    agent.model.save(tmp_path / "plain.zip")
+    agents.Uniform(env.problem).save(tmp_path / "uniform")
+    (tmp_path / "cut").write_bytes((tmp_path / "ppo").read_bytes()[:-200])
+    torch.save(Trap(tmp_path / "sprung"), tmp_path / "weights")
+    agent.save(tmp_path / "trap")
+    with zipfile.ZipFile(tmp_path / "trap", "a") as archive:
+        archive.write(tmp_path / "weights", "more.pth")
+    for file in ("plain.zip", "uniform", "cut", "trap", "absent"):
+        with pytest.raises(ValueError, match="Cannot load"):
+            agents.PPO.load(tmp_path / file)
+    assert not (tmp_path / "sprung").exists()
+    with pytest.raises(ValueError, match="holds a PPO"):
+        agents.A2C.load(tmp_path / "ppo")
+    for file in ("ppo", "plain.zip"):
+        with pytest.raises(ValueError, match="Stable-Baselines3"):
+            agents.load(tmp_path / file)
+
+
+def test_misuse_is_reported():
+    env = video()
+    with pytest.raises(ValueError, match="learning_rat"):
+        build("PPO", env, learning_rat=1)
+    with pytest.warns(UserWarning, match="learns only in"):
+        build("PPO", env).observe([1000.0], 0, 1.0)
+
+
+def test_without_the_extra_building_one_says_how_to_install_it():
+    script = (
+        "import sys; sys.modules['stable_baselines3'] = None\n"
+        "from agents import PPO; from sfv_gym import Problem\n"
+        "print('imported'); PPO(Problem([[1.0]], [[1.0]], 1))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout == "imported\n"
+    assert 'pip install ".[rl]"' in done.stderr
