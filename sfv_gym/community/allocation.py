@@ -42,15 +42,17 @@ class AllocationEnv(CommunityEnv):
         problem, dynamics = self.problem, self._dynamics
         check_shape("action", action, (problem.n_communities,))
         allocation = allocation_of(action, problem.budget)
-        ids, met = dynamics.play_round(dynamics.round_keys(self._key, self._round), allocation)
+        keys = dynamics.round_keys(self._key, self._round)
+        ids, met, found = dynamics.play_round(keys, allocation)
         self._regret += self._judge.charge(allocation)
         self._visits += allocation
-        self._found += met
+        self._found += found
         listed, edges = ids.tolist(), accumulate(allocation.tolist(), initial=0)
         info = {"members": [listed[a:b] for a, b in pairwise(edges)], "round": self._round}
         self._round += 1
-        counts, left = met.tolist(), problem.rounds - self._round
-        return np.array([*counts, left], np.float32), float(sum(counts)), not left, False, info
+        left = problem.rounds - self._round
+        observation = np.array([*met.tolist(), left], np.float32)
+        return observation, float(found.sum()), not left, False, info
 
     def _begin(self) -> Floats:
         return np.array([0] * self.problem.n_communities + [self.problem.rounds], np.float32)

@@ -104,16 +104,28 @@ class Dynamics:
             person = pick(self.audience.person, self._ticket_ends.searchsorted(person, "right"))
         return _scramble(_scramble(person ^ id_key) ^ id_key)
 
-    def play_round(self, keys: tuple[Any, Any], allocation: Ints) -> tuple[Ints, Ints]:
-        """The ids met, community by community, and how many were new in each community.
+    def play_round(self, keys: tuple[Any, Any], allocation: Ints) -> tuple[Ints, Ints, Ints]:
+        """The ids met, community by community; the number met in each; and how many of those no
+        earlier community had met, which differs only in a replay.
 
         `allocation` is (communities,) with int keys, or (n, communities) with (n, 1) keys.
         """
         cell, nth = spread(allocation.ravel())
         shape = (*allocation.shape[:-1], self.problem.budget)
-        ids = self.meet(keys, (cell % len(self.sizes)).reshape(shape), nth.reshape(shape))
-        _, first = np.unique(ids, return_index=True)
-        return ids, np.bincount(cell[first], minlength=allocation.size).reshape(allocation.shape)
+        community = (cell % len(self.sizes)).reshape(shape)
+        ids = self.meet(keys, community, nth.reshape(shape))
+
+        def distinct(labels: Ints) -> Ints:
+            _, first = np.unique(labels, return_index=True)
+            return np.bincount(cell[first], minlength=allocation.size).reshape(allocation.shape)
+
+        found = distinct(ids)
+        return ids, distinct(membership(ids, community)) if self.audience else found, found
+
+
+def membership(member: Any, community: Any) -> Any:
+    """A label for a member as met in one community. It is negative, so it is nobody's id."""
+    return ~member ^ community
 
 
 def _scramble(x: Any) -> Any:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from sfv_gym.community.base import CommunityEnv
+from sfv_gym.community.dynamics import membership
 from sfv_gym.community.regret import ReplayVisitRegret, VisitRegret
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.validation import index
@@ -50,8 +51,11 @@ class ExplorationEnv(CommunityEnv):
         self._visits[community] += 1
         if new:
             self._seen.add(member)
-            self._state[community] = met + 1
             self._found[community] += 1
+        # In a replay, someone already met elsewhere can still be new to this community.
+        if (here := membership(member, community)) not in self._seen:
+            self._seen.add(here)
+            self._state[community] = met + 1
         self._state[-1] = self._left = self._left - 1
         info = {"member": member, "round": self._round}
         if not self._left:

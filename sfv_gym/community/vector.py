@@ -9,10 +9,10 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from sfv_gym.community import render
-from sfv_gym.community.dynamics import Dynamics
+from sfv_gym.community.dynamics import Dynamics, membership
 from sfv_gym.community.problem import MAX_VISITS
 from sfv_gym.community.shares import allocation_of, check_shape
-from sfv_gym.stats.arrays import Bools, Floats
+from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.validation import indices, whole_number
 
 
@@ -104,20 +104,26 @@ class ExplorationVectorEnv(_CommunityVectorEnv):
     def _advance(self, actions: Any, info: dict[str, Any]) -> Floats:
         communities = indices("actions", actions, self.problem.n_communities, self.num_envs)
         cells = np.arange(self.num_envs), communities
-        info["member"] = self._dynamics.meet(self._keys, communities, self._nth[cells])
-        members = info["member"].tolist()
-        new = ~np.fromiter(map(self._seen.__contains__, members), bool, self.num_envs)
-        self._seen.update(members)
+        info["member"] = members = self._dynamics.meet(self._keys, communities, self._nth[cells])
+        new = self._note(members)
+        overlap = self._dynamics.audience is not None
         self._nth[cells] += 1
         self._visits[cells] += 1
         self._found[cells] += new
-        self._state[cells] += new
+        self._state[cells] += self._note(membership(members, communities)) if overlap else new
         self._state[:, -1] -= 1
         if not self._state[0, -1]:
             self._round += 1
             if self._round < self.problem.rounds:
                 self._begin()
         return new.astype(float)
+
+    def _note(self, labels: Ints) -> Bools:
+        """Add `labels` to those seen, and say which are new."""
+        listed = labels.tolist()
+        known = np.fromiter(map(self._seen.__contains__, listed), bool, len(listed))
+        self._seen.update(listed)
+        return ~known
 
 
 class AllocationVectorEnv(_CommunityVectorEnv):
@@ -136,10 +142,10 @@ class AllocationVectorEnv(_CommunityVectorEnv):
         check_shape("actions", actions, self._visits.shape)
         info["allocation"] = allocation = allocation_of(actions, self.problem.budget)
         keys = self._dynamics.round_keys(self._episode_keys[:, None], self._round)
-        info["members"], met = self._dynamics.play_round(keys, allocation)
+        info["members"], met, found = self._dynamics.play_round(keys, allocation)
         self._visits += allocation
-        self._found += met
+        self._found += found
         self._round += 1
         self._state[:, :-1], self._state[:, -1] = met, self.problem.rounds - self._round
-        rewards: Floats = met.sum(axis=1, dtype=float)
+        rewards: Floats = found.sum(axis=1, dtype=float)
         return rewards

@@ -30,6 +30,22 @@ def test_a_person_met_in_two_communities_counts_once(log):
     assert env.evaluate(None)["regret"] == pytest.approx(0, abs=1e-9)  # greedy splits so too
 
 
+@pytest.mark.parametrize(("name", "actions"), [(IDS[0], [0, 1]), (IDS[1], [action_of([1, 1])])])
+def test_each_community_still_shows_whom_it_met(log, name, actions):
+    single, vector = gym.make(name, budget=2, **log), gym.make_vec(name, 1, budget=2, **log)
+    reaches = set()
+    for seed in range(20):
+        single.reset(seed=seed)
+        vector.reset(seed=seed)
+        for action in actions:
+            observation, reward, *_ = single.step(action)
+            observations, rewards, *_ = vector.step(np.array([action]))
+        assert observation.tolist() == observations[0].tolist() == [1, 1, 0]
+        assert reward == rewards[0]
+        reaches.add(single.unwrapped.evaluate(None)["reach"])
+    assert reaches == {1, 2}
+
+
 def test_wasted_visits_are_regretted_in_both_environments(log):
     regrets = []
     for name, action in zip(IDS, (0, action_of([2, 0])), strict=True):
