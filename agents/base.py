@@ -26,6 +26,7 @@ class CardAgent(Agent):
     """
 
     problem: Problem
+    single_steps = True
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         if not isinstance(problem, Problem):

@@ -36,6 +36,9 @@ class Agent(ABC):
         done = False  # The stopping rule has fired; running out of budget does not count.
         batch_size = 1  # How many users to serve before the next feedback.
 
+    # While `batch_size` is 1, have `run` pass one user and not a batch of one, which is faster.
+    single_steps = False
+
     def __init__(self, problem: Any, *, seed: int | None = None) -> None:
         self.problem = problem
         self.rng = np.random.default_rng(seed)

@@ -70,18 +70,20 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         bare = all(type(layer) in (OrderEnforcing, PassiveEnvChecker) for layer in layers(self.env))
         batched = bare and hasattr(self.unwrapped, "step_batch")
         while not (self.ended or agent.done or self.steps >= last):
-            if batched:
-                self._play_batch(agent, min(MAX_BATCH, last - self.steps))
+            wanted = agent.batch_size
+            if batched and not (wanted == 1 and agent.single_steps):
+                size = min(whole_number("batch_size", wanted), MAX_BATCH, last - self.steps)
+                self._play_batch(agent, int(size))
             else:
                 observation = self.observation
                 action = agent.act(observation)
                 _, reward, _, _, info = self.step(action)
                 agent.observe(observation, action, reward, info)
 
-    def _play_batch(self, agent: Agent, most: float) -> None:
+    def _play_batch(self, agent: Agent, size: int) -> None:
         env: Any = self.unwrapped
-        users = env.upcoming(int(min(whole_number("batch_size", agent.batch_size), most)))
-        actions = indices("actions", agent.act(users), env.action_space.n, len(users))
+        users = env.upcoming(size)
+        actions = indices("actions", np.atleast_1d(agent.act(users)), env.action_space.n, len(users))
         rewards, served = np.empty(len(users)), 0
         while self._checkpoints[-1] < self.steps + len(users):
             cut = int(self._checkpoints.pop()) - self.steps
