@@ -23,6 +23,10 @@ def cluster_backend(supplies: Supplies, address: str) -> Iterator[Backend]:
     except ImportError as error:
         raise ValueError("A scheduler needs Dask: pip install 'sfv-gym[cluster]'") from error
     dask: Any = distributed
+    try:
+        dask.comm.get_address_host(address)
+    except ValueError as error:
+        raise ValueError(f"scheduler must look like tcp://HOST:8786, got {address!r}") from error
 
     with dask.Client(address, timeout=_CONNECT_SECONDS, set_as_default=False) as client:
         if not client.nthreads():

@@ -81,7 +81,7 @@ class Experiment:
             for key in source:
                 one_of("key", key, cls.__dataclass_fields__)
             return cls(**source)
-        path = presets().get(str(source), Path(source))
+        path = presets().get(str(source), Path(str(source)))
         if not path.is_file():
             if path.suffix or len(path.parts) > 1:
                 raise ValueError(f"There is no experiment file at {path}")
@@ -193,6 +193,10 @@ def _environment(table: Any) -> Table:
         one_of("environment", name, ENVIRONMENTS)
     if as_list(checked["id"]) == [VIDEO]:
         checked["id"] = VIDEO
+    if misplaced := sorted(set(checked) & set(Experiment.__dataclass_fields__) - {"agents"}):
+        raise ValueError(
+            f"{misplaced[0]} is for the whole experiment: put it above [[environments]]"
+        )
     if "agents" in checked:
         checked["agents"] = _agents(checked["agents"])
     return checked

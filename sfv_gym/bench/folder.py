@@ -23,7 +23,7 @@ from sfv_gym.files import atomic_write
 
 MANIFEST, JOURNAL, TABLE, REPORT = "manifest.json", "runs.jsonl", "results.csv", "report.html"
 FIGURES = ("spotlight", "sets", "sweeps", "learning", "samples", "regret", "segments")
-FIGURE_FORMATS = ("png", "pdf")
+FIGURE_FORMATS = ("png", "svg")  # embedding fonts in a PDF would double the time a report takes
 # A spreadsheet takes a cell that starts with one of these for a formula, unless a ' comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 

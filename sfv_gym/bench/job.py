@@ -11,6 +11,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache, lru_cache
 from importlib.metadata import PackageNotFoundError, version
+from traceback import extract_tb
 from typing import Any
 
 import gymnasium as gym
@@ -20,7 +21,7 @@ from sfv_gym import __version__
 from sfv_gym.agent import Agent
 from sfv_gym.bench.entrant import Parcel
 from sfv_gym.bench.manifest import DATA, Record
-from sfv_gym.running import run
+from sfv_gym.running import Result, run
 from sfv_gym.video.complexity import sample_floor
 from sfv_gym.video.env import VideoEnv
 from sfv_gym.video.problem import Problem
@@ -75,14 +76,14 @@ class Workbench:
         return env
 
     def run(self, job: Job, env: Any) -> Record:
-        cls, options = self._supplies.agents[job.agent].open()
-        # An agent that draws from the global generators must not depend on the runs before it.
-        random.seed(job.seed)
-        np.random.seed(job.seed)  # noqa: NPY002
-        agent = cls(env.problem, seed=job.seed, **options)
         parts = range(1, job.checkpoints + 1)
         marks = [-(-env.horizon * part // job.checkpoints) for part in parts]
-        result = run(env, agent, seed=job.seed, checkpoints=marks[:-1])
+        try:
+            agent, result = self._play(job, env, marks[:-1])
+        except Exception as error:
+            if all(frame.name != "deepcopy" for frame in extract_tb(error.__traceback__)):
+                raise
+            agent, result = self._play(job, env, [])  # it cannot be copied, so it gets no curve
         scores = {point["step"]: point for point in result.curve}
         scores[env.horizon] = {"step": env.horizon, **result.metrics}
         view_times = isinstance(env, VideoEnv) and job.arguments.get("rewards") != "clicks"
@@ -90,11 +91,23 @@ class Workbench:
             metrics=result.metrics,
             done=result.done,
             seconds=result.seconds,
-            curve=[{"checkpoint": n, **scores[mark]} for n, mark in enumerate(marks, 1)],
+            curve=[
+                {"checkpoint": n, **scores[mark]}
+                for n, mark in enumerate(marks, 1)
+                if mark in scores
+            ],
             floor=_floor(env.problem, env.world) if view_times else None,
             versions=_versions(),
         )
         return record | _segments(agent)
+
+    def _play(self, job: Job, env: Any, checkpoints: list[int]) -> tuple[Agent, Result]:
+        cls, options = self._supplies.agents[job.agent].open()
+        # An agent that draws from the global generators must not depend on the runs before it.
+        random.seed(job.seed)
+        np.random.seed(job.seed)  # noqa: NPY002
+        agent = cls(env.problem, seed=job.seed, **options)
+        return agent, run(env, agent, seed=job.seed, checkpoints=checkpoints)
 
     def _make_environment(self, name: str, text: str) -> Any:
         arguments, data = json.loads(text), self._supplies.data

@@ -79,6 +79,6 @@ def leaderboards(results: Results) -> list[Leaderboard]:
 
 
 def _estimate(row: Any, sign: str = "") -> Estimate:
-    decimals = 0 if abs(row.mean) >= 100 else 1 if abs(row.mean) >= 10 else 3
+    decimals = 0 if abs(row.mean) >= 100 else 2 if abs(row.mean) >= 10 else 3
     margin = f"{row.high - row.mean:,.{decimals}f}" if row.n > 1 else ""
     return Estimate(f"{row.mean:{sign},.{decimals}f}", margin, row.low > 0 or row.high < 0)

@@ -11,6 +11,8 @@ from sfv_gym.validation import one_of
 
 
 class Metric(NamedTuple):
+    """`lowest` and `highest` bound its expected value."""
+
     title: str
     higher_is_better: bool
     lowest: float = 0
@@ -36,7 +38,7 @@ EXPLORATION = {
     "samples": Metric("Samples", False),
     "exploration_regret": Metric("Exploration regret", False),
 }
-COMMUNITY = {"reach": Metric("Reach", True), "regret": Metric("Regret", False, lowest=-math.inf)}
+COMMUNITY = {"reach": Metric("Reach", True), "regret": Metric("Regret", False)}
 METRICS = SPOTLIGHT | SETS | EXPLORATION | COMMUNITY | {"seconds": Metric("Seconds", False)}
 
 

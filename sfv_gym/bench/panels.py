@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
-from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 from matplotlib.transforms import blended_transform_factory
@@ -32,8 +31,7 @@ STYLE: dict[Any, Any] = {
     "lines.markersize": 4.5,
     "markers.fillstyle": "none",  # so that lines which coincide both show
     "text.parse_math": False,  # a $ in a user's name is a dollar
-    "pdf.fonttype": 42,  # publishers refuse Type 3 fonts
-    "savefig.dpi": 200,
+    "figure.dpi": 200,
 }
 # Okabe and Ito's palette for colour-blind readers, with darker stand-ins for its yellow.
 _COLOURS = (
@@ -70,10 +68,8 @@ def line_figure(panels: Sequence[tuple[str, str, str, pd.DataFrame]], looks: Loo
     down = math.ceil(len(panels) / across)
     figure = Figure(figsize=(WIDTH, 2.2 * down + 0.4 + 0.6 * (across == 1)), layout="constrained")
     lines: dict[str, Any] = {}
-    first: dict[str, Axes] = {}
     for place, (title, x_label, y_label, rows) in enumerate(panels, 1):
-        axes = figure.add_subplot(down, across, place, sharey=first.get(y_label))
-        first.setdefault(y_label, axes)
+        axes = figure.add_subplot(down, across, place)
         for agent, points in rows.sort_values("x").groupby("agent", sort=False):
             colour, every = looks.colour[agent], math.ceil(len(points) / 8)
             axes.fill_between(points.x, points.low, points.high, color=colour, alpha=0.13, lw=0)

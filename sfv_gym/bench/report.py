@@ -10,6 +10,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib import style
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from sfv_gym.bench.figures import MOST_PANELS, Drawn, draw_figures
 from sfv_gym.bench.folder import FIGURE_FORMATS, REPORT, figure_path
@@ -53,9 +54,11 @@ def write_report(results: Results) -> None:
 def _save(drawn: Drawn, folder: Path) -> dict[str, str]:
     """Write the figure's files, and return what the page needs of it."""
     contents: dict[str, bytes] = {}
+    # Laid out once, and not again for each format.
+    ConstrainedLayoutEngine().execute(drawn.figure)
+    drawn.figure.set_layout_engine(None)
     for suffix in FIGURE_FORMATS:
         drawn.figure.savefig(buffer := io.BytesIO(), format=suffix)
-        drawn.figure.set_layout_engine(None)  # the first format has worked out the layout
         path = figure_path(folder, drawn.name, suffix)
         path.parent.mkdir(exist_ok=True)
         with atomic_write(path) as file:

@@ -40,3 +40,8 @@ def test_a_cluster_that_loses_a_worker_gives_the_local_results(desk, tmp_path):
         running.result()
     assert desk.rows() == desk.rows("local")
     desk.wait_for(lambda: not psutil.Process(*machine_ids).children())
+
+
+def test_an_address_without_a_port_is_refused(desk):
+    with pytest.raises(ValueError, match="scheduler must look like tcp://HOST:8786"):
+        desk.bench(desk.study(), workers=None, scheduler="127.0.0.1")

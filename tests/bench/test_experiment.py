@@ -54,6 +54,7 @@ def test_a_file_s_paths_start_from_its_folder(desk, monkeypatch):
         ({"agents": []}, "There are no agents"),
         ({"budget_from": "Dise"}, "Did you mean 'Dice'"),
         ({"rank_by": "sample"}, "Did you mean 'samples'"),
+        ({"arguments": {"seeds": 3}}, "seeds is for the whole experiment"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1, 1]}, "no repeats"),
         ({"seeds": 10**6, "arguments": {"budget": [1, 2]}}, "the limit is 1,000,000"),

@@ -23,7 +23,7 @@ class Page(HTMLParser):
 
 
 def figures():
-    return {path.stem for path in Path("out/figures").glob("*.pdf")}
+    return {path.stem for path in Path("out/figures").glob("*.svg")}
 
 
 def test_names_stay_text_everywhere(desk, capsys):
@@ -47,7 +47,7 @@ def test_a_new_experiment_replaces_our_figures_and_no_others(desk):
     study = {"environments": [table], "agents": ["Greedy"], "seeds": 1, "checkpoints": 1}
     desk.bench(study, report=True)
     assert figures() == {"sweeps"}
-    Path("out/figures/mine.pdf").touch()
+    Path("out/figures/mine.svg").touch()
     desk.bench(desk.study(["moody.py:Raises"]), report=True)
     assert figures() == {"mine"}
     assert "Raises: 2 failed" in Page().text

@@ -164,6 +164,23 @@ def test_a_script_s_own_class_runs_resumes_and_is_not_mistaken_for_its_edit(desk
         assert desk.stored("results/default") == stored
 
 
+def test_a_package_s_agent_that_cannot_be_copied_is_scored_at_the_end(desk, monkeypatch):
+    monkeypatch.setattr(sys, "path", list(sys.path))
+    Path("locking").mkdir()
+    Path("locking/__init__.py").write_text("from .inner import Locked")
+    Path("locking/inner.py").write_text(
+        "import threading\n"
+        "from moody import Dice\n"
+        "class Locked(Dice):\n"
+        "    def act(self, users):\n"
+        "        self.lock = threading.Lock()\n"
+        "        return super().act(users)\n"
+    )
+    results = desk.bench(desk.study(["moody.py:Dice", "locking:Locked"], seeds=1))
+    assert list(results.curves["step"]) == [15, 30, 45, 60, 60]
+    assert results.frame["exploration_regret"].nunique() == 1
+
+
 def test_a_worker_with_other_code_is_refused(desk, monkeypatch):
     monkeypatch.setattr("sfv_gym.bench.plan.our_code", lambda: "another release")
     with pytest.raises(ValueError, match="copy of sfv-gym differs"):
