@@ -53,7 +53,7 @@ class Challenges:
         self.dropped[cards] = self.standard.met(claims.totals, claims.precisions, noise)
 
     def pick_witnesses(self, guide: Fit, labels: Ints) -> None:
-        """For each card, the leader that beats it by most standard errors, other than its copies."""
+        """For each card, the leader that beats it by most standard errors, its copies aside."""
         cards, scores = np.flatnonzero(~self.dropped), self.targets @ guide.theta
         leaders = np.argsort(-scores, kind="stable")[:CANDIDATES]
         variances = gap_variances(guide, self.targets[leaders], self.targets[cards])

@@ -134,10 +134,11 @@ class GapDesign(CertifyingAgent):
         guide, noise, challenges = self._fit(), self._noise(), self._challenges
         proposal = Proposal.of(self.problem.goal, self._targets @ guide.theta)
         if self._best_only:
-            unwanted, to_keep = np.flatnonzero(self._labels != self._labels[proposal.answer]), []
+            others = np.flatnonzero(self._labels != self._labels[proposal.answer])
+            unwanted, to_keep = challenges.standing(others), []
         else:
-            unwanted, to_keep = proposal.unwanted, self._unproved(proposal, noise)
-        unwanted = challenges.standing(unwanted)
+            unwanted = challenges.standing(proposal.unwanted)
+            to_keep = self._unproved(proposal, noise)
         if not len(unwanted) and not to_keep:
             self._conclude(proposal.answer)
             return

@@ -53,7 +53,8 @@ class LinGapE(CertifyingAgent):
         self._given_norm = None if S is None else real_number("S", S)
         self._batch = whole_number("batch_size", batch_size)
         self._tracker: Tracker | None = None
-        self._unread: list[tuple[int, float]] = []
+        self._unread: list[tuple[int, float]] = []  # feedback that the tracker has yet to add
+        self._updates_left = 0
         super().__init__(problem, seed=seed, sets=sets)
 
     def learn(self, env: gym.Env[Any, Any], steps: int | None = None) -> None:
@@ -66,7 +67,6 @@ class LinGapE(CertifyingAgent):
     def _begin(self) -> None:
         self._features = feature_map(self.problem.span)
         self._ratios: dict[tuple[int, int], tuple[Ints, Floats]] = {}
-        self._updates_left = 0
         self._next_review = len(self._cards)
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:

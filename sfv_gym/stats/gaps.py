@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable
 
 import numpy as np
@@ -37,10 +36,11 @@ def direction_variances(fit: Fit, directions: Floats) -> Floats:
 def lower_bounds(fit: Fit, cards: Floats, radius: float) -> LowerBounds:
     """The estimated gap y less `radius` · ‖y‖ in V⁻¹. The radius may be zero or infinite."""
     scores = cards @ fit.theta
-    radius = min(max(radius, sys.float_info.min), LARGEST_RADIUS)
+    radius = min(radius, LARGEST_RADIUS)
 
     def lower(rows: Ints) -> Floats:
-        widths = radius * np.sqrt(gap_variances(fit, cards[rows], cards))
+        widths = np.sqrt(gap_variances(fit, cards[rows], cards))
+        widths[np.isfinite(widths)] *= radius
         return np.asarray(scores[rows, None] - scores - widths)
 
     return lower
