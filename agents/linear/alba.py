@@ -139,7 +139,7 @@ class ALBA(EliminationAgent):
         """L, for cards that are scaled so that the longest has length 1."""
         if self._given_norm is not None:
             return self._given_norm * self._longest
-        theta = feature_map(self.problem.span) @ least_squares(self._cards, self._evidence).theta
+        theta = feature_map(self.problem.span) @ least_squares(self._cards, self._tally).theta
         return float(np.linalg.norm(theta)) * self._longest
 
 

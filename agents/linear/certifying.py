@@ -14,7 +14,7 @@ from sfv_gym.stats import Design, Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
 from sfv_gym.stats.design import pair_design
 from sfv_gym.stats.gaps import LowerBounds, lower_bounds
-from sfv_gym.stats.least_squares import Tally, least_squares
+from sfv_gym.stats.least_squares import Fit, Tally, least_squares
 from sfv_gym.stats.sequential import noise_ceiling
 from sfv_gym.stats.threads import one_thread
 
@@ -26,13 +26,13 @@ DESIGN_TOLERANCE, DESIGN_STEPS = 0.03, 150
 class CertifyingAgent(PooledAgent):
     """A subclass plans its first samples in `_begin` and takes each later decision in `_step`.
 
-    `_evidence` holds the feedback that bounds may use; the ranking uses warm-start data as well.
+    `_tally` holds the feedback that bounds may use. The ranking uses `_hearsay` as well.
     `done` means that the problem's own goal is established for the set that is recommended.
     """
 
     def __init__(self, problem: Problem, *, seed: int | None = None, sets: str = "valid") -> None:
         super().__init__(problem, seed=seed, sets=sets)
-        self._evidence = Tally.empty(len(self._cards))
+        self._hearsay = Tally.empty(len(self._cards))
         self._answer: Ints | None = None
         # Targets with the same label are the same card, so their gap is known to be 0.
         self._labels = distinct_rows(problem.target_cards)[1]
@@ -48,7 +48,7 @@ class CertifyingAgent(PooledAgent):
         """Learn from observations that someone else collected. They enter no bound."""
         _, shown, values = self._check_feedback(users, actions, rewards)
         self._flush()
-        self._tally.add(shown, values)
+        self._hearsay.add(shown, values)
         self.samples += len(shown)
         self._next_review += len(shown)
 
@@ -60,14 +60,13 @@ class CertifyingAgent(PooledAgent):
     def _step(self) -> None:
         """Either `_conclude`, or plan the next samples."""
 
-    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
-        self._tally.add(shown, rewards)
-        self._evidence.add(shown, rewards)
+    def _fit(self) -> Fit:
+        return least_squares(self._cards, self._tally + self._hearsay)
 
     def _review(self) -> None:
         if self.problem.noise == 0:
             # Without noise a gap is known as soon as the samples span it, however they were chosen.
-            fit = least_squares(self._cards, self._evidence)
+            fit = least_squares(self._cards, self._tally)
             if self._settles(self._targets @ fit.theta, lower_bounds(fit, self._targets, 0.0)):
                 return
         self._step()
@@ -76,7 +75,7 @@ class CertifyingAgent(PooledAgent):
         """The problem's noise, or else an upper bound from the residuals, which may be infinite."""
         if self.problem.noise is not None:
             return self.problem.noise
-        fit = least_squares(self._cards, self._evidence)
+        fit = least_squares(self._cards, self._tally)
         return noise_ceiling(fit.rss, fit.freedom, self.problem.delta)
 
     def _settles(self, scores: Floats, lower: LowerBounds, among: Ints | None = None) -> bool:

@@ -93,11 +93,13 @@ class GapDesign(CertifyingAgent):
             self._flush()
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
-        self._tally.add(shown, rewards)
         own = self._receipts.redeem(shown)
-        self.unsolicited += int((~own).sum())
-        for tally in (self._evidence, self._batch):
-            tally.add(shown[own], rewards[own])
+        if not own.all():
+            self.unsolicited += int((~own).sum())
+            self._hearsay.add(shown[~own], rewards[~own])
+            shown, rewards = shown[own], rewards[own]
+        self._tally.add(shown, rewards)
+        self._batch.add(shown, rewards)
 
     def _step(self) -> None:
         batch = least_squares(self._cards, self._batch)
@@ -176,7 +178,7 @@ class GapDesign(CertifyingAgent):
         scale = np.abs(aims).max()
         self._aims = aims / scale
         design = minimax_design(self._cards, self._aims, 0.05, self._weights, STEPS)
-        self._weights, so_far = design.weights, self._evidence.samples
+        self._weights, so_far = design.weights, self._tally.samples
         size = np.clip(
             STRIDE * design.value * scale**2, LEAST_GROWTH * so_far, MOST_GROWTH * so_far
         )

@@ -99,11 +99,11 @@ class LinGapE(CertifyingAgent):
     def _refit(self) -> Tracker:
         """Start again from the totals, and renew what is estimated in the width C."""
         prior = self._features.T @ self._features  # ridge 1 in the problem's own features
-        self._tracker = Tracker.of(self._cards, self._targets, prior, self._evidence)
-        self._unread, self._updates_left = [], min(REFIT_EVERY, int(self._evidence.samples) // 4)
+        self._tracker = Tracker.of(self._cards, self._targets, prior, self._tally)
+        self._unread, self._updates_left = [], min(REFIT_EVERY, int(self._tally.samples) // 4)
         self._sigma = min(self._noise(), LARGEST_RADIUS)
         if self._given_norm is None:
-            theta = self._features @ least_squares(self._cards, self._evidence).theta
+            theta = self._features @ least_squares(self._cards, self._tally).theta
             self._norm = float(np.linalg.norm(theta))
         else:
             self._norm = self._given_norm

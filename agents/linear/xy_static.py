@@ -21,7 +21,7 @@ class XYStatic(CertifyingAgent):
         self._plan()
 
     def _step(self) -> None:
-        fit = least_squares(self._cards, self._evidence)
+        fit = least_squares(self._cards, self._tally)
         log_term = math.log(2 * self.batch**2 * len(self._targets) ** 2 / self.problem.delta)
         lower = lower_bounds(fit, self._targets, self._noise() * math.sqrt(2 * log_term))
         if not self._settles(self._targets @ fit.theta, lower):

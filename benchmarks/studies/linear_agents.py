@@ -88,11 +88,12 @@ def near_ties(gaps: Any, residuals: Any) -> sfv_gym.World:
 
 
 def errors(share: float) -> None:
-    """GapDesign among 40 near ties. The skewed noise is log-normal, with a skewness of about 6."""
+    """GapDesign among near ties. The skewed noise is log-normal, with a skewness of about 6."""
     skewed = np.random.default_rng(1).lognormal(size=100_000)
     goals = {
-        "Best card": (np.r_[0, np.linspace(0.1, 0.15, 39)], (1, 0.0, 0.0)),
-        "Set (3, 0.2, 0.1)": (np.r_[0, 0.09, np.linspace(0.21, 0.25, 38)], (3, 0.2, 0.1)),
+        "Best of 2": (np.r_[0, 0.05], (1, 0.0, 0.0)),
+        "Best of 40": (np.r_[0, np.linspace(0.1, 0.15, 39)], (1, 0.0, 0.0)),
+        "Set of up to 3": (np.r_[0, 0.09, np.linspace(0.21, 0.25, 38)], (3, 0.2, 0.1)),
     }
     noises = {"Gaussian, given": None, "Skewed, estimated": skewed}
     row("Goal", "Noise", "δ", "Samples", "Wrong")
