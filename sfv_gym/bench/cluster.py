@@ -21,7 +21,10 @@ def cluster_backend(supplies: Supplies, address: str) -> Iterator[Backend]:
     try:
         import distributed
     except ImportError as error:
-        raise ValueError("A scheduler needs Dask: pip install 'sfv-gym[cluster]'") from error
+        raise ValueError(
+            "A scheduler needs Dask, the extra `cluster`. In a checkout of sfv-gym, run: "
+            'pip install ".[cluster]"'
+        ) from error
     dask: Any = distributed
     try:
         dask.comm.get_address_host(address)

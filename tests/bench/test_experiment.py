@@ -85,6 +85,8 @@ def test_bad_sources(desk, source, content, message):
 
 @pytest.mark.parametrize("preset", sorted(catalogue()["presets"]))
 def test_every_preset_plans_each_of_its_agents(preset):
+    if preset == "rl":
+        pytest.importorskip("stable_baselines3")
     experiment = Experiment.load(preset).override(seeds=1)
     tables = [table.get("agents", experiment.agents) for table in experiment.environments]
     planned = {agent for setting in settings(experiment) for agent in setting.agents}
