@@ -26,14 +26,17 @@ def simulate(rows: int, users: int, cards: int) -> None:
     with duckdb.connect(config={"preserve_insertion_order": False}) as engine:
         engine.execute(
             f"""
-            CREATE MACRO draw(i, stream) AS (hash(hash(i) // 2 + stream) % 1000000007 + 0.5) / 1000000007;
+            CREATE MACRO draw(i, stream) AS
+                (hash(hash(i) // 2 + stream) % 1000000007 + 0.5) / 1000000007;
             CREATE MACRO years(u) AS 15 + floor(45 * draw(u, 1))::INTEGER;
             CREATE MACRO female(u) AS draw(u, 2) < 0.5;
             CREATE MACRO tag(c, place) AS floor({N_TAGS} * draw(c, 3 + place))::INTEGER;
             CREATE MACRO seconds(c) AS 5 + floor(115 * draw(c, 6))::INTEGER;
             COPY (
-                SELECT 'u' || u AS user_id, years(u) AS age, if(female(u), 'female', 'male') AS gender,
-                    floor(80 * draw(u, 7))::INTEGER AS months, floor(1 / draw(u, 8))::INTEGER AS followers,
+                SELECT 'u' || u AS user_id, years(u) AS age,
+                    if(female(u), 'female', 'male') AS gender,
+                    floor(80 * draw(u, 7))::INTEGER AS months,
+                    floor(1 / draw(u, 8))::INTEGER AS followers,
                     floor(10 * draw(u, 9))::INTEGER AS level
                 FROM range({users}) AS numbers(u)
             ) TO 'users.csv';
@@ -43,13 +46,18 @@ def simulate(rows: int, users: int, cards: int) -> None:
                 FROM range({cards}) AS numbers(c)
             ) TO 'cards.csv';
             COPY (
-                WITH events AS (SELECT i - (i % 100 = 99)::INTEGER AS i FROM range({rows}) AS numbers(i)),
+                WITH events AS (
+                    SELECT i - (i % 100 = 99)::INTEGER AS i FROM range({rows}) AS numbers(i)
+                ),
                 pairs AS (
                     SELECT i, floor({users} * draw(i, 11) ** 1.5)::BIGINT AS u,
                         floor({cards} * draw(i, 12) ** 2)::BIGINT AS c
                     FROM events
                 ),
-                tastes AS (SELECT *, 20 + 2 * (years(u) > 30)::INTEGER + female(u)::INTEGER AS taste FROM pairs)
+                tastes AS (
+                    SELECT *, 20 + 2 * (years(u) > 30)::INTEGER + female(u)::INTEGER AS taste
+                    FROM pairs
+                )
                 SELECT 'u' || u AS user_id, 'c' || c AS card_id, 1700000000000 + 7 * i AS time_ms,
                     (-ln(draw(i, 13)) * (100 * seconds(c) + 20000 * (
                         draw(tag(c, 0), taste) + draw(tag(c, 1), taste) + draw(tag(c, 2), taste)

@@ -59,7 +59,10 @@ def assemble_world(
         n_users=len(segment),
         n_cards=len(data.activity.cards),
         n_distinct_cards=len(data.cards),
+        n_targets=means.shape[1],
+        scenarios={name: len(scenario.explore) for name, scenario in scenarios.items()},
         columns=data.columns,
+        unused=data.unused,
         segments=[
             Segment(
                 users=int(np.sum(segment == i)),

@@ -42,6 +42,7 @@ class Dataset:
     positions: Mapping[str, Ints]  # of each numbered user and card among the `entities`
     encodings: Mapping[str, Encoding]
     columns: Mapping[str, Mapping[str, str]]  # what became of each raw column
+    unused: list[str]  # the log's columns that describe neither a user nor a card
     reading: Reading
     activity: Activity
 
@@ -82,6 +83,10 @@ def load_dataset(
     encodings, columns = {}, {}
     for role, side in entities.items():
         encodings[role], columns[role] = choose_encoding(side, examples[role], options)
+    in_log = [
+        c for role, side in entities.items() if sources[role] is None for c in side.table.columns
+    ]
+    unused = [c.name for c in log.columns if c not in (*in_log, people.key, catalogue.key, reward)]
     users = people.encoded(encodings["user"], examples["user"])
     cards, first, same = _distinct_cards(catalogue, encodings["card"], activity.cards)
 
@@ -100,6 +105,7 @@ def load_dataset(
         {"user": order, "card": activity.cards[first]},
         encodings,
         columns,
+        sorted(filter(None, unused)),
         reading,
         activity,
     )

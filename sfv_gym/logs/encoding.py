@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sfv_gym.logs.numbers import number_sql
-from sfv_gym.logs.tables import Column, Engine, Source, Table, open_engine
+from sfv_gym.logs.tables import Engine, Source, Table, open_engine
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.video.world import World
 
@@ -44,16 +44,16 @@ class Feature:
         own = [f"log({self.column})" if self.kind == "log" else self.column] * self.numeric
         return own + [f"{self.column}={level or '(missing)'}" for level in self.levels]
 
-    def sql(self, column: Column, decimal: str | None) -> str:
-        """The cells that `encode` takes."""
-        number = number_sql(column.value, decimal)
+    def sql(self, value: str, decimal: str | None) -> str:
+        """From SQL for a column's `value`, SQL for the cells that `encode` takes."""
+        number = number_sql(value, decimal)
         if self.numeric:
             return f"coalesce({number}, 'nan')"
         if self.kind != "category":
-            return f"coalesce({column.value}, '')"
+            return f"coalesce({value}, '')"
         # The codes 9, 9.0 and 9,0 are one level. A long code would lose digits as a number.
         code = rf"if(abs({number}) < 1e15, regexp_replace({number}::VARCHAR, '\.0$', ''), NULL)"
-        return f"coalesce({code}, {column.value}, '')"
+        return f"coalesce({code}, {value}, '')"
 
     def encode(self, cells: Any) -> Floats:
         """Shape (cells, names)."""
@@ -94,14 +94,13 @@ class Encoding:
     def names(self) -> list[str]:
         return ["constant"] * self.constant + [n for f in self.features for n in f.names]
 
-    def encode(self, engine: Engine, table: Table, order: str = "") -> Floats:
-        """Shape (rows, names), in single precision. `order` is an SQL clause."""
-        cells = [
-            f"{f.sql(table.column(f.column), self.decimal)} AS f{i}"
-            for i, f in enumerate(self.features)
-        ]
+    def encode(self, engine: Engine, table: Table) -> Floats:
+        """Shape (rows, names), in single precision and in the order of the table's `place`."""
+        values = [f"{table.column(f.column).value} AS v{i}" for i, f in enumerate(self.features)]
+        cells = [f"{f.sql(f'v{i}', self.decimal)} AS f{i}" for i, f in enumerate(self.features)]
         ones, *columns = engine.arrays(
-            f"SELECT {', '.join(['1', *cells])} FROM {table.view} {order}"
+            f"SELECT {', '.join(['1', *cells])} "
+            f"FROM (SELECT {', '.join(['place', *values])} FROM {table.view}) ORDER BY place"
         )
         parts = [ones[:, None]] * self.constant
         parts += [f.encode(column) for f, column in zip(self.features, columns, strict=True)]
@@ -131,4 +130,5 @@ def _encode(world: World, role: str, source: Source, text_encoding: str) -> Floa
             encoding=text_encoding,
             keep_blank_rows=isinstance(source, pd.DataFrame),  # the result must line up with it
         )
-        return encoding.encode(engine, table)
+        numbered = f"(SELECT *, row_number() OVER () AS place FROM {table.view})"
+        return encoding.encode(engine, replace(table, view=numbered))

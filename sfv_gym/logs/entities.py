@@ -77,7 +77,7 @@ class Entities:
     def encoded(self, encoding: Encoding, positions: Ints) -> Floats:
         table = self.at(positions)
         with_id = replace(table, columns=(*table.columns, Column(self.key.name, "id")))
-        return encoding.encode(self.engine, with_id, "ORDER BY place")
+        return encoding.encode(self.engine, with_id)
 
     def ids(self, positions: Ints) -> list[str]:
         rows = self.engine.rows(f"SELECT id FROM {self.at(positions).view} ORDER BY place")

@@ -52,7 +52,9 @@ def choose_encoding(
         if min(count, n_rows - count) >= max(least, 1)
     )
     if share is None:
-        ranked = ranked[: MAX_LEVELS[role]]
+        # With a feature for nearly every card, none could be ranked without being shown.
+        room = 2 * n_rows // 3 - sum(candidate.feature.numeric for candidate in candidates)
+        ranked = ranked[: max(min(MAX_LEVELS[role], room), 0)]
     features = []
     for place, candidate in enumerate(candidates):
         levels = sorted(level for _, owner, level in ranked if owner == place)
@@ -86,14 +88,14 @@ def _candidate(
     feature = Feature(column.name, kind)
     if kind != "tags":
         refuse_doubtful(cells.marks, column, table, options.decimal)
-    groups = engine.rows(
-        f"SELECT {'isnan' * feature.numeric}({feature.sql(column, options.decimal)}), count(*) "
-        f"FROM {table.view} GROUP BY ALL"
-    )
     if feature.numeric:
         if not len(cells.values):
             raise ValueError(f"Column {column.name!r} of {table.label} holds no numbers")
-        return _numeric(feature, cells, dict(groups).get(True, 0), rescale=side.role == "card")
+        return _numeric(feature, cells, rescale=side.role == "card")
+    groups = engine.rows(
+        f"SELECT {feature.sql('cell', options.decimal)}, count(*) "
+        f"FROM (SELECT {column.value} AS cell FROM {table.view}) GROUP BY ALL"
+    )
     counts: Counter[str] = Counter()
     for cell, count in groups:
         counts.update(dict.fromkeys(feature.levels_in(cell), count))
@@ -106,7 +108,7 @@ def _candidate(
     return _Candidate(feature, counts)
 
 
-def _numeric(feature: Feature, cells: Cells, n_missing: int, rescale: bool) -> _Candidate | str:
+def _numeric(feature: Feature, cells: Cells, rescale: bool) -> _Candidate | str:
     """Users keep their units, so that rules about them can be read. Cards go from 0 to 1."""
     values = cells.values
     if values[0] == values[-1]:
@@ -116,6 +118,7 @@ def _numeric(feature: Feature, cells: Cells, n_missing: int, rescale: bool) -> _
     if rescale:
         low, high = map(float, feature.tamed(values[[0, -1]]))
         feature = replace(feature, shift=low, scale=high - low)
+    n_missing = cells.rows - len(values)
     remark = f"; {n_missing:,} missing, filled with the median" if n_missing else ""
     words = cells.texts[np.isnan(cells.numbers)]
     if len(words):
@@ -129,7 +132,7 @@ def _note(feature: Feature, candidate: _Candidate) -> str:
         return kind + candidate.remark
     kept, seen = len(feature.levels), len(candidate.counts)
     if not kept:
-        return f"left out: its {seen:,} levels are too rare or too uneven"
+        return f"left out: all {seen:,} levels are too rare, or too near constant"
     return f"{feature.kind}: " + (
         f"{kept} levels" if kept == seen else f"{kept} of {seen:,} levels"
     )

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sfv_gym.logs.numbers import DOUBTFUL_COMMA, marks_sql, number_sql
+from sfv_gym.logs.numbers import marks_sql, number_sql
 from sfv_gym.logs.tables import Column, Engine, Table, fold
 from sfv_gym.stats.arrays import Floats
 
@@ -25,19 +25,25 @@ _QUANTITY_NAME = re.compile(
     r"num|cnt|count|^n_|age$|level|days|month|year|duration|length|width|height|score|rating"
     r"|follow|fans|price|_ms$|_s$|sec"
 )
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{4})([ T].*)?")
+_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]+)[-/. ]\d{4})([ T].*)?")
 _INTERVAL = re.compile(r"\(.*,.*\]|\[.*,.*\)")
+_DIGITS = re.compile(r"\d+(,\d+)*")
+_THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _LIST = re.compile(r"\[.*\]|.*[,;|].*", re.DOTALL)
 
 
 @dataclass(frozen=True, eq=False)
 class Cells:
-    """A column's distinct filled `texts`, each as a number or NaN, and their `counts`."""
+    """A column's distinct filled `texts`, each as a number or NaN, and their `counts`.
+
+    `rows` also counts the empty cells, and `marks` are those of the numbers.
+    """
 
     column: Column
     texts: Any
     numbers: Floats
     counts: Floats
+    rows: int
     marks: int
 
     @classmethod
@@ -48,7 +54,8 @@ class Cells:
             f"FROM {table.view} GROUP BY cell) WHERE cell IS NOT NULL ORDER BY number, cell"
         )
         found = int(np.bitwise_or.reduce(marks[~np.isnan(numbers)]))
-        return cls(column, texts, numbers, counts, found)
+        [(rows,)] = engine.rows(f"SELECT count(*) FROM {table.view}")
+        return cls(column, texts, numbers, counts, rows, found)
 
     @property
     def values(self) -> Floats:
@@ -65,7 +72,8 @@ def judge(cells: Cells, table: Table, named: bool) -> tuple[str, str]:
     if not len(cells.texts):
         return "skip", "empty"
     words = cells.texts[np.isnan(cells.numbers)]
-    if _are_lists(cells, words) if len(words) else _are_tag_pairs(cells, table):
+    digits = all(map(_DIGITS.fullmatch, cells.texts))
+    if _digits_are_tags(cells, table) if digits else _words_are_tags(words):
         return ("skip", "free text") if not named and _is_prose(cells) else ("tags", "")
     numeric = cells.share(~np.isnan(cells.numbers))
     if numeric >= MOSTLY or (numeric and len(words) == 1):
@@ -95,31 +103,31 @@ def _judge_numbers(cells: Cells, named: bool) -> tuple[str, str]:
     return ("log" if heavy else "number"), ""
 
 
-def _are_lists(cells: Cells, words: Any) -> bool:
-    """Ranges such as (10,50] are not lists, nor are decimals among which is a stray 1,234.5."""
-    decimals = cells.share(["." in text for text in cells.texts] & ~np.isnan(cells.numbers))
-    listed = any(map(_LIST.fullmatch, words)) and not any(map(_INTERVAL.fullmatch, words))
-    return listed and decimals < 0.5
+def _words_are_tags(words: Any) -> bool:
+    return any(map(_LIST.fullmatch, words)) and not any(map(_INTERVAL.fullmatch, words))
 
 
-def _are_tag_pairs(cells: Cells, table: Table) -> bool:
-    """Whether cells such as 20,43 are two tags, and not one number with a decimal comma."""
+def _digits_are_tags(cells: Cells, table: Table) -> bool:
+    """Whether cells such as 20,43 are lists, and not numbers with a decimal or thousands comma."""
     parts = [text.split(",") for text in cells.texts]
-    pairs = [part for part in parts if len(part) == 2]
-    seconds = {second for _, second in pairs}
-    if not pairs or not all(re.fullmatch(r"0|[1-9]\d*", tag) for part in parts for tag in part):
-        return False
-    if seconds <= {"0", "5"}:
+    lists = [part for part in parts if len(part) > 1]
+    later = {tag for part in lists for tag in part[1:]}
+    thousands = all(_THOUSANDS.fullmatch(",".join(part)) for part in lists)
+    if not thousands and any(len(part) > 2 for part in lists):
+        return True
+    if later <= {"0", "5"}:  # no commas at all, or whole numbers and halves
         return False
     if _CODE_NAME.search(fold(cells.column.name)):
         return True
-    recurring = len(seconds & {part[0] for part in parts}) >= len(seconds) / 2
+    if any(tag[0] == "0" and tag != "0" for tag in later):
+        return False
+    recurring = len(later & {part[0] for part in parts}) >= len(later) / 2
     if not table.delimiters.strip(","):  # decimal commas come with another delimiter
-        return recurring or cells.marks != DOUBTFUL_COMMA
-    if recurring and all(first != second for first, second in pairs):
+        return recurring or not thousands
+    if recurring and all(part[0] != part[1] for part in lists):
         name = cells.column.name
         raise ValueError(
-            f"Column {name!r} of {table.label} is ambiguous: {','.join(pairs[0])} may be two tags "
+            f"Column {name!r} of {table.label} is ambiguous: {','.join(lists[0])} may be two tags "
             f"or one number. Say which, with --kind {name}=tags or --kind {name}=number"
         )
     return False

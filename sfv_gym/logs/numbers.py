@@ -6,31 +6,44 @@ from sfv_gym.logs.tables import Column, Table
 
 # What `marks_sql` finds in a cell, as bits. A doubtful mark could also group thousands: 1,234.
 DOUBTFUL_POINT, DOUBTFUL_COMMA, POINT, COMMA = 1, 2, 4, 8
+_SPACES = " \u00a0\u202f"
 _TRUTHS = "WHEN 'true' THEN 1 WHEN 'yes' THEN 1 WHEN 'false' THEN 0 WHEN 'no' THEN 0"
 
 
 def number_sql(cell: str, decimal: str | None) -> str:
-    """The finite number in `cell`, or NULL. Once `decimal` is named, the other mark may group."""
-    digits = cell
-    if decimal:
-        group = "," if decimal == "." else "."
-        grouped = rf"[+-]?[1-9]\d{{0,2}}([{group}]\d{{3}})+([{decimal}]\d*)?"
-        digits = (
-            f"if(regexp_full_match({cell}, '{grouped}'), replace({cell}, '{group}', ''), {cell})"
-        )
-    if decimal != ".":
-        digits = f"replace({digits}, ',', '.')"
-    number = f"try_cast({digits} AS DOUBLE)"
+    """The finite number in `cell`, or NULL. True and yes are 1; false and no are 0.
+
+    Unless the `decimal` mark is named, thousands are read only where nothing else can be meant.
+    """
+    plain = cell if decimal == "." else f"replace({cell}, ',', '.')"
+    if decimal == ",":  # a point must not pass for a decimal one in 1.234
+        plain = f"if({_grouped(cell, '.', '(,[0-9]*)?')}, NULL, {plain})"
+    number = f"try_cast({plain} AS DOUBLE)"
+    # CASE is lazy, so that these slower readings cost an ordinary cell nothing.
+    readings = ""
+    for mark, other in (".,", ",."):
+        decimals = f"([{mark}][0-9]*)"
+        forms = [
+            _grouped(cell, other, decimals + "?" * (decimal == mark)),
+            _grouped(cell, _SPACES, decimals + "?"),
+        ]
+        digits = f"replace(regexp_replace({cell}, '[{other}{_SPACES}]', '', 'g'), ',', '.')"
+        readings += f"WHEN {' OR '.join(forms)} THEN try_cast({digits} AS DOUBLE) "
     truth = f"CASE lower({cell}) {_TRUTHS} END"
-    return f"(CASE WHEN isfinite({number}) THEN {number} + 0 ELSE {truth} END)"
+    return f"(CASE WHEN isfinite({number}) THEN {number} + 0 {readings} ELSE {truth} END)"
+
+
+def _grouped(cell: str, separators: str, ending: str) -> str:
+    return f"regexp_full_match({cell}, '[+-]?[1-9][0-9]{{0,2}}([{separators}][0-9]{{3}})+{ending}')"
 
 
 def marks_sql(cell: str) -> str:
+    """The bit for the last mark in `cell`, or 0."""
     doubtful = rf"regexp_full_match({cell}, '[+-]?[1-9]\d{{0,2}}[.,]\d{{3}}')"
     return (
-        f"(CASE WHEN contains({cell}, '.') THEN if({doubtful}, {DOUBTFUL_POINT}, {POINT}) "
-        f"WHEN contains({cell}, ',') THEN if({doubtful}, {DOUBTFUL_COMMA}, {COMMA}) "
-        "ELSE 0 END)::UTINYINT"
+        f"(CASE WHEN NOT (contains({cell}, '.') OR contains({cell}, ',')) THEN 0 "
+        f"WHEN regexp_matches({cell}, '[.][^,]*$') THEN if({doubtful}, {DOUBTFUL_POINT}, {POINT}) "
+        f"ELSE if({doubtful}, {DOUBTFUL_COMMA}, {COMMA}) END)::UTINYINT"
     )
 
 

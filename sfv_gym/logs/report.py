@@ -10,6 +10,7 @@ from jinja2 import Environment, PackageLoader
 
 from sfv_gym.logs.preferences import HeldOut
 from sfv_gym.logs.views import Reading
+from sfv_gym.video.scenarios import SCENARIOS
 from sfv_gym.video.world import World
 
 # Segments count as better than one model when they explain this much more, relatively, and the
@@ -56,7 +57,10 @@ class FitReport:
     n_users: int
     n_cards: int
     n_distinct_cards: int
+    n_targets: int
+    scenarios: Mapping[str, int]  # how many cards each can show
     columns: Mapping[str, Mapping[str, str]]
+    unused: Sequence[str]
     segments: Sequence[Segment]
     held_out: HeldOut
     noise: float
@@ -129,6 +133,11 @@ class FitReport:
                     f"Segment {number}'s best mean is {segment.best:.3g}, so its rewards were not "
                     "divided by that but shifted: its targets run from 0 to 1."
                 )
+        if len(self.scenarios) < len(SCENARIOS):
+            caveats.append(
+                "The cards have too many features to learn about one without showing it, so the "
+                f"only scenarios are {' and '.join(self.scenarios)}."
+            )
         if self.budget < self.budget_called_for:
             caveats.append(
                 f"The noise calls for about {self.budget_called_for:,} samples. The default budget "
@@ -139,7 +148,11 @@ class FitReport:
     @property
     def sections(self) -> list[Section]:
         columns = [
-            Section(f"{role.title()} columns", list(notes.items()) or [("none", "")])
+            Section(
+                f"{role.title()} columns",
+                list(notes.items()) or [("none", "")],
+                f"Override with --{role}-features, --kind and --min-share.",
+            )
             for role, notes in self.columns.items()
         ]
         return [self._rows(), self._fit(), self._segments(), *columns]
@@ -173,9 +186,15 @@ class FitReport:
         rows += [(f"join rate, {role}s", f"{rate:.2%}") for role, rate in reading.joined.items()]
         rows += [("users", f"{self.n_users:,}")]
         rows += [
-            ("cards", f"{self.n_cards:,}, with {self.n_distinct_cards:,} distinct feature rows")
+            (
+                "cards",
+                f"{self.n_cards:,}, of which {self.n_distinct_cards:,} differ in their features",
+            )
         ]
-        return Section("Rows", rows, " ".join([self.filter_note, *reading.notes]))
+        notes = [self.filter_note, *reading.notes]
+        if self.unused:
+            notes.append(f"These columns of the log are not features: {', '.join(self.unused)}.")
+        return Section("Rows", rows, " ".join(notes))
 
     def _fit(self) -> Section:
         scores = self.held_out
@@ -187,6 +206,8 @@ class FitReport:
             ("noise", f"{self.noise:.3g} (a standard deviation; the best target's mean is 1)"),
             ("budget the noise calls for", f"{self.budget_called_for:,}"),
             ("default budget", f"{self.budget:,}"),
+            ("targets", f"{self.n_targets:,}"),
+            ("explorable cards", *(f"{n:,} in {name}" for name, n in self.scenarios.items())),
         ]
         note = f"Variance is measured on {scores.rows:,} rows of {scores.users:,} held-out users."
         return Section("Fit", rows, note)

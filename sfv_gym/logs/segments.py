@@ -11,7 +11,7 @@ from sklearn.cluster import KMeans
 from sfv_gym.logs.dataset import N_FOLDS, N_TRAINING_FOLDS, Dataset
 from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows, squared_distances
 from sfv_gym.stats.least_squares import Moments
-from sfv_gym.stats.mixture import fit_mixture
+from sfv_gym.stats.mixture import Mixture, fit_mixture
 from sfv_gym.stats.samples import Samples
 
 Segmenter = Callable[[Floats], Ints]  # from (users, features) to each user's segment
@@ -19,7 +19,7 @@ Segmenter = Callable[[Floats], Ints]  # from (users, features) to each user's se
 PAPER_SEGMENTS = 5
 K_MEANS_USERS = 50_000  # more would hardly move the centres
 MOST_LEARNED = 12
-MIXTURE_ROWS = 150_000  # these place the boundaries; the preferences are fitted on every row
+MIXTURE_ROWS = 100_000  # these place the boundaries; the preferences are fitted on every row
 N_SEARCH_FOLDS = 5  # the other training folds choose the number of segments
 
 
@@ -27,10 +27,10 @@ def k_means(data: Dataset, n_segments: int | None, rng: np.random.Generator) -> 
     """The paper's segments. There are fewer where users are too few or too alike."""
     users = data.users[:K_MEANS_USERS].astype(float)
     most = min(len(distinct_rows(users)[0]), max(len(users) // N_FOLDS, 1))
-    # Standardised, a rare indicator would outweigh everything else and get a segment of its own.
+    # Indicators get the scale of an even one. Standardised, a rare one would outweigh the rest.
     indicator = np.isin(users, (0, 1)).all(axis=0)
     spread = users.std(axis=0)
-    mean, scale = users.mean(axis=0), np.where(indicator | (spread == 0), 1, spread)
+    mean, scale = users.mean(axis=0), np.where(indicator | (spread == 0), 0.5, spread)
     model = KMeans(
         min(n_segments or PAPER_SEGMENTS, most), n_init=5, random_state=int(rng.integers(2**31))
     )
@@ -47,15 +47,19 @@ def learned(data: Dataset, n_segments: int | None, rng: np.random.Generator) -> 
     cards = data.cards[used]
     samples = Samples(chosen.users.astype(float), shown, chosen.rewards / data.views.largest)
 
-    def gate(part: Samples, most: int) -> Segmenter:
-        mixture = fit_mixture(cards, part, rng, max_segments=most)
-        return lambda users: mixture.memberships(users.astype(float)).argmax(axis=1)
-
+    start = None
     if n_segments is None:
         searching = who % N_FOLDS < N_SEARCH_FOLDS
-        labels = gate(samples[searching], MOST_LEARNED)(samples.users)
-        n_segments = _best_number(cards, samples, labels, who, searching)
-    return gate(samples, n_segments)
+        first = fit_mixture(cards, samples[searching], rng, max_segments=MOST_LEARNED)
+        n_segments = _best_number(cards, samples, _gate(first)(samples.users), who, searching)
+        start = first if len(first.thetas) == n_segments else None
+    if n_segments == 1:
+        return lambda users: np.zeros(len(users), int)
+    return _gate(fit_mixture(cards, samples, rng, start=start, max_segments=n_segments))
+
+
+def _gate(mixture: Mixture) -> Segmenter:
+    return lambda users: mixture.memberships(users.astype(float)).argmax(axis=1)
 
 
 def _best_number(cards: Floats, samples: Samples, labels: Ints, who: Ints, fitted: Bools) -> int:

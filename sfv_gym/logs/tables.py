@@ -11,80 +11,30 @@ A query holds only names made here (`t0`, `c3`), never a file's or a column's ow
 
 from __future__ import annotations
 
-import codecs
-import glob
-import gzip
-import os
 import re
-import shutil
 import tempfile
-import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 import duckdb
 
-from sfv_gym.validation import one_of
+from sfv_gym.logs.columns import Column, Table, fold, require
+from sfv_gym.logs.sources import Source, as_utf8, checked_paths, literal_pattern, plain_frame
 
-Source = Any  # a path, a sequence of paths, or a pandas data frame
+__all__ = ["Column", "Engine", "Source", "Table", "fold", "open_engine"]
+
 
 MEMORY_LIMIT = "1500MB"  # past this the engine spills to its scratch folder
 MAX_THREADS = 4  # each needs a share of that memory which cannot spill
 MAX_TITLE_LINES = 20
 _NOT_UTF8 = "it is not UTF-8 text. Name its encoding, as in --encoding cp1252 or utf-16"
-_MISSING = "'', 'NA', 'N/A', 'n/a', '#N/A', 'NaN', 'nan', 'NULL', 'null', '<NA>', '\\N'"
 # Left to the sniffer, an apostrophe could become a quote and `#` a comment, and swallow rows.
 _CSV = """header = false, quote = '"', escape = '"', comment = '', hive_partitioning = false"""
 # Only for finding the header. The rows are read strictly.
 _LENIENT = "ignore_errors = true, strict_mode = false"
-
-
-@dataclass(frozen=True)
-class Column:
-    """A column's own `name`, and SQL for its cells. `raw` is the cell as written."""
-
-    name: str
-    raw: str
-
-    @property
-    def text(self) -> str:
-        """Without surrounding spaces; NULL if empty."""
-        return f"nullif(trim({self.raw}), '')"
-
-    @property
-    def value(self) -> str:
-        """As `text`, and also NULL for `NA`, `NaN`, `NULL` and their like."""
-        # The engine would turn a long IN list into a join, which shuffles the rows.
-        return f"if(list_contains([{_MISSING}], trim({self.raw})), NULL, trim({self.raw}))"
-
-
-@dataclass(frozen=True)
-class Table:
-    """`view` is the table's name in a query and `label` its name in a message.
-
-    `delimiters` holds those of its text files, which say how a comma in a cell may be meant.
-    """
-
-    view: str
-    label: str
-    columns: tuple[Column, ...]
-    delimiters: str = ""
-
-    def column(self, name: str) -> Column:
-        """The column of that name, in any letter case and spacing."""
-        return self.columns[_position(name, [column.name for column in self.columns], self.label)]
-
-    def has(self, name: str) -> bool:
-        return fold(name) in {fold(column.name) for column in self.columns}
-
-
-def fold(name: str) -> str:
-    """The form in which column names are compared: `User ID ` is `user_id`."""
-    return "_".join(str(name).casefold().split())
 
 
 @contextmanager
@@ -130,7 +80,7 @@ class Engine:
             label = f"the {role} data frame"
             parts = [self._frame(source, label, needs)]
         else:
-            paths = _paths(source, role)
+            paths = checked_paths(source, role)
             label = f"the {role} {paths[0]}" + (" and the files after it" if paths[1:] else "")
             parts = [self._file(path, f"the {role} {path}", needs, encoding) for path in paths]
         table = self._union(parts, label, keep_blank_rows)
@@ -157,29 +107,27 @@ class Engine:
     def register(self, columns: Any) -> str:
         """The name in queries of a data frame, or of a dict of NumPy arrays."""
         name = next(self._names)
-        self._connection.register(name, columns)
+        with self._reading("the data frame"):
+            self._connection.register(name, columns)
         return name
 
     def _frame(self, frame: Any, label: str, needs: Sequence[str]) -> Table:
-        if not hasattr(frame, "set_axis"):
-            raise ValueError(f"Cannot read {label}: convert the {type(frame).__name__} to pandas")
-        if any(name is not None and name not in frame.columns for name in frame.index.names):
-            frame = frame.reset_index()
-        names = [str(name) for name in frame.columns]
-        _require(needs, names, label)
-        plain = frame.set_axis([f"c{i}" for i in range(len(names))], axis=1)
+        plain, names = plain_frame(frame, label)
+        require(needs, names, label)
         return self._typed(self.register(plain), label, names)
 
     def _file(self, path: Path, label: str, needs: Sequence[str], encoding: str) -> Table:
         if path.suffix.lower() in (".parquet", ".pq"):
-            scan = f"read_parquet({self._constant(_pattern(path))}, hive_partitioning = false)"
+            scan = (
+                f"read_parquet({self._constant(literal_pattern(path))}, hive_partitioning = false)"
+            )
             names = [row[0] for row in self._fetch(f"DESCRIBE FROM {scan}", label)]
-            _require(needs, names, label)
+            require(needs, names, label)
             return self._typed(scan, label, names)
-        readable = _as_utf8(path, label, encoding, self._scratch / f"{next(self._names)}.csv")
+        readable = as_utf8(path, label, encoding, self._scratch / f"{next(self._names)}.csv")
         self._text_files[str(readable)] = path
         lines, delimiter, names = self._from_header(
-            self._constant(_pattern(readable)), label, needs
+            self._constant(literal_pattern(readable)), label, needs
         )
         # This also drops a header that is repeated where files were joined end to end.
         header = " AND ".join(
@@ -207,15 +155,17 @@ class Engine:
             cells = {f"c{i}": "VARCHAR" for i in range(width)}
             layout = f"delim = {self._constant(delimiter)}, columns = {cells}"
             lines = f"{start}, auto_detect = false, {layout}"
-            top = self._fetch(f"FROM read_csv({lines}, {_LENIENT}) LIMIT 1", label)
+            top = self._fetch(
+                f"FROM read_csv({lines}, {_LENIENT}, parallel = false) LIMIT 1", label
+            )
             names = [cell or "" for row in top for cell in row]
             if any(names) and wanted <= set(map(fold, names)):
-                _require(needs, names, label)
+                require(needs, names, label)
                 return lines, delimiter, names
             tried.append(names)
         nearest = max(tried, key=lambda row: (len(wanted & set(map(fold, row))), len(set(row))))
         if any(nearest) and "\0" not in "".join(nearest):
-            _require(needs, nearest, label)
+            require(needs, nearest, label)
         raise ValueError(f"Cannot read {label}: it is empty, or {_NOT_UTF8}")
 
     def _fetch(self, query: str, label: str) -> list[tuple[Any, ...]]:
@@ -268,7 +218,10 @@ class Engine:
             yield
             self._refuse_rejected_lines()
         except duckdb.Error as error:
-            raise ValueError(f"Cannot read {label}: {_cause(str(error))}") from None
+            at_fault = [path for name, path in self._text_files.items() if name in str(error)]
+            raise ValueError(
+                f"Cannot read {at_fault[0] if at_fault else label}: {_cause(str(error))}"
+            ) from None
         except RuntimeError as error:
             if "interrupted" in str(error):  # how the engine reports Ctrl-C
                 raise KeyboardInterrupt from None
@@ -290,59 +243,6 @@ class Engine:
                 f"Cannot read line {line} of {self._text_files.get(file, file)}, "
                 f"{text.strip()[:80]!r}: {_cause(message, 'Correct or remove that line.')}"
             )
-
-
-def _paths(source: Source, role: str) -> list[Path]:
-    names = source if isinstance(source, list | tuple) else [source]
-    if not names or not all(isinstance(name, str | os.PathLike) for name in names):
-        raise ValueError(
-            f"The {role} must be a path, a list of paths or a data frame, got {source!r:.80}"
-        )
-    paths = [Path(name) for name in names]
-    for path in paths:
-        if not path.is_file():
-            problem = "is not a file: name the files in it" if path.is_dir() else "does not exist"
-            raise ValueError(f"The {role} {path} {problem}")
-        if path.suffix.lower() in (".xlsx", ".xls", ".ods", ".zip", ".bz2", ".xz"):
-            raise ValueError(f"Cannot read the {role} {path}: save it as .csv, .csv.gz or .parquet")
-    if len({path.resolve() for path in paths}) < len(paths):
-        raise ValueError(f"The {role} names the same file twice: give each file once")
-    return paths
-
-
-def _as_utf8(path: Path, label: str, encoding: str, copy: Path) -> Path:
-    """The engine knows few encodings without downloading more, and Python knows them all."""
-    try:
-        if codecs.lookup(encoding).name == "utf-8":
-            return path.absolute()
-        opener: Any = gzip.open if path.suffix == ".gz" else open
-        with opener(path, "rt", encoding=encoding) as text, copy.open("w", encoding="utf-8") as out:
-            shutil.copyfileobj(text, out)
-    except (LookupError, UnicodeError, EOFError, zlib.error, gzip.BadGzipFile) as error:
-        raise ValueError(f"Cannot read {label} with encoding {encoding!r}: {error}") from None
-    return copy
-
-
-def _pattern(path: Path) -> str:
-    """The engine takes every name for a glob pattern, and some relative ones for addresses."""
-    return glob.escape(str(path.absolute()))
-
-
-def _position(name: str, names: Sequence[str], label: str) -> int:
-    matches = [i for i, known in enumerate(names) if fold(known) == fold(name)]
-    if len(matches) > 1:
-        raise ValueError(f"Several columns of {label} are named {name!r}: rename all but one")
-    if not matches:
-        try:
-            one_of("column", str(name), [" ".join(known.split())[:60] for known in names])
-        except ValueError as error:
-            raise ValueError(f"A column is missing from {label}. {error}") from None
-    return matches[0]
-
-
-def _require(needs: Sequence[str], names: Sequence[str], label: str) -> None:
-    for name in needs:
-        _position(name, names, label)
 
 
 def _cause(message: str, remedy: str = "") -> str:

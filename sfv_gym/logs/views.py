@@ -20,10 +20,10 @@ _STEPS = 2**48
 _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
 _EVENT_NAME = re.compile(
     r".*(timestamp|datetime).*|(event_?|impress(ion)?_?|log_?|unix_?)?(time|ts|t)(_[mun]?s|_utc)?"
-    r"|.*_(at|ts)|step|(event|impression|request|view|row)_?id"
+    r"|.*_(at|ts)|when|step|(event|impression|request|view|row)_?id"
 )
 # A date with a time of day, or a Unix time from 2001 to 2033 in seconds or finer.
-_MOMENT = r"\d+[-/.]\d+[-/.]\d+[ T]\d+:\d\d.*|1\d{9}(\d{3}){0,3}([.,]\d+)?"
+_MOMENT = r"\d+[-/. ]\w+[-/. ]\d+[ T]\d+:\d\d.*|1\d{9}(\d{3}){0,3}([.,]\d+)?"
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class Reading:
     """What became of the rows: how many were `read`, and `dropped` by reason.
 
     `joined` is the share of rows with both ids whose user, and whose card, is known. `notes`
-    tell of doubtful rows that were kept.
+    explain the doubtful cases.
     """
 
     read: int
@@ -155,6 +155,8 @@ def read_views(
     if n_usable > distinct and not drop_repeats:
         why = "as asked" if options.duplicates == "keep" else "as the log has no timestamp"
         notes.append(f"{n_usable - distinct:,} duplicate rows were kept, {why}; see --duplicates.")
+    elif n_usable > distinct and event:
+        notes.append(f"A duplicate equals another row in every column, {event.name} included.")
     if n_usable > rewarded:
         notes.append(f"{n_usable - rewarded:,} missing rewards count as 0.")
     return Views(engine, view, max(-low, high)), Reading(read, dropped, rates, notes)
@@ -212,5 +214,5 @@ def _why_no_number(engine: Engine, log: Table, reward: Column, decimal: str | No
     return (
         f"The reward {reward.name!r} in {log.label} is not a number in {count:,} of its rows, as "
         f"in {example[:60]!r}. Correct or empty those cells, or choose another --reward. "
-        "Thousands separators need --decimal"
+        "A number such as 1,234,567 needs --decimal"
     )

@@ -1,0 +1,196 @@
+import json
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+import pandas as pd
+import pytest
+
+import sfv_gym
+from agents import AAT, Uniform
+from sfv_gym.logs import FitReport, dataset, encode_users, fit_world
+from sfv_gym.logs import tables as engine
+from sfv_gym.video.history import history_frame
+
+KUAIRAND = Path(__file__).parents[3] / "shared" / "data" / "kuairand"
+
+
+def assert_recovers(tables, world, tolerance=0.02):
+    """Each user's means are the true ones over that of the user's best target."""
+    cards = tables.cards.set_index("card").loc[list(world.card_ids)]
+    targets = world.scenarios["disjoint"].targets
+    ages = world.users[:, world.user_feature_names.index("age")]
+    for age, theta in zip(ages, world.preferences(slice(None)), strict=True):
+        truth = tables.mean(pd.DataFrame({"age": [age]}), cards)
+        np.testing.assert_allclose(
+            world.cards @ theta, truth / truth[targets].max(), atol=tolerance
+        )
+
+
+def test_the_fit_recovers_the_truth(tables, world):
+    assert_recovers(tables, world)
+    report = FitReport.of(world)
+    np.testing.assert_allclose(
+        world.noise * np.mean([s.best for s in report.segments]), 2, rtol=0.05
+    )
+    assert report.segments_help
+    assert report.held_out.segmented == pytest.approx(1 - 4 / tables.log.view.var(), abs=0.01)
+    assert json.loads(json.dumps(world.source)) == world.source
+
+
+def test_a_few_dozen_cards_give_all_four_scenarios(world):
+    assert len(world.scenarios) == 4
+    for name in world.scenarios:
+        targets = gym.make(
+            "SFVTransductive-v0", world=world, scenario=name
+        ).unwrapped.problem.target_cards
+        np.testing.assert_allclose((targets @ world.theta.thetas.T).max(axis=0), 1)
+
+
+def test_users_who_are_not_saved_still_count(tables, world, monkeypatch):
+    monkeypatch.setattr(dataset, "MAX_USERS", 60)
+    monkeypatch.setattr(dataset, "MAX_SAMPLE", 500)
+    small = tables.fit()
+    assert len(small.users) == 60
+    assert len(small.residuals) == pytest.approx(500, rel=0.2)
+    assert FitReport.of(small).rows_used == len(tables.log)
+    assert_recovers(tables, small)
+
+
+def test_order_format_and_threads_change_nothing(tables, world, assert_same, tmp_path, monkeypatch):
+    monkeypatch.setattr(engine, "MAX_THREADS", 1)
+    paths = {}
+    for name, frame in vars(tables).items():
+        paths[name] = tmp_path / f"{name}.csv"
+        shuffled = frame.sample(frac=1, random_state=1).iloc[:, ::-1].rename(columns=str.upper)
+        shuffled.to_csv(paths[name], sep=";", decimal=",", index=False, encoding="utf-8-sig")
+    assert_same(tables.fit(**paths), world)
+
+
+def test_one_table_gives_the_same_world_as_three(tables, world, assert_same):
+    wide = tables.log.merge(tables.users).merge(tables.cards)
+    assert_same(tables.fit(log=wide, users=None, cards=None), world)
+
+
+def test_duplicates_of_a_timestamped_log_are_counted_and_change_nothing(tables, world, assert_same):
+    fitted = tables.fit(log=pd.concat([tables.log, tables.log[:700], tables.log[:50]]))
+    assert_same(fitted, world)
+    assert FitReport.of(fitted).reading.dropped["duplicate of another row"] == 750
+
+
+def test_without_a_timestamp_repeats_are_honest(tables):
+    clicks = tables.log.drop(columns="timestamp").assign(view=tables.log.view > 35)
+    report = FitReport.of(tables.fit(log=clicks, n_segments=1))
+    assert report.rows_used == len(clicks)
+    assert f"{clicks.duplicated().sum():,} duplicate rows were kept" in " ".join(
+        str(report).split()
+    )
+    report = FitReport.of(tables.fit(log=clicks, n_segments=1, duplicates="drop"))
+    assert report.rows_used == len(clicks.drop_duplicates())
+
+
+def test_every_row_is_accounted_for(tables, world, assert_same):
+    faulty = [(None, "c1", 1, 5), ("7", "c1", 2, 5), ("007", "c99", 3, 5), ("007", "c1", 4, "NA")]
+    log = pd.concat([tables.log, pd.DataFrame(faulty, columns=tables.log.columns)])
+    fitted = tables.fit(log=log)
+    assert_same(fitted, world)
+    reading = FitReport.of(fitted).reading
+    assert (reading.read, list(reading.dropped.values())) == (4_004, [1, 1, 1, 1, 0])
+    assert reading.joined == {"user": 4_002 / 4_003, "card": 4_002 / 4_003}
+    assert FitReport.of(tables.fit(log=log, missing_reward="zero")).rows_used == 4_001
+
+
+def test_the_filter_keeps_its_minute_in_any_unit(tables, assert_same):
+    log = tables.log.assign(view=tables.log.view / 8)
+    enough = [log.groupby(key).view.transform("sum") >= 60 for key in ("user", "card")]
+    seconds = tables.fit(log=log, reward_unit="s")
+    assert FitReport.of(seconds).rows_used == (enough[0] & enough[1]).sum() < len(log)
+    assert_same(
+        tables.fit(log=log.assign(view_ms=log.view * 1_000), reward="view_ms"), seconds, 1e-6
+    )
+
+
+def test_the_filter_neither_empties_nor_skips_a_log_silently(tables, world):
+    assert "unit is unknown" in FitReport.of(world).filter_note
+    misnamed = tables.fit(log=tables.log.rename(columns={"view": "view_ms"}), reward="view_ms")
+    assert "would drop 100%" in FitReport.of(misnamed).filter_note
+    with pytest.raises(ValueError, match=r"No row is left.*--reward-unit"):
+        tables.fit(reward_unit="ms")
+
+
+def test_a_segment_without_positive_rewards_is_shifted(tables):
+    old = tables.log.user.isin(tables.users.user[tables.users.age > 40])
+    fitted = tables.fit(log=tables.log.assign(view=np.where(old, 0, tables.log.view - 100)))
+    means = fitted.theta.thetas @ fitted.cards[fitted.scenarios["overlap"].targets].T
+    np.testing.assert_allclose(means.max(axis=1), 1)
+    np.testing.assert_allclose(np.sort(means.min(axis=1)), [0, 1], atol=1e-9)
+    assert "rates all targets alike" in str(FitReport.of(fitted))
+
+
+def test_learned_segments_find_what_k_means_misses(tables):
+    hobbies = np.random.default_rng(1).choice([0, 1], (len(tables.users), 1))
+    users = tables.users.assign(a=hobbies, b=hobbies, c=hobbies)
+    report = FitReport.of(tables.fit(users=users))
+    assert str(report).startswith("The 2 segments predict no better than one pooled model")
+    learned = tables.fit(users=users, segments="learned", n_segments=None)
+    assert len(learned.theta.thetas) == 2
+    assert_recovers(tables, learned)
+
+
+def test_no_segments_are_learned_from_users_who_agree(tables):
+    young = tables.users[tables.users.age < 40]
+    assert len(tables.fit(users=young, segments="learned", n_segments=None).theta.thetas) == 1
+
+
+def test_a_run_s_history_can_be_fitted():
+    env = gym.make("SFVTransductive-v0", world="single", budget=1_500)
+    problem = env.unwrapped.problem
+    history = sfv_gym.run(env, Uniform(problem, seed=0), seed=0, history=True).history
+    log = history_frame(history, problem)
+    fitted = fit_world(log, user_id="user_id", card_id="card_id", reward="reward", n_segments=1)
+    report = FitReport.of(fitted)
+    assert set(report.columns["user"]) == set(problem.user_feature_names)
+    assert set(report.columns["card"]) == set(problem.card_feature_names)
+    assert fitted.noise * report.segments[0].best == pytest.approx(0.1, rel=0.1)
+    assert encode_users(fitted, log).shape == (1_500, 6)
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda t: {"reward": "views"}, "Did you mean 'view'"),
+        (lambda t: {"reward": "user"}, "three columns"),
+        (
+            lambda t: {"users": t.users.assign(user="u" + t.users.user)},
+            "do not join.*'000'.*'u000'",
+        ),
+        (lambda t: {"cards": pd.concat([t.cards, t.cards[3:4]])}, "repeated ids.*'c3'"),
+        (lambda t: {"log": t.log.assign(view=["12 s", *t.log.view[1:]])}, "not a number.*'12 s'"),
+        (lambda t: {"log": t.log.assign(view=["1,234", *range(3_999)])}, "ambiguous.*--decimal"),
+        (lambda t: {"log": t.log.assign(view=3)}, "always 3"),
+        (lambda t: {"log": t.log[:5]}, "Only 5 users"),
+        (lambda t: {"users": None, "user_features": ["timestamp"]}, "changes between the rows"),
+        (lambda t: {"kinds": {"aeg": "log"}}, "Did you mean 'age'"),
+        (lambda t: {"segments": "learnt"}, "Did you mean 'learned'"),
+    ],
+)
+def test_bad_input_is_named(tables, change, message):
+    with pytest.raises(ValueError, match=message):
+        tables.fit(**change(tables))
+
+
+@pytest.mark.skipif(not KUAIRAND.is_dir(), reason="the KuaiRand data is not beside the repository")
+def test_kuairand():
+    names = ("log", "user_features_pure", "video_features_basic_pure")
+    files = [KUAIRAND / f"{name}.csv" for name in names]
+    fitted = fit_world(*files, user_id="user_id", card_id="video_id", reward="play_time_ms")
+    report = FitReport.of(fitted)
+    log = pd.read_csv(files[0]).drop_duplicates()
+    totals = [log.groupby(key).play_time_ms.transform("sum") for key in ("user_id", "video_id")]
+    kept = log[np.minimum(*totals) >= 60_000]
+    assert (report.rows_used, report.n_users) == (len(kept), kept.user_id.nunique())
+    assert not report.segments_help
+    env = gym.make("SFVTransductive-v0", world=fitted, scenario="overlap", budget=20_000)
+    assert (
+        sfv_gym.run(env, AAT(env.unwrapped.problem, seed=0), seed=0).metrics["spotlight_auc"] > 0.8
+    )
