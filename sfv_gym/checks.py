@@ -41,11 +41,12 @@ class Trial:
 
 
 def for_agent(*, cards: bool, owns_loop: bool) -> list[Callable[[Trial], None]]:
-    """The checks that apply. An agent with its own `learn` need not learn from `observe`."""
-    checks: list[Callable[[Trial], None]] = [one_at_a_time, seeding, whole_run]
-    if cards:
-        checks += [batches, recommending_before_data, recommending_after_data]
-    return checks + ([late_feedback] if cards and not owns_loop else [])
+    """The checks that apply, in order. One with its own `learn` need not learn from `observe`."""
+    if not cards:
+        return [one_at_a_time, whole_run, seeding]
+    checks: list[Callable[[Trial], None]] = [one_at_a_time, batches, recommending_before_data]
+    checks += [whole_run, recommending_after_data, seeding]
+    return checks if owns_loop else [*checks, late_feedback]
 
 
 def start(trial: Trial) -> None:
@@ -73,29 +74,6 @@ def one_at_a_time(trial: Trial) -> None:
         observation = following
 
 
-def seeding(trial: Trial) -> None:
-    """Two agents with one seed must make the same run."""
-    twins = trial.agent(), trial.agent()
-    runs: list[Any] = [run(trial.env, twin, seed=0, history=True) for twin in twins]
-    _require(
-        np.array_equal(runs[0].history.actions, runs[1].history.actions)
-        and runs[0].metrics == runs[1].metrics,
-        "Two agents with the same seed gave different runs. Draw only from self.rng, pass the "
-        "seed to super().__init__, and keep no state on the class.",
-    )
-
-
-def whole_run(trial: Trial) -> None:
-    """sfv_gym.run must be able to play the agent, and to copy.deepcopy it at a checkpoint."""
-    agent, horizon = trial.agent(), trial.env.unwrapped.horizon
-    result = run(trial.env, agent, seed=0, checkpoints=[horizon // 2])
-    _check_pace(agent)
-    _require(
-        result.steps == horizon or agent.done,
-        f"learn took {result.steps} of its {horizon} steps. Take them all, or set done.",
-    )
-
-
 def batches(trial: Trial) -> None:
     """act(users) must return an array of n card indices for users of shape (n, features)."""
     agent, problem = trial.agent(), trial.env.unwrapped.problem
@@ -117,11 +95,34 @@ def recommending_before_data(trial: Trial) -> None:
     _check_advice(trial, trial.agent())
 
 
+def whole_run(trial: Trial) -> None:
+    """sfv_gym.run must be able to play it, in batches, and copy.deepcopy it at a checkpoint."""
+    agent, horizon = trial.agent(), trial.env.unwrapped.horizon
+    result = run(trial.env, agent, seed=0, checkpoints=[horizon // 2])
+    _check_pace(agent)
+    _require(
+        result.steps == horizon or agent.done,
+        f"learn took {result.steps} of its {horizon} steps. Take them all, or set done.",
+    )
+
+
 def recommending_after_data(trial: Trial) -> None:
     """recommend(users) must score every target card for each row of users."""
     agent = trial.agent()
     run(trial.env, agent, seed=0)
     _check_advice(trial, agent)
+
+
+def seeding(trial: Trial) -> None:
+    """Two agents with one seed must make the same run."""
+    twins = trial.agent(), trial.agent()
+    runs: list[Any] = [run(trial.env, twin, seed=0, history=True) for twin in twins]
+    _require(
+        np.array_equal(runs[0].history.actions, runs[1].history.actions)
+        and runs[0].metrics == runs[1].metrics,
+        "Two agents with the same seed gave different runs. Draw only from self.rng, pass the "
+        "seed to super().__init__, and keep no state on the class.",
+    )
 
 
 def late_feedback(trial: Trial) -> None:

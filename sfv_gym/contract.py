@@ -31,7 +31,7 @@ class Outcome:
     detail: str = ""
 
     def __str__(self) -> str:
-        return f"{self.check} ({self.setting}){': ' if self.detail else ''}{self.detail}"
+        return f"'{self.check}' ({self.setting}){': ' if self.detail else ''}{self.detail}"
 
 
 def check_agent(cls: type[Agent], **options: Any) -> list[Outcome]:
@@ -41,13 +41,16 @@ def check_agent(cls: type[Agent], **options: Any) -> list[Outcome]:
     which the agent cannot start is skipped, provided that there is one in which it can.
     """
     outcomes = run_checks(cls, **options)
-    if failures := [f"- {outcome}" for outcome in outcomes if outcome.status == "failed"]:
-        raise ContractError("\n".join([f"{cls.__name__} breaks the agent contract:", *failures]))
+    if outcomes[-1].status == "failed":
+        raise ContractError(f"{cls.__name__} fails the check {outcomes[-1]}")
     return outcomes
 
 
 def run_checks(cls: type[Agent], **options: Any) -> list[Outcome]:
-    """What `check_agent` finds, without raising. A check that has failed is not repeated."""
+    """What `check_agent` finds, without raising.
+
+    It stops at the first failure, because later checks rely on earlier ones.
+    """
     cards = agent_class(cls).recommend is not Agent.recommend
     build = partial(cls, **options)
     refused: list[Outcome] = []
@@ -57,12 +60,11 @@ def run_checks(cls: type[Agent], **options: Any) -> list[Outcome]:
         if fault := _fault(checks.start, trial):
             refused.append(Outcome(setting, "start", "skipped", fault))
             continue
-        failed = {outcome.check for outcome in outcomes if outcome.status == "failed"}
         for check in checks.for_agent(cards=cards, owns_loop=cls.learn is not Agent.learn):
             name = check.__name__.replace("_", " ")
-            if name not in failed:
-                fault = _fault(check, trial)
-                outcomes.append(Outcome(setting, name, "failed" if fault else "passed", fault))
+            if fault := _fault(check, trial):
+                return [*outcomes, Outcome(setting, name, "failed", fault)]
+            outcomes.append(Outcome(setting, name, "passed"))
     if not outcomes:
         reasons = " ".join(dict.fromkeys(outcome.detail for outcome in refused))
         detail = reasons if cards else f"{reasons} {_COMMUNITY_HINT}"
@@ -78,9 +80,12 @@ def _fault(check: Callable[[Trial], None], trial: Trial) -> str:
         return str(error)
     except Exception as error:
         frames = traceback.extract_tb(error.__traceback__)
-        theirs = [frame for frame in frames if frame.name in checks.METHODS] or frames
-        place = f"{theirs[-1].name}, {Path(theirs[-1].filename).name} line {theirs[-1].lineno}"
-        return f"{check.__doc__} It raised {type(error).__name__}: {error} (in {place})."
+        places = [
+            f" (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"
+            for frame in frames
+            if frame.name in checks.METHODS
+        ]
+        return f"{check.__doc__} {type(error).__name__}: {error}{''.join(places[-1:])}."
     return ""
 
 

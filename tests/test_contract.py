@@ -5,7 +5,7 @@ import pytest
 
 import agents.rl
 from sfv_gym import Agent, Recommendation, check_agent
-from sfv_gym.contract import ContractError, run_checks
+from sfv_gym.contract import ContractError
 
 
 class Minimal(Agent):
@@ -200,12 +200,11 @@ def test_a_community_agent_may_serve_one_environment():
     ],
 )
 def test_each_check_fails_on_an_agent_that_breaks_it(cls, check, remedy):
-    failed = {each.check: each.detail for each in run_checks(cls) if each.status == "failed"}
-    assert remedy in failed[check]
+    with pytest.raises(ContractError, match=f"{cls.__name__} fails the check '{check}'") as raised:
+        check_agent(cls)
+    assert remedy in str(raised.value)
 
 
-def test_failures_are_raised_together():
-    with pytest.raises(ContractError, match=r"(?s)NoBatch breaks.*one at a time.*whole run"):
-        check_agent(NoBatch)
+def test_only_an_agent_class_is_checked():
     with pytest.raises(ValueError, match=r"subclass of sfv_gym\.Agent"):
         check_agent(object)

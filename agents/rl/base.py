@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import warnings
 from contextlib import AbstractContextManager
+from functools import cached_property
 from typing import Any, ClassVar
 
 import gymnasium as gym
@@ -186,10 +187,11 @@ class RLAgent(Agent):
     def _choose(self, seen: Floats, deterministic: bool) -> Any:
         """The environment's action for each standardised observation."""
         actions = self.model.predict(seen, deterministic=deterministic)[0]
-        if not self._prefers:
-            return actions
-        cards = preference_coordinates(self.problem, self.problem.explore_cards)
-        return (actions @ cards.T).argmax(axis=1)
+        return (actions @ self._explorable.T).argmax(axis=1) if self._prefers else actions
+
+    @cached_property
+    def _explorable(self) -> Floats:
+        return preference_coordinates(self.problem, self.problem.explore_cards)
 
     def _score(self, seen: Floats, cards: Floats) -> Floats:
         """Shape (users, cards), from standardised users."""

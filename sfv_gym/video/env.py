@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.validation import index, indices, one_of
+from sfv_gym.validation import index, indices, one_of, whole_number
 from sfv_gym.video.dynamics import Dynamics, Settings, Traffic
 from sfv_gym.video.metrics import score
 from sfv_gym.video.problem import Problem
@@ -97,14 +97,14 @@ class VideoEnv(gym.Env[Any, Any]):
         """The next `n` users, or as many as the budget allows, without serving them."""
         if not self._left:
             self._refuse(n)
-        n = min(n, self._left)
+        n = min(whole_number("n", n, 0), self._left)
         self._queue(n + 1)
         return self._users[self._front : self._front + n].copy()
 
     def step_batch(self, actions: Any) -> Floats:
         """Serve the next `len(actions)` users, as that many steps would; returns their rewards."""
-        n = len(actions)
-        if n > self._left:
+        n = np.size(actions)
+        if n > self._left or self._traffic is None:
             self._refuse(n)
         shown = indices("actions", actions, self._n_cards, n)
         self._queue(n + 1)

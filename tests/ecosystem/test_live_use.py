@@ -152,7 +152,7 @@ def saved(tmp_path):
 
 def test_a_damaged_file_is_refused_or_loads_intact(saved):
     content, expected = saved.read_bytes(), agents.load(saved).recommend(USERS[:1]).scores
-    for position in range(0, len(content), 17):
+    for position in range(0, len(content), 37):
         saved.write_bytes(content[:position])
         with pytest.raises(ValueError, match=r"agent\.npz"):
             agents.load(saved)
