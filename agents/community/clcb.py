@@ -20,7 +20,7 @@ class CLCB(Learner):
     each visit with the one before, across rounds too.
 
     `radius` says whether to subtract the root. By default only within-round feedback does: under
-    full feedback every round tells of every community, and regret levels off only without it.
+    full feedback every round tells of every community, so optimism would only add regret.
     """
 
     def __init__(

@@ -39,10 +39,12 @@ if __name__ == "__main__":
                 report(name, learner, [rounds], sizes=sizes, budget=budget)
         print("\nGrowth")
         marks = [250, 1_000, 4_000, 16_000]
-        few = {"sizes": [2, 3, 6], "budget": 8, "seeds": 4}
-        report(name, CLCB, marks, **few)
-        report(name, CLCB, marks, feedback="full", **few)
-        report(name, CLCB, marks, feedback="full", options={"radius": True}, **few)
+        # The first optimum gives two communities a single visit, which tells nothing about them.
+        for sizes, budget in (([2, 3, 10], 5), ([2, 3, 6], 8)):
+            few = {"sizes": sizes, "budget": budget, "seeds": 4}
+            report(name, CLCB, marks, **few)
+            report(name, CLCB, marks, feedback="full", **few)
+            report(name, CLCB, marks, feedback="full", options={"radius": True}, **few)
         report(name, Recapture, marks, sizes=[1, 2, 50, 10**6], budget=5, seeds=4)
     print("\nA single round")
     for sizes, budget in ((SMALL, 20), (LARGE, 1_000)):
