@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 from pathlib import Path
 
 from sfv_gym import logs
@@ -101,5 +102,7 @@ def execute(args: argparse.Namespace) -> int:
         report = logs.FitReport.of(world)
         file.write(report.to_html().encode())
         world.save(out)
-    print(f"{report}\n\nWrote {out} and {page}. Next: sfv-gym bench --world {out}")
+    print(
+        f"{report}\n\nWrote {out} and {page}. Next: sfv-gym bench --world {shlex.quote(str(out))}"
+    )
     return 0

@@ -13,9 +13,10 @@ from sfv_gym.logs.views import Reading
 from sfv_gym.video.scenarios import SCENARIOS
 from sfv_gym.video.world import World
 
-# Segments count as better than one model when they explain this much more, relatively, and the
-# gain is also two standard errors. In a large log any trifle passes the second test.
-WORTHWHILE_GAIN = 0.1
+# Segments count as better than one model when their gain in variance explained is two standard
+# errors and also worthwhile, for in a large log any trifle is significant. Worthwhile is this
+# share of the variance or, in a very noisy log, this share of what one model explains.
+WORTHWHILE_GAIN, WORTHWHILE_RATIO = 0.01, 0.1
 WORRYING_LOSS = 0.1  # the share of rows that may fail to join, or lack a reward, without a caveat
 LINE_WIDTH = 100
 
@@ -86,7 +87,8 @@ class FitReport:
         """Whether the segments clearly predict held-out users better than one pooled model."""
         scores = self.held_out
         gain = scores.segmented - max(scores.pooled, 0)
-        return gain > max(2 * scores.error, WORTHWHILE_GAIN * scores.pooled, 0)
+        worthwhile = min(WORTHWHILE_GAIN, WORTHWHILE_RATIO * scores.pooled)
+        return gain > max(2 * scores.error, worthwhile)
 
     @property
     def verdict(self) -> str:
@@ -94,7 +96,7 @@ class FitReport:
         explained = f"{scores.segmented:.2%} of the variance of {self.reward} on held-out users"
         if count == 1:
             return (
-                "No segments were found, so this world is no better than one pooled model: all "
+                "With a single segment, this world is no better than one pooled model: all "
                 f"users have the same preferences, which explain {explained}."
             )
         figures = f"they explain {explained}, against {scores.pooled:.2%}."
@@ -150,7 +152,7 @@ class FitReport:
         columns = [
             Section(
                 f"{role.title()} columns",
-                list(notes.items()) or [("none", "")],
+                list(notes.items()) or [("none", "no column is usable")],
                 f"Override with --{role}-features, --kind and --min-share.",
             )
             for role, notes in self.columns.items()
@@ -163,17 +165,16 @@ class FitReport:
         return pages.get_template("report.html").render(report=self)
 
     def __str__(self) -> str:
-        lines = [*textwrap.wrap(self.verdict, LINE_WIDTH), ""]
+        lines = [*_wrapped(self.verdict, "", ""), ""]
         for caveat in self.caveats:
-            lines += textwrap.wrap(f"- {caveat}", LINE_WIDTH, subsequent_indent="  ")
+            lines += _wrapped(caveat, "- ", "  ")
         for section in self.sections:
             width = max(len(row[0]) for row in section.rows)
             lines += ["", section.title]
             for label, *cells in section.rows:
-                lines += [f"  {label * (i == 0):{width}}  {cell}" for i, cell in enumerate(cells)]
-            lines += textwrap.wrap(
-                section.note, LINE_WIDTH, initial_indent="  ", subsequent_indent="  "
-            )
+                for i, cell in enumerate(cells):
+                    lines += _wrapped(cell, f"  {'' if i else label:{width}}  ", " " * (width + 6))
+            lines += _wrapped(section.note, "  ", "  ")
         # A name or a level may hold control characters, which a terminal would obey.
         return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)
 
@@ -207,7 +208,7 @@ class FitReport:
             ("budget the noise calls for", f"{self.budget_called_for:,}"),
             ("default budget", f"{self.budget:,}"),
             ("targets", f"{self.n_targets:,}"),
-            ("explorable cards", *(f"{n:,} in {name}" for name, n in self.scenarios.items())),
+            ("explorable cards", "; ".join(f"{name} {n:,}" for name, n in self.scenarios.items())),
         ]
         note = f"Variance is measured on {scores.rows:,} rows of {scores.users:,} held-out users."
         return Section("Fit", rows, note)
@@ -215,13 +216,26 @@ class FitReport:
     def _segments(self) -> Section:
         rows = [
             (
-                str(number),
-                f"{segment.users:,} users ({segment.users / self.n_users:.1%}), {segment.rows:,} "
-                f"rows; targets' means from {segment.worst:,.5g} to {segment.best:,.5g}",
-                "who: " + (", ".join(segment.traits) or "everybody"),
-                "strongest weights: " + (", ".join(segment.likes) or "none"),
+                f"segment {number}",
+                f"{segment.users:,} users ({segment.users / self.n_users:.1%}), "
+                f"{segment.rows:,} rows",
+                f"targets' mean {self.reward}: {segment.worst:,.5g} to {segment.best:,.5g}",
+                "who: " + ("; ".join(segment.traits) or "everybody"),
+                "strongest weights: " + ("; ".join(segment.likes) or "none"),
             )
             for number, segment in enumerate(self.segments)
         ]
         how = "by k-means" if self.method == "kmeans" else "learned from the rewards"
         return Section(f"Segments, {how}", rows)
+
+
+def _wrapped(text: str, first: str, later: str) -> list[str]:
+    """`text` in lines that start with `first`, then `later`. An option stays in one piece."""
+    return textwrap.wrap(
+        text,
+        LINE_WIDTH,
+        initial_indent=first,
+        subsequent_indent=later,
+        break_on_hyphens=False,
+        break_long_words=False,
+    )

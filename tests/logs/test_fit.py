@@ -124,7 +124,7 @@ def test_a_segment_without_positive_rewards_is_shifted(tables):
     means = fitted.theta.thetas @ fitted.cards[fitted.scenarios["overlap"].targets].T
     np.testing.assert_allclose(means.max(axis=1), 1)
     np.testing.assert_allclose(np.sort(means.min(axis=1)), [0, 1], atol=1e-9)
-    assert "rates all targets alike" in str(FitReport.of(fitted))
+    assert "rates all targets alike" in " ".join(FitReport.of(fitted).caveats)
 
 
 def test_learned_segments_find_what_k_means_misses(tables):
