@@ -8,8 +8,9 @@ if TYPE_CHECKING:
     from sfv_gym.logs.encoding import encode_cards, encode_users
     from sfv_gym.logs.fit import fit_world
     from sfv_gym.logs.report import FitReport
+    from sfv_gym.logs.visits import read_visits
 
-__all__ = ["FitReport", "encode_cards", "encode_users", "fit_world"]
+__all__ = ["FitReport", "encode_cards", "encode_users", "fit_world", "read_visits"]
 
 __getattr__ = lazy_exports(
     __name__,
@@ -18,5 +19,6 @@ __getattr__ = lazy_exports(
         "encode_cards": "encoding",
         "encode_users": "encoding",
         "fit_world": "fit",
+        "read_visits": "visits",
     },
 )

@@ -17,6 +17,7 @@ HEAVY_TAIL = 2.6  # E|z|³ of a standardised column: 1.6 if Gaussian, 2.4 if exp
 MOSTLY = 0.9  # a column is what this share of its filled cells is
 SENTENCE = 4  # words
 
+# Names are matched in lower case: `contentId` ends in id, and so would "paid", "valid" and "bid".
 _CODE_NAME = re.compile(
     r"onehot|(type|kind|code|class|category|categories|genre|gender|region|country|city|province"
     r"|zip|tag|topic|group|channel|language|device|(?<!pa)(?<!val)(?<!b)id)s?_?\d*$"

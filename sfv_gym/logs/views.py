@@ -167,7 +167,8 @@ def _store_rows(
 ) -> str:
     """The log as numbers, in one pass over it, with equal rows merged into one with `copies`."""
     engine = users.engine
-    others = [c.text for c in log.columns if c not in (users.key, cards.key, reward)]
+    # A column without a name is a saved row number, which would hide every duplicate.
+    others = [c.text for c in log.columns if c.name and c not in (users.key, cards.key, reward)]
     numbered = engine.store(
         f"""
         WITH cells AS (

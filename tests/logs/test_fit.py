@@ -72,8 +72,12 @@ def test_one_table_gives_the_same_world_as_three(tables, world, assert_same):
     assert_same(tables.fit(log=wide, users=None, cards=None), world)
 
 
-def test_duplicates_of_a_timestamped_log_are_counted_and_change_nothing(tables, world, assert_same):
-    fitted = tables.fit(log=pd.concat([tables.log, tables.log[:700], tables.log[:50]]))
+def test_duplicates_of_a_timestamped_log_are_counted_and_change_nothing(
+    tables, world, assert_same, tmp_path
+):
+    log = pd.concat([tables.log, tables.log[:700], tables.log[:50]], ignore_index=True)
+    log.to_csv(tmp_path / "log.csv")
+    fitted = tables.fit(log=tmp_path / "log.csv")
     assert_same(fitted, world)
     assert FitReport.of(fitted).reading.dropped["duplicate of another row"] == 750
 
