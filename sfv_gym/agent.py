@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
+import inspect
 import sys
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any
@@ -73,7 +75,11 @@ class Agent(ABC):
 
     def exploit(self, users: Any) -> Any:
         """The explorable card that looks best for each user, in the shapes of `act`."""
-        advice = self.recommend(np.atleast_2d(users), self.problem.explore_cards)  # type: ignore[call-arg]
+        recommend: Any = self.recommend
+        if "cards" not in inspect.signature(recommend).parameters:
+            # Such an agent ranks only the targets, so a copy of it acts instead.
+            return copy.deepcopy(self).act(users)
+        advice = recommend(np.atleast_2d(users), cards=self.problem.explore_cards)
         return advice.best if np.ndim(users) == 2 else int(advice.best[0])
 
     def save(self, path: PathLike) -> None:

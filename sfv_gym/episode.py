@@ -83,7 +83,9 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
     def _play_batch(self, agent: Agent, size: int) -> None:
         env: Any = self.unwrapped
         users = env.upcoming(size)
-        actions = indices("actions", np.atleast_1d(agent.act(users)), env.action_space.n, len(users))
+        actions = indices(
+            "actions", np.atleast_1d(agent.act(users)), env.action_space.n, len(users)
+        )
         rewards, served = np.empty(len(users)), 0
         while self._checkpoints[-1] < self.steps + len(users):
             cut = int(self._checkpoints.pop()) - self.steps

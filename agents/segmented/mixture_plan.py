@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -46,9 +47,9 @@ class Plan:
             shown[rows] = schedule.take(len(rows))
         return shown
 
-    def choose_one(self, memberships: list[float]) -> int:
-        first, *others = sorted(range(len(memberships)), key=lambda k: -memberships[k])
-        if others and memberships[others[0]] / memberships[first] > self.border_odds:
+    def choose_one(self, logits: list[float]) -> int:
+        first, *others = sorted(range(len(logits)), key=logits.__getitem__, reverse=True)
+        if others and math.exp(logits[others[0]] - logits[first]) > self.border_odds:
             self.turn += 1
             return int(self.telling[first, others[0], (self.turn - 1) % self.telling.shape[2]])
         return self.schedules[first].next()

@@ -59,7 +59,7 @@ class SegmentMixture(CardAgent):
     def expected_valid_share(self) -> float:
         """The agent's own estimate of the share of users whose set is valid. It is not a proof."""
         self._flush()
-        if not self.samples:
+        if self.samples <= self.problem.span.rank + 1:
             return 0.0
         with one_thread():
             model, users = self._current(), self._store.all().users[-_TYPICAL_USERS:]
@@ -108,7 +108,7 @@ class SegmentMixture(CardAgent):
     def _choose_one(self, user: list[float]) -> int:
         if self._model is None:
             return self._plan.schedules[0].next()
-        return self._plan.choose_one(self._model.memberships(np.array([user]))[0].tolist())
+        return self._plan.choose_one(self._model.gate.logits_of_one(user))
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
         self._store.add(users, shown, rewards)
@@ -140,6 +140,8 @@ class SegmentMixture(CardAgent):
         return self._latest
 
     def _fit(self, rng: np.random.Generator) -> Mixture:
+        if not self.samples:
+            return Mixture.blank(self._cards.shape[1])
         return fit_mixture(
             self._cards,
             self._store.all(),

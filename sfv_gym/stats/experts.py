@@ -14,7 +14,6 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve
-from scipy.special import gammaln
 
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.least_squares import TINY_RIDGE, information, inverse_root
@@ -30,7 +29,9 @@ _LEAST_LIKELIHOOD = 1e-4  # relative to the best segment's, so that no one sampl
 class Candidate:
     """A model, scored on the samples. `shares` is p and `means` is xᵀθ_k, both (segments, samples).
 
-    `variance` is the noise's and `cost` the negative log-likelihood plus a price per parameter.
+    `variance` is that of the prediction errors. `cost` is the negative log-likelihood plus a price
+    per parameter. `error_cost` is the same for the prediction errors alone: it is the noisier
+    guide, but noise that is not normal cannot fool it.
     """
 
     gate: Gate
@@ -40,6 +41,7 @@ class Candidate:
     means: Floats
     variance: float
     cost: float
+    error_cost: float
 
     @property
     def predictions(self) -> Floats:
@@ -64,6 +66,7 @@ class Experts:
 
     def __init__(self, cards: Floats, samples: Samples) -> None:
         self.cards, self.samples = cards, samples
+        self._least_variance = samples.least_variance
         whole = samples.moments(cards)
         pooled = whole.fit()
         self.rank = len(samples) - pooled.freedom
@@ -93,20 +96,28 @@ class Experts:
         return (thetas @ self.cards.T).take(self.samples.shown, axis=1)
 
     def likelihoods(self, thetas: Floats, shares: Floats) -> Floats:
-        """Each sample's likelihood under each segment, relative to its best segment's."""
-        logs, _ = self._log_densities(self.means(thetas), shares)
-        return np.maximum(np.exp(np.maximum(logs - logs.max(axis=0), -20)), _LEAST_LIKELIHOOD)
+        """Each sample's normal likelihood under each segment, relative to its best segment's.
+
+        The variance is that around the mean prediction: with a smaller one, a gate would gain by
+        modelling noise that is not normal, such as clicks'.
+        """
+        means = self.means(thetas)
+        variance = self._variance(self.samples.rewards - (shares * means).sum(axis=0))
+        return self._relative(means, variance)[0]
 
     def score(self, gate: Gate, thetas: Floats, gradual: bool) -> Candidate:
         shares, means = gate.probabilities(self.samples.users), self.means(thetas)
-        rows = (shares * means).sum(axis=0)[None] if gradual else means
-        mixing = np.ones_like(rows) if gradual else shares
-        logs, variance = self._log_densities(rows, mixing)
-        top = logs.max(axis=0)
-        likelihood = (mixing * np.maximum(np.exp(logs - top), _LEAST_LIKELIHOOD)).sum(axis=0)
-        price = len(thetas) * (self.rank + 5) + gate.complexity
-        cost = price - float((top + np.log(likelihood)).sum())
-        return Candidate(gate, thetas, gradual, shares, means, variance, cost)
+        errors = self.samples.rewards - (shares * means).sum(axis=0)
+        variance = self._variance(errors)
+        # A blend can move every prediction a little, so the same gate fits more of the noise.
+        price = len(thetas) * (self.rank + 5) + gate.complexity * (3 if gradual else 1)
+        cost = error_cost = price + len(errors) / 2 * (float(np.log(variance)) + 1)
+        if not gradual:
+            likelihoods, best = self._relative(means, variance)
+            cost -= len(errors) / 2 + float(
+                (best + np.log((shares * likelihoods).sum(axis=0))).sum()
+            )
+        return Candidate(gate, thetas, gradual, shares, means, variance, cost, error_cost)
 
     def sharpen(self, model: Candidate, steps: int) -> Candidate:
         """Refit the gate to the regressions, then the regressions to the gate."""
@@ -131,7 +142,7 @@ class Experts:
         start = root @ (moment @ root)
         shape = model.thetas.shape
         errors = (model.shares * self.means(start.reshape(shape))).sum(axis=0) - samples.rewards
-        variance = float(errors @ errors) / len(samples) + samples.least_variance
+        variance = self._variance(errors)
         # The regressions move in whitened steps, about as stiff as the gate's parameters.
         root *= 10 * np.sqrt(variance)
         cells = (samples.shown + len(cards) * np.arange(shape[0])[:, None]).ravel()
@@ -163,19 +174,11 @@ class Experts:
         gram[np.diag_indices_from(gram)] += TINY_RIDGE + 1e-12 * gram.diagonal().max()
         return gram, moment
 
-    def _log_densities(self, means: Floats, shares: Floats) -> tuple[Floats, float]:
-        """Student densities of the residuals, with their variance and their weight of tails."""
-        squares = (self.samples.rewards - means) ** 2
-        floor, posterior = self.samples.least_variance, shares
-        for _ in range(2 if len(means) > 1 else 0):
-            variance = np.vdot(posterior, squares) / len(self.samples) + floor
-            posterior = shares * np.exp(
-                np.maximum((squares.min(0) - squares) / (2 * variance), -20)
-            )
-            posterior /= posterior.sum(axis=0)
-        variance = float(np.vdot(posterior, squares)) / len(self.samples) + floor
-        kurtosis = np.vdot(posterior, (squares / variance) ** 2) / len(self.samples) - 3
-        nu = 4 + 6 / max(float(kurtosis), 0.1)
-        width = variance * (nu - 2)
-        constant = gammaln((nu + 1) / 2) - gammaln(nu / 2) - np.log(np.pi * width) / 2
-        return constant - (nu + 1) / 2 * np.log1p(squares / width), variance
+    def _relative(self, means: Floats, variance: float) -> tuple[Floats, Floats]:
+        """`likelihoods`, and the exponent of each sample's best."""
+        logs = (self.samples.rewards - means) ** 2 / (-2 * variance)
+        best = logs.max(axis=0)
+        return np.exp(np.maximum(logs - best, np.log(_LEAST_LIKELIHOOD))), best
+
+    def _variance(self, errors: Floats) -> float:
+        return float(errors @ errors) / len(errors) + self._least_variance

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,20 @@ class NetGate:
     def probabilities(self, users: Floats) -> Floats:
         return self.forward(self.parameters, self.inputs(users))[0]
 
+    def logits_of_one(self, user: Sequence[float]) -> list[float]:
+        """One user's log-probabilities, up to a constant, with as few NumPy calls as possible."""
+        weights, bias, output = self._for_one
+        layer = weights.dot(user) + bias
+        if self.hidden:
+            layer = layer[: self.n_segments] + output.dot(np.tanh(layer[self.n_segments :]))
+        return layer.tolist()  # type: ignore[no-any-return]
+
+    @cached_property
+    def _for_one(self) -> tuple[Floats, Floats, Floats]:
+        first, output = self._layers(self.parameters)
+        weights = first[:, :-1] / self.scale
+        return weights, first[:, -1] - weights @ self.centre, output
+
     def forward(
         self, parameters: Floats, inputs: Floats
     ) -> tuple[Floats, Callable[[Floats], Floats]]:
@@ -92,7 +107,7 @@ class NetGate:
         """About how many parameters are in use."""
         first, output = self._layers(self.parameters)
         used = float((np.abs(first).max(axis=0) > _SMALL_WEIGHT).sum())
-        return used * (self.n_segments - 1 + self.hidden / 2) + output.size / 2
+        return used * (self.n_segments - 1 + 0.75 * self.hidden) + output.size
 
     def fitted(self, users: Floats, likelihoods: Floats, steps: int) -> NetGate:
         """Trained to maximise Σ_i log Σ_k p_k(user i) · likelihoods[k, i]."""
@@ -107,6 +122,17 @@ class NetGate:
             return loss, backward(probabilities - joint / evidence) + slope
 
         return replace(self, parameters=descend(objective, self.parameters, steps))
+
+    def focused(self) -> NetGate | None:
+        """This gate without its faintest features, or None if it has none."""
+        parameters = self.parameters.copy()
+        weights = self._layers(parameters)[0][:, :-1]
+        sizes = np.linalg.norm(weights, axis=0)
+        faint = sizes < 0.3 * sizes.max()
+        if not (sizes[faint] > _SMALL_WEIGHT).any():
+            return None
+        weights[:, faint] = 0
+        return replace(self, scale=np.where(faint, np.inf, self.scale), parameters=parameters)
 
     def _layers(self, parameters: Floats) -> tuple[Floats, Floats]:
         size = len(parameters) - self.n_segments * self.hidden

@@ -2,205 +2,185 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 import numpy as np
 
-from sfv_gym.stats.arrays import Floats
-from sfv_gym.stats.experts import Candidate, Experts
+from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.experts import Candidate, Experts, Gate
+from sfv_gym.stats.hidden_split import hidden_split
 from sfv_gym.stats.net_gate import NetGate
 from sfv_gym.stats.regression_tree import pool_alike
-from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.split import best_split
-from sfv_gym.stats.tree import Node
 from sfv_gym.stats.tree_gate import TreeGate
 
-_ROUNDS = 5
+_ROUNDS = 6
 _SPLIT_LEVEL = 0.01
 _HIDDEN_UNITS = 20
-_DOUBT = 0.03  # a gate that is unsure of more than this share of users may have the wrong shape
-LOG = False
+_STEPS, _NET_STEPS = 70, 150  # of L-BFGS: a gate is refitted often, so it need not converge
+# A gate that is unsure of less than this share of users is sharp, and has the right shape.
+_DOUBT = 0.03
+_CURVED_ROWS = 40_000  # with more samples, a hidden layer is kept up but not tried afresh
 
 
 class SegmentSearch:
-    """Adds a segment where the residuals still depend on the user, and keeps it if it pays."""
+    """A greedy search. Its moves add segments or change the gate; the model's cost decides."""
 
     def __init__(
         self, experts: Experts, rng: np.random.Generator, max_segments: int, noise: float | None
     ) -> None:
         self._experts, self._rng = experts, rng
-        self._max_segments, self._noise = max_segments, noise
+        self._max_segments = max_segments
         self._cards, self._samples = experts.cards, experts.samples
+        # Differences that are tiny beside the spread of the rewards are not worth a segment.
+        self._noise = max(noise or 0.0, 0.1 * float(self._samples.rewards.std()))
+        self._negligible = 0.01 * float(self._samples.rewards.var()) * experts.rank
+        self._may_curve, self._reshaped = len(self._samples) <= _CURVED_ROWS, False
 
     def improve(self, model: Candidate | None) -> Candidate:
         """The best model found from `model`, which was fitted to fewer of the samples."""
         best = self._single() if model is None or len(model.thetas) == 1 else self._updated(model)
-        self.log("start", best)
-        tried_net = False
         for _ in range(_ROUNDS):
-            labels = self._grown(best)
-            rivals = [best] if labels is None else [best, self._from_labels(labels)]
-            self.log("grown", rivals[-1])
-            leader = _cheapest(rivals)
-            stalled = labels is not None and leader is best
-            if not tried_net and (stalled or (leader is best and self._doubtful(leader))):
-                tried_net = True
-                rivals.append(
-                    self._from_labels(best.shares if labels is None else labels, net=True)
-                )
-                self.log("net", rivals[-1])
-            if _cheapest(rivals) is best:
+            better = next((rival for rival in self._moves(best) if _beats(rival, best)), None)
+            if better is None:
                 break
-            best = _cheapest(rivals)
+            best = better
         return best
 
-    def log(self, w, m):
-        if LOG:
-            print(
-                "   ",
-                len(self._samples),
-                w,
-                type(m.gate).__name__,
-                getattr(m.gate, "hidden", ""),
-                "G" if m.gradual else "S",
-                np.round(m.shares.mean(1), 2),
-                "cost %.0f sd %.4f doubt %.3f"
-                % (m.cost, m.variance**0.5, 1 - m.shares.max(0).mean()),
+    def _moves(self, model: Candidate) -> Iterator[Candidate]:
+        """Rivals of `model`, the quickest to fit first."""
+        cells = model.shares.argmax(axis=0)
+        members = [np.flatnonzero(cells == k) for k in range(len(model.thetas))]
+        curved = _is_curved(model)
+        cut = self._divided(model, self._cuts(model, members))
+        if cut is not None:
+            yield self._from_labels(cut, curved)
+        hidden = self._divided(model, self._hidden_sides(model, members))
+        if hidden is not None:
+            yield _cheapest(
+                [self._from_labels(hidden, shape) for shape in {False, self._may_curve}]
             )
+        if self._may_curve and cut is not None and not curved:
+            yield self._from_labels(cut, curved=True)
+        # Doubt is natural in a blend of planes, unless its residuals say that something is amiss.
+        natural = model.gradual and not curved and cut is None
+        if self._may_curve and model.doubt > _DOUBT and not (natural or self._reshaped):
+            self._reshaped = True
+            yield self._from_labels(model.shares, curved=True)
+
+    def _cuts(self, model: Candidate, members: list[Ints]) -> dict[int, Floats]:
+        """For segments whose residuals depend on a user feature, each sample's side of the cut."""
+        residuals = self._samples.with_rewards(self._samples.rewards - model.predictions)
+        splits = {k: best_split(self._cards, residuals[rows]) for k, rows in enumerate(members)}
+        found = [(k, s) for k, s in splits.items() if s and s.p_value * len(splits) < _SPLIT_LEVEL]
+        found = [(k, split) for k, split in found if split.gain > self._negligible]
+        found.sort(key=lambda pair: -pair[1].gain)
+        return {k: 1.0 * (residuals.users[:, split.feature] > split.cut) for k, split in found}
+
+    def _hidden_sides(self, model: Candidate, members: list[Ints]) -> dict[int, Floats]:
+        """The same for segments whose residuals are a mixture that no single cut explains."""
+        residuals = self._samples.with_rewards(self._samples.rewards - model.predictions)
+        sides = {}
+        for k, rows in enumerate(members):
+            # Samples that may be a neighbour's would look like a hidden segment.
+            if not model.gradual:
+                rows = rows[model.shares[k, rows] >= np.median(model.shares[k, rows]) - 0.1]
+            side = hidden_split(self._cards, residuals[rows], self._noise, self._rng)
+            if side is not None:
+                sides[k] = np.full(len(residuals), 0.5)
+                sides[k][rows] = side
+        return sides
+
+    def _divided(self, model: Candidate, sides: dict[int, Floats]) -> Floats | None:
+        """Labels in which the segments of `sides` are each two, as far as there is room."""
+        labels = list(model.shares.astype(float))
+        for k, side in list(sides.items())[: max(self._max_segments - len(labels), 0)]:
+            labels.append(labels[k] * side)
+            labels[k] = labels[k] * (1 - side)
+        return np.array(labels) if len(labels) > len(model.thetas) else None
 
     def _single(self) -> Candidate:
         ones = np.ones((1, len(self._samples)))
-        gate = TreeGate(Node(None), np.ones((1, 1)))
-        return self._experts.score(gate, self._experts.regress(ones, ones[0]), gradual=False)
+        thetas = self._experts.regress(ones, ones[0])
+        return self._experts.score(TreeGate.single(), thetas, gradual=False)
 
     def _updated(self, model: Candidate) -> Candidate:
-        """`model` with its own kind of gate refitted, or with a simpler kind if that is as good."""
+        """`model` refitted with its own gate, or with a plainer one if that is as good."""
         experts = self._experts
         model = experts.refit(model)
-        model = experts.blend(model, 60) if model.gradual else model
-        rivals = [model if model.gradual and model.doubt > _DOUBT else experts.sharpen(model, 80)]
-        return self._finished(
-            _cheapest([*rivals, *self._plain_gates(model.thetas, model.shares, model)])
-        )
+        steps = _NET_STEPS if _is_curved(model) else _STEPS
+        rivals = self._sharpened(model, steps)
+        has_planes = isinstance(model.gate, NetGate) and not (model.gradual or _is_curved(model))
+        rivals += self._plain(model.thetas, model.shares, planes=not has_planes)
+        if model.gradual and (blend := experts.blend(model, steps)).doubt > _DOUBT:
+            rivals.append(blend)
+        return self._simplified(_cheapest(rivals) if model.gradual else self._blended(rivals))
 
-    def _from_labels(self, labels: Floats, net: bool = False) -> Candidate:
+    def _from_labels(self, labels: Floats, curved: bool) -> Candidate:
         """A model for segments of which `labels`, (segments, samples), is a first guess."""
         experts, users = self._experts, self._samples.users
         if len(labels) == 1:
             return self._single()
         thetas = experts.regress(labels, np.ones(len(users)))
         labels = 0.9 * labels + 0.1 / len(labels)
-        if net:
+        if curved:
             gate = NetGate.start(users, len(labels), _HIDDEN_UNITS, self._rng)
-            gate = gate.fitted(users, experts.likelihoods(thetas, labels), 150)
+            gate = gate.fitted(users, experts.likelihoods(thetas, labels), _NET_STEPS)
             model = experts.refit(experts.score(gate, thetas, gradual=False))
         else:
-            model = _cheapest(self._plain_gates(thetas, labels))
-        return self._finished(experts.sharpen(model, 80))
+            model = _cheapest(self._plain(thetas, labels))
+        return self._simplified(self._blended(self._sharpened(model, _STEPS)))
 
-    def _plain_gates(
-        self, thetas: Floats, shares: Floats, known: Candidate | None = None
-    ) -> list[Candidate]:
+    def _sharpened(self, model: Candidate, steps: int) -> list[Candidate]:
+        """`model` with its gate refitted; if that is curved, also without its faint features."""
+        rivals = [self._experts.sharpen(model, steps)]
+        gate = rivals[0].gate
+        if isinstance(gate, NetGate) and gate.hidden and (focused := gate.focused()):
+            rivals.append(self._experts.sharpen(replace(rivals[0], gate=focused), steps))
+        return rivals
+
+    def _plain(self, thetas: Floats, shares: Floats, planes: bool = True) -> list[Candidate]:
+        """Sharp models with a new tree for a gate, and with new planes."""
         experts, users = self._experts, self._samples.users
         likelihoods = experts.likelihoods(thetas, shares)
-        gates: list[NetGate | TreeGate] = []
-        if known is None or known.gradual or not isinstance(known.gate, TreeGate):
-            gates.append(TreeGate.grow(users, likelihoods))
-        if known is None or known.gradual or isinstance(known.gate, TreeGate) or known.gate.hidden:
+        gates: list[Gate] = [TreeGate.grow(users, likelihoods)]
+        if planes:
             gates.append(
-                NetGate.start(users, len(thetas), 0, self._rng).fitted(users, likelihoods, 80)
+                NetGate.start(users, len(thetas), 0, self._rng).fitted(users, likelihoods, _STEPS)
             )
         return [experts.refit(experts.score(gate, thetas, gradual=False)) for gate in gates]
 
-    def _finished(self, model: Candidate) -> Candidate:
-        """`model` as a blend if that fits better, and without the segments that it does not need."""
-        if isinstance(model.gate, NetGate) and not model.gradual and model.doubt > _DOUBT / 3:
-            blend = self._experts.blend(model, 60)
-            model = _cheapest([model, blend]) if blend.doubt > _DOUBT else model
-        labels = self._reduced(model)
-        if labels is None:
+    def _blended(self, rivals: list[Candidate]) -> Candidate:
+        """The best of some sharp models, or its gradual form if that fits better."""
+        model = _cheapest(rivals)
+        if isinstance(model.gate, TreeGate) or model.doubt < _DOUBT / 3:
             return model
-        net = isinstance(model.gate, NetGate) and model.gate.hidden > 0
-        reduced = self._from_labels(labels, net)
-        self.log("  pre", model)
-        self.log("  reduced", reduced)
-        unused = model.shares.argmax(axis=0)
-        return (
-            reduced if len(np.unique(unused)) < len(model.thetas) else _cheapest([reduced, model])
-        )
+        blend = self._experts.blend(model, _STEPS)
+        return _cheapest([model, blend]) if blend.doubt > _DOUBT else model
 
-    def _reduced(self, model: Candidate) -> Floats | None:
-        """Labels for fewer segments, if some agree with each other or hold too few users."""
+    def _simplified(self, model: Candidate) -> Candidate:
+        """`model` without segments that agree with another, or that hold too few users."""
         cells = model.shares.argmax(axis=0)
         moments = [self._samples[cells == k].moments(self._cards) for k in range(len(model.thetas))]
         pool_of, pools, _ = pool_alike(moments)
         kept = [i for i, pool in enumerate(pools) if pool.samples > self._experts.rank + 5] or [0]
         if len(kept) == len(model.thetas):
-            return None
+            return model
         labels = np.array([model.shares[pool_of == i].sum(axis=0) for i in kept]) + 1e-12
-        return np.asarray(labels / labels.sum(axis=0))
+        fewer = self._from_labels(labels / labels.sum(axis=0), _is_curved(model))
+        # A blend can use a segment that is nobody's first. In a sharp model it only fits the noise.
+        return _cheapest([fewer, model]) if model.gradual else fewer
 
-    def _doubtful(self, model: Candidate) -> bool:
-        net = isinstance(model.gate, NetGate) and model.gate.hidden > 0
-        return not (net or model.gradual) and model.doubt > _DOUBT
 
-    def _grown(self, model: Candidate) -> Floats | None:
-        """Labels with a new segment inside each old one whose residuals are not just noise."""
-        residuals = self._samples.with_rewards(self._samples.rewards - model.predictions)
-        cells, labels = model.shares.argmax(axis=0), list(model.shares.astype(float))
-        room = self._max_segments - len(labels)
-        members = [np.flatnonzero(cells == k) for k in range(len(labels))]
-        splits = [(best_split(self._cards, residuals[rows]), k) for k, rows in enumerate(members)]
-        found = [(s, k) for s, k in splits if s and s.p_value * len(labels) < _SPLIT_LEVEL]
-        for split, k in sorted(found, key=lambda pair: -pair[0].gain)[:room]:
-            right = labels[k] * (residuals.users[:, split.feature] > split.cut)
-            labels[k] = labels[k] - right
-            labels.append(right)
-        if not found and not model.gradual:
-            for k, rows in enumerate(members):
-                sure = model.shares[k, rows] > 0.9
-                side = (
-                    self._two_regressions(residuals[rows], sure)
-                    if len(labels) < self._max_segments
-                    else None
-                )
-                if side is not None:
-                    right = np.zeros(len(cells))
-                    right[rows] = labels[k][rows] * side
-                    labels[k] = labels[k] - right
-                    labels.append(right)
-        return np.array(labels) if len(labels) > len(model.thetas) else None
-
-    def _two_regressions(self, residuals: Samples, sure) -> Floats | None:
-        """Each sample's side in the best mixture of two regressions, if it fits much better than one.
-
-        This looks at no user feature, so it finds segments that no single cut reveals.
-        """
-        errors, rank = residuals.rewards, self._experts.rank
-        if sure.sum() < 8 * rank + 50:
-            return None
-        variance = float(np.mean(errors[sure] ** 2))
-        if variance < 1.2 * (self._noise or 0) ** 2 + self._samples.least_variance:
-            return None
-        limit = 3 * np.sqrt(variance)
-        errors = errors.clip(-limit, limit)
-        variance = float(np.mean(errors**2))
-        whitened = (self._cards @ residuals.moments(self._cards).fit().root)[residuals.shown]
-        # The direction in which the residuals are most spread is where the two would differ.
-        spread = whitened.T @ (whitened * (np.abs(errors) - np.abs(errors).mean())[:, None])
-        half = whitened @ np.linalg.eigh(spread)[1][:, -1]
-        half *= np.sqrt(variance / 2 / np.mean(half**2))
-        rest = variance / 2
-        for _ in range(30):
-            side = np.tanh(errors * half / rest)
-            half = whitened @ ((side * errors) @ whitened)
-            rest = max(variance - float(np.mean(half**2)), 1e-3 * variance)
-        fits = np.logaddexp(
-            -((errors - half) ** 2) / (2 * rest), -((errors + half) ** 2) / (2 * rest)
-        )
-        gain = fits.sum() + len(errors) * (0.5 - np.log(2) + np.log(variance / rest) / 2)
-        if LOG:
-            print("      two", len(errors), gain)
-        return np.asarray((1 + side) / 2) if gain > 1.5 * rank + 10 else None
+def _is_curved(model: Candidate) -> bool:
+    return isinstance(model.gate, NetGate) and model.gate.hidden > 0
 
 
 def _cheapest(models: list[Candidate]) -> Candidate:
     return min(models, key=lambda model: model.cost)
+
+
+def _beats(rival: Candidate, model: Candidate) -> bool:
+    """Clearly better by both costs; the margin stops the search from chasing refits."""
+    return rival.cost < model.cost - 5 and rival.error_cost < model.error_cost

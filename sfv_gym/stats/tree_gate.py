@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import heapq
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import count
 
 import numpy as np
@@ -22,6 +24,10 @@ class TreeGate:
 
     tree: Node[None]
     shares: Floats
+
+    @classmethod
+    def single(cls) -> TreeGate:
+        return cls(Node(None), np.ones((1, 1)))
 
     @classmethod
     def grow(cls, users: Floats, likelihoods: Floats, max_leaves: int = _MAX_LEAVES) -> TreeGate:
@@ -43,6 +49,13 @@ class TreeGate:
 
     def probabilities(self, users: Floats) -> Floats:
         return self.shares.take(self.tree.route(users), axis=1)
+
+    def logits_of_one(self, user: Sequence[float]) -> list[float]:
+        return self._logits.find(user) or []
+
+    @cached_property
+    def _logits(self) -> Node[list[float] | None]:
+        return self.tree.relabelled(iter(np.log(self.shares.T).tolist()))
 
     @property
     def complexity(self) -> float:
