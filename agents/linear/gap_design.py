@@ -29,7 +29,7 @@ STRIDE = 0.5  # a batch takes this share of the samples that seem to be left,
 LEAST_GROWTH, MOST_GROWTH = 0.1, 0.6  # but between these shares of the samples so far
 EARLIEST = 8  # in smallest batches, the precision from which thresholds are tight
 AIMS = 256  # a design serves only this many of the hardest claims
-STEPS = 30  # of the design solver, which goes on from the last batch's design
+TOLERANCE, STEPS = 0.05, 30  # of the design solver, which goes on from the last batch's design
 PATIENCE = 3  # a batch that has lost cards that it needs may grow to this many times its size
 
 
@@ -70,7 +70,7 @@ class GapDesign(CertifyingAgent):
         self._batches: list[Fit] = []
         self._rss = self._freedom = 0.0
         self._weights: Floats | None = None
-        # Twice as many distinct targets as features, so that their differences span the rest.
+        # The first batch serves all the targets alike, so a sample of them is enough to plan it.
         distinct = np.unique(self._labels, return_index=True)[1]
         some = self._targets[self.rng.permutation(distinct)[: max(AIMS, 2 * d)]]
         self._plan(some - some.mean(axis=0))
@@ -120,10 +120,9 @@ class GapDesign(CertifyingAgent):
         size, count = int(planned.sum()), int(arrived.sum())
         if count < size:
             return size - count
-        lost = count < PATIENCE * size and not arrived[planned > 0].all()
-        return (
-            1 + size // 4 if lost and np.isinf(direction_variances(batch, self._aims)).any() else 0
-        )
+        if count >= PATIENCE * size or arrived[planned > 0].all():
+            return 0
+        return 1 + size // 4 if np.isinf(direction_variances(batch, self._aims)).any() else 0
 
     def _noise(self) -> float:
         noise = self.problem.noise
@@ -175,13 +174,13 @@ class GapDesign(CertifyingAgent):
         return found
 
     def _plan(self, aims: Floats) -> None:
+        """Open a batch for the rows of `Standard.aims`."""
         scale = np.abs(aims).max()
         self._aims = aims / scale
-        design = minimax_design(self._cards, self._aims, 0.05, self._weights, STEPS)
+        design = minimax_design(self._cards, self._aims, TOLERANCE, self._weights, STEPS)
         self._weights, so_far = design.weights, self._tally.samples
-        size = np.clip(
-            STRIDE * design.value * scale**2, LEAST_GROWTH * so_far, MOST_GROWTH * so_far
-        )
+        left = design.value * scale**2
+        size = np.clip(STRIDE * left, LEAST_GROWTH * so_far, MOST_GROWTH * so_far)
         self._next_review = self._within_budget(self.samples + max(int(size), self._smallest))
         size = int(self._next_review) - self.samples
         counts = round_for(self._cards, self._aims, design.weights, size, self.rng)
