@@ -16,7 +16,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.design import pair_design
 from sfv_gym.stats.goal import Goal, Verdict
 from sfv_gym.stats.least_squares import Moments
-from sfv_gym.stats.regression_tree import leaf_moments, leaf_thetas, place_cuts
+from sfv_gym.stats.regression_tree import leaf_moments, leaf_thetas, place_cuts, pool_alike
 from sfv_gym.stats.samples import Samples, SampleStore
 from sfv_gym.stats.split import Split
 from sfv_gym.stats.threads import one_thread
@@ -27,7 +27,8 @@ from sfv_gym.video.segments import Segments
 _GROWTH = 1.35  # by default the bins are looked at each time the samples have grown this much
 _KEPT_ROWS = 200_000  # by default, older samples survive only as their bin's totals
 _DESIGN_STEPS = 10  # by default a design is warm-started and not solved to the end
-_UNIFORM_SHARE = 0.05  # of a default design, so that a new segment can still show itself
+_UNDO_BELOW = 1.5  # an F statistic; well below what a split needs, so that none comes and goes
+_UNIFORM_SHARE = 0.2  # of a default design, so that a new segment can still show itself
 
 
 class AAT(CardAgent):
@@ -118,16 +119,18 @@ class AAT(CardAgent):
 
     def _review_all_bins(self, rules: PracticalRules) -> None:
         """Every bin is examined at every look, from all its samples, so no decision is final."""
-        self._rules = replace(rules, look=rules.look + 1)
         self._archive(self._store.trim(_KEPT_ROWS))
         if self._tree.children:
             place_cuts(self._tree, self._cards, self._store.all(), self._estimates())
+            self._undo_splits(self._tree, self._store.all())
+        self._rules = replace(rules, look=rules.look + 1, has_split=bool(self._tree.children))
         self._examine_bins()
         # A sliver of a bin could take for ever, and its few users fit within δ.
         bins = zip(self._bins(), self._tree.partition(self._store.all().users), strict=True)
         waiting = sum(len(rows) for bin_, rows in bins if bin_.answer is None)
         self._done = waiting <= self.problem.delta / 2 * len(self._store.all())
-        self._next_review = self._within_budget(math.ceil(_GROWTH * self.samples))
+        growth = _GROWTH if self.samples < _KEPT_ROWS else _GROWTH**2
+        self._next_review = self._within_budget(math.ceil(growth * self.samples))
 
     def _examine_bins(self) -> None:
         samples = self._store.all()
@@ -205,7 +208,7 @@ class AAT(CardAgent):
         elif bin_.answer is None:
             design = pair_design(self._cards, targets)
             bin_.weights, bin_.rho = design.weights, design.value
-            bin_.quota = max(self._rules.quota(bin_), np.count_nonzero(design.weights))
+            bin_.quota = max(self._rules.quota(bin_), int(np.count_nonzero(design.weights)))
             bin_.schedule = Schedule(round_design(bin_.weights, int(bin_.quota)))
         else:
             bin_.quota = math.inf
@@ -228,6 +231,20 @@ class AAT(CardAgent):
                 rates = np.maximum(round_design(rates, int(bin_.quota)) - have, 0.0)
             bin_.schedule = Schedule(rates, self.rng.random())
             self._examine(child, samples[rows])
+
+    def _undo_splits(self, node: Node[Bin], samples: Samples) -> Moments:
+        """Join sister bins that the samples no longer tell apart. Returns the node's moments."""
+        if not node.children:
+            return _with_archive(samples.moments(self._cards), node.value)
+        sides = node.sides(samples.users, np.arange(len(samples)))
+        left, right = map(self._undo_splits, node.children, (samples[rows] for rows in sides))
+        if len(node.leaves()) == 2 and len(pool_alike([left, right], _UNDO_BELOW)[1]) == 1:
+            first, second = (child.value for child in node.children)
+            node.value, node.children = first if left.samples > right.samples else second, []
+            node.value.archive = (
+                _with_archive(first.archive, second) if first.archive else second.archive
+            )
+        return left + right
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         scores = self._estimates() @ cards.T

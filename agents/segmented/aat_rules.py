@@ -16,7 +16,7 @@ from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.least_squares import Fit, Moments
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.split import Split, between, best_split
+from sfv_gym.stats.split import Split, best_split, between
 
 IMPURITIES = ("estimator", "conservative", "diameter")
 Widths = Callable[[Ints], Floats]
@@ -67,7 +67,9 @@ class PaperRules:
     def quota(self, bin_: Bin) -> int:
         """η_l of Condition 1(II), with δ_l = δ / 2^l."""
         union = math.log(int(bin_.active.sum()) ** 2 * 2**bin_.epoch / self.delta)
-        return math.ceil(16 * 4 ** (bin_.epoch + 2) * union * bin_.rho * max(self.noise, 1) ** 2)
+        return math.ceil(
+            16 * 4.0 ** (bin_.epoch + 2) * union * bin_.rho * max(self.noise, 1) ** 2.0
+        )
 
     def measure(self, bin_: Bin, evidence: Evidence) -> float:
         """The bin's impurity, on the scale of Condition 1(I)."""
@@ -108,15 +110,18 @@ class PracticalRules:
     delta: float
     noise: float | None
     look: int
+    has_split: bool = False
 
     def inspect(self, bin_: Bin, evidence: Evidence, cards: Floats) -> tuple[bool, Split | None]:
         """Whether the bin is pure, and a split if one is significant.
 
-        The levels of the split test sum to under δ over all looks. A bin can be impure by
-        equation 2 and yet offer no split: it then goes on eliminating, but cannot finish.
+        Until the first split, the test's levels sum to under δ over all looks. After it each test
+        has level δ: users are known to differ, and a split that was chance is undone. A bin can be
+        impure by equation 2 and yet offer no split: it then goes on eliminating, but cannot finish.
         """
         split = best_split(cards, evidence.samples)
-        if split and split.p_value < 2 * self.delta / ((self.look + 3) * (self.look + 4)):
+        share = 1 if self.has_split else 2 / ((self.look + 3) * (self.look + 4))
+        if split and split.p_value < share * self.delta:
             return False, split
         # With fewer spare samples, a segment of a share δ could well have gone unseen.
         if evidence.fit.freedom < math.log(1 / self.delta) / self.delta:

@@ -56,9 +56,12 @@ def _for_doubts(thetas: Floats, cards: Floats, doubts: Floats, goal: Goal) -> tu
     rewards = thetas.swapaxes(0, 1) @ cards[relevant].T
     pairs = combinations_with_replacement(range(len(rewards)), 2)
     offers = np.vstack(
-        [surest_sets(np.vstack(rewards[list({a, b})])[None], goal)[0] for a, b in pairs]
+        [
+            surest_sets(rewards[list({a, b})].reshape(1, -1, len(relevant)), goal)[0]
+            for a, b in pairs
+        ]
     )
-    counts = offers.astype(np.float32).T
+    counts = offers.T.astype(int)
     validity = []
     for draws in rewards:
         wanted, allowed = goal.classes(draws)

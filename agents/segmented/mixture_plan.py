@@ -79,7 +79,7 @@ def make_plan(
         )
         rows = model.root[segment * width : (segment + 1) * width]
         # In these coordinates what is known so far is the identity.
-        frame = np.linalg.qr(rows.T, mode="r").T
+        frame = np.transpose(np.linalg.qr(rows.T, mode="r"))
         expected = batch * max(len(members), 1) / len(first)
         weights = _design(
             cards @ frame * np.sqrt(expected / model.variance), frame.T @ undecided @ frame
@@ -111,7 +111,8 @@ def _undecided(drawn: Floats, expected: Floats, targets: Floats, goal: Goal) -> 
     # The runners-up keep the design pointed somewhere useful when no draw is wrong.
     runners = targets[np.argsort(-scores.mean(axis=0))[: goal.k + 2]]
     runners = (runners - runners[0]) / np.sqrt(len(runners))
-    return mistakes.T @ mistakes + upsets.T @ upsets + runners.T @ runners
+    directions = np.vstack([mistakes, upsets, runners])
+    return directions.T @ directions
 
 
 def _design(cards: Floats, undecided: Floats) -> Floats:

@@ -82,7 +82,7 @@ class Experts:
         gram = np.empty((n, width, n, width))
         for a, b in combinations_with_replacement(range(n), 2):
             counts = np.bincount(shown, weighted[a] * shares[b], len(self.cards))
-            gram[a, :, b] = gram[b, :, a] = information(self.cards, counts)
+            gram[a, :, b] = gram[b, :, a] = information(self.cards, counts.astype(float))
         sums = [np.bincount(shown, row * self.samples.rewards, len(self.cards)) for row in weighted]
         return gram.reshape(n * width, -1), (np.array(sums) @ self.cards).ravel()
 

@@ -80,7 +80,7 @@ def fit_mixture(
     experts = Experts(everything.cards, _tamed(cards, samples[-rows:], start))
 
     most = min(max_segments, max(_MAX_COEFFICIENTS // cards.shape[1], 1))
-    earlier = start and experts.score(start.gate, start.thetas * scale, start.gradual)
+    earlier = experts.score(start.gate, start.thetas * scale, start.gradual) if start else None
     model = SegmentSearch(experts, rng, most, noise).improve(earlier)
     model = everything.score(model.gate, model.thetas, model.gradual)
 

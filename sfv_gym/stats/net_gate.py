@@ -70,7 +70,7 @@ class NetGate:
     def forward(
         self, parameters: Floats, inputs: Floats
     ) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """The probabilities, and the function from a gradient in the logits to one in `parameters`."""
+        """The probabilities, and a map from a gradient in the logits to one in `parameters`."""
         first, output = self._layers(parameters.astype(np.float32))
         layer = first @ inputs
         logits, units = layer[: self.n_segments], np.tanh(layer[self.n_segments :])

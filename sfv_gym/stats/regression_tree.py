@@ -56,11 +56,11 @@ def leaf_thetas(moments: list[Moments]) -> Floats:
     return np.array(thetas)[pool_of]
 
 
-def pool_alike(moments: list[Moments]) -> tuple[Ints, list[Moments], float]:
+def pool_alike(moments: list[Moments], limit: float = 2.0) -> tuple[Ints, list[Moments], float]:
     """Each group's pool, the pools, and the residual variance within the groups.
 
-    From the largest down, a group joins the pool that predicts it best, if by Mallows's Cp one
-    regression serves both better than two.
+    From the largest down, a group joins the pool that predicts it best, unless the F statistic
+    of their difference exceeds `limit`. Under 2, by Mallows's Cp, one regression predicts better.
     """
     fits = [group.fit() for group in moments]
     variance = sum(fit.rss for fit in fits) / max(sum(fit.freedom for fit in fits), 1.0)
@@ -73,7 +73,7 @@ def pool_alike(moments: list[Moments]) -> tuple[Ints, list[Moments], float]:
             pool, apart = pools[nearest]
             joint = (pool + moments[i]).fit()
             saved = joint.freedom - apart.freedom - fits[i].freedom
-            if joint.rss - apart.rss - fits[i].rss <= 2 * variance * saved:
+            if joint.rss - apart.rss - fits[i].rss <= limit * variance * saved:
                 pool_of[i], pools[nearest] = nearest, (pool + moments[i], joint)
                 continue
         pools.append((moments[i], fits[i]))

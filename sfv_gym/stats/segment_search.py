@@ -51,7 +51,7 @@ class SegmentSearch:
     def _moves(self, model: Candidate) -> Iterator[Candidate]:
         """Rivals of `model`, the quickest to fit first."""
         cells = model.shares.argmax(axis=0)
-        members = [np.flatnonzero(cells == k) for k in range(len(model.thetas))]
+        members: list[Ints] = [np.flatnonzero(cells == k) for k in range(len(model.thetas))]
         curved = _is_curved(model)
         cut = self._divided(model, self._cuts(model, members))
         if cut is not None:

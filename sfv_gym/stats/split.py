@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import fdtrc
+from scipy.special import fdtrc, ndtri
 
 from sfv_gym.stats.arrays import Floats, Ints, squared_norms
 from sfv_gym.stats.least_squares import Fit
@@ -13,7 +13,6 @@ from sfv_gym.stats.samples import Samples
 
 N_CUTS = 31  # quantiles tried for each feature; `best_cut` then places the chosen one exactly
 _SHORTLIST = 2  # features whose best screened cut gets two real regressions
-_CLIP = 3.0  # residuals are clipped at this many standard deviations, against heavy tails
 
 
 @dataclass(frozen=True)
@@ -40,7 +39,7 @@ def best_split(cards: Floats, samples: Samples, *, exhaustive: bool = False) -> 
     offered = sum(map(len, grids))
     if not offered:
         return None
-    floor = samples.least_variance
+    floor, inflation = samples.least_variance, 1.0
     used, shown = np.unique(samples.shown, return_inverse=True)
     cards, samples = cards[used], Samples(samples.users, shown, samples.rewards)
     whole = samples.moments(cards)
@@ -48,18 +47,19 @@ def best_split(cards: Floats, samples: Samples, *, exhaustive: bool = False) -> 
     if exhaustive:
         candidates = [(feature, cut) for feature, grid in enumerate(grids) for cut in grid]
     else:
-        residuals = samples.residuals(cards, parent.theta)
-        limit = _CLIP * np.sqrt(parent.rss / max(parent.freedom, 1))
-        samples = samples.with_rewards(residuals.clip(-limit, limit))
+        samples = samples.with_rewards(_normal_scores(samples.residuals(cards, parent.theta)))
         candidates = _screen(cards @ parent.root, samples, grids)
         tally = np.bincount(samples.shown, samples.rewards, len(cards))
         squares = float(samples.rewards @ samples.rewards)
         whole = replace(whole, moment=tally @ cards, squares=squares)
         parent = whole.fit()
+        inflation = max(
+            _leveraged_variance(cards, samples, parent) / (parent.noise_variance + floor), 1
+        )
 
     def trial(feature: int, cut: float) -> Split:
         left = samples[samples.users[:, feature] <= cut].moments(cards)
-        gain, p_value = _f_test(parent, left.fit(), (whole - left).fit(), floor)
+        gain, p_value = _f_test(parent, left.fit(), (whole - left).fit(), floor, inflation)
         return Split(feature, float(cut), gain, min(p_value * offered, 1.0))
 
     splits = [trial(*candidate) for candidate in candidates]
@@ -99,6 +99,26 @@ def quantile_cuts(values: Floats) -> Floats:
     return between(ordered[ends], ordered[ends + 1])
 
 
+def _normal_scores(residuals: Floats) -> Floats:
+    """Normal quantiles in the order, and of the size, of `residuals`.
+
+    The F test raises many false alarms on residuals as heavy-tailed as view times'.
+    """
+    scores = np.empty(len(residuals))
+    scores[np.argsort(residuals)] = ndtri((np.arange(len(scores)) + 0.5) / len(scores))
+    return scores * float(np.sqrt(np.mean(residuals**2)))
+
+
+def _leveraged_variance(cards: Floats, samples: Samples, fit: Fit) -> float:
+    """The residual variance weighted by leverage, which is what chance gains are made of.
+
+    It exceeds the plain one when rarely shown cards are the noisier ones.
+    """
+    leverage = fit.variances(cards)[samples.shown]
+    weight = float(leverage @ (1 - leverage))
+    return float(leverage @ samples.residuals(cards, fit.theta) ** 2) / max(weight, 1.0)
+
+
 def _screen(whitened: Floats, samples: Samples, grids: list[Floats]) -> list[tuple[int, float]]:
     """The most promising cuts. `samples` hold residuals, and Σ w wᵀ = I over their cards w.
 
@@ -120,9 +140,13 @@ def _screen(whitened: Floats, samples: Samples, grids: list[Floats]) -> list[tup
     return [(feature, cut) for _, feature, cut in sorted(found)[:_SHORTLIST]]
 
 
-def _f_test(parent: Fit, left: Fit, right: Fit, least_variance: float) -> tuple[float, float]:
+def _f_test(
+    parent: Fit, left: Fit, right: Fit, least_variance: float, inflation: float
+) -> tuple[float, float]:
     rss, freedom = left.rss + right.rss, left.freedom + right.freedom
     gain, added = max(parent.rss - rss, 0.0), parent.freedom - freedom
     if freedom < 0.5 or added < 0.5:
         return gain, 1.0
-    return gain, float(fdtrc(added, freedom, gain / added / max(rss / freedom, least_variance)))
+    return gain, float(
+        fdtrc(added, freedom, gain / added / max(inflation * rss / freedom, least_variance))
+    )

@@ -74,7 +74,7 @@ class Node(Generic[Leaf]):
 
         `cost(leaves, rows)` is the cost of each of `rows` in the leaf at that position.
         """
-        pending = [(self, np.arange(len(users)), 0)]
+        pending: list[tuple[Node[Leaf], Ints, int]] = [(self, np.arange(len(users)), 0)]
         while pending:
             node, rows, first = pending.pop()
             if node.children and len(rows):

@@ -59,7 +59,7 @@ class TreeGate:
 
     @property
     def complexity(self) -> float:
-        return _CUT_COST * (self.shares.shape[1] - 1)
+        return _CUT_COST * (len(self.shares.T) - 1)
 
 
 def _grow(users: Floats, labels: Floats, max_leaves: int) -> Node[None]:
