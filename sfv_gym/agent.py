@@ -7,6 +7,7 @@ import dataclasses
 import inspect
 import sys
 from abc import ABC, abstractmethod
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
@@ -18,6 +19,8 @@ from sfv_gym.files import PathLike
 
 if TYPE_CHECKING:
     from sfv_gym.video.recommendation import Recommendation
+
+_STATE_HOMES = ("sfv_gym.stats", "sfv_gym.video.problem", "sfv_gym.community.problem")
 
 
 class Agent(ABC):
@@ -88,7 +91,9 @@ class Agent(ABC):
 
     @classmethod
     def load(cls, path: PathLike) -> Agent:
-        """Resume a saved agent. Its class must be imported already: loading imports nothing."""
+        """Resume a saved agent. Its class must be imported already: a file imports nothing."""
+        for home in _STATE_HOMES:
+            import_module(home)
         agent = storage.load(path, "agent", _Classes(cls).find)
         if not isinstance(agent, cls):
             raise ValueError(f"{path} holds a {type(agent).__name__}, not a {cls.__name__}")
@@ -96,27 +101,31 @@ class Agent(ABC):
 
 
 class _Classes:
-    """What a saved agent may hold: an agent, and the dataclasses of its package and of ours."""
+    """What a saved agent may hold: problems, numerics, and the dataclasses of its own package.
+
+    Our other dataclasses are left out because building one could do more than hold data.
+    """
 
     def __init__(self, base: type[Agent]) -> None:
         family = [base]
         for cls in family:
             family += cls.__subclasses__()
-        self._known: dict[str, type] = {cls.__name__: cls for cls in reversed(family)}
+        self._known: dict[str, type] = {storage.class_name(cls): cls for cls in [*family, base]}
 
     def find(self, name: str) -> type:
         if name not in self._known:
             raise ValueError(f"it holds a {name}; import that class before loading")
         found = self._known[name]
         if issubclass(found, Agent):
-            packages = {cls.__module__.partition(".")[0] for cls in found.__mro__}
-            for module, content in list(sys.modules.items()):
-                if module.partition(".")[0] in packages:
-                    self._known |= {
-                        item.__name__: item
-                        for item in vars(content).values()
-                        if isinstance(item, type)
-                        and dataclasses.is_dataclass(item)
-                        and item.__module__ == module
-                    }
+            packages = {cls.__module__.partition(".")[0] for cls in found.__mro__} - {"sfv_gym"}
+            homes = tuple(f"{home}." for home in (*packages, *_STATE_HOMES))
+            self._known |= {
+                storage.class_name(item): item
+                for module, content in list(sys.modules.items())
+                if f"{module}.".startswith(homes)
+                for item in vars(content).values()
+                if isinstance(item, type)
+                and dataclasses.is_dataclass(item)
+                and item.__module__ == module
+            }
         return found

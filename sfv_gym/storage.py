@@ -62,6 +62,12 @@ def load(path: PathLike, kind: str, find_class: Callable[[str], type]) -> Any:
         raise ValueError(f"Cannot load {path} as a saved {kind}: {error}") from error
 
 
+def class_name(cls: type) -> str:
+    """The name under which a class is saved: without its module, so that files may move."""
+    ours = cls.__module__.partition(".")[0] in ("sfv_gym", "agents")
+    return cls.__name__ if ours else f"third-party {cls.__name__}"
+
+
 class _Writer:
     """Turns objects into JSON and arrays. An object that is held twice is written once."""
 
@@ -86,7 +92,7 @@ class _Writer:
         if _is_frozen(type(value)):
             state = {field.name: state[field.name] for field in dataclasses.fields(value)}
         fields = {name: self.value(item) for name, item in state.items()}
-        return {"class": type(value).__name__, "fields": fields}
+        return {"class": class_name(type(value)), "fields": fields}
 
     def _compound(self, value: Any) -> dict[str, Any]:
         if isinstance(value, np.ndarray) and not value.dtype.hasobject:

@@ -9,25 +9,24 @@ from itertools import count
 import numpy as np
 
 from agents.base import CardAgent
-from agents.segmented.aat_rules import IMPURITIES, Bin, Evidence, PaperRules, PracticalRules, Widths
+from agents.segmented.aat_rules import Evidence, PaperRules, PracticalRules, Widths, make_rules
+from agents.segmented.bins import Bin, Partition
 from sfv_gym import Problem
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.design import pair_design
 from sfv_gym.stats.goal import Goal, Verdict
-from sfv_gym.stats.least_squares import Moments
-from sfv_gym.stats.regression_tree import leaf_moments, leaf_thetas, place_cuts, pool_alike
 from sfv_gym.stats.samples import Samples, SampleStore
-from sfv_gym.stats.split import Split
 from sfv_gym.stats.threads import one_thread
-from sfv_gym.stats.tree import Node
+from sfv_gym.stats.trees.node import Node
+from sfv_gym.stats.trees.regression import leaf_moments, leaf_thetas, place_cuts
+from sfv_gym.stats.trees.split import Split
 from sfv_gym.validation import one_of, real_number, whole_number
 from sfv_gym.video.segments import Segments
 
 _GROWTH = 1.35  # by default the bins are looked at each time the samples have grown this much
 _KEPT_ROWS = 200_000  # by default, older samples survive only as their bin's totals
 _DESIGN_STEPS = 10  # by default a design is warm-started and not solved to the end
-_UNDO_BELOW = 1.5  # an F statistic; well below what a split needs, so that none comes and goes
 _UNIFORM_SHARE = 0.2  # of a default design, so that a new segment can still show itself
 
 
@@ -57,25 +56,25 @@ class AAT(CardAgent):
         super().__init__(problem, seed=seed)
         self._shrink = one_of("crowded", crowded, ("any", "shrink")) == "shrink"
         self._max_leaves = whole_number("max_leaves", max_leaves, 1, 512)
-        self._rules = _rules(problem, constants, impurity, real_number("lipschitz", lipschitz))
-        self._store = SampleStore(problem.n_user_features)
+        self._rules = make_rules(problem, constants, impurity, real_number("lipschitz", lipschitz))
         self._thetas: Floats | None = None
         # Lines 2 and 3: one bin with every card active, and random cards to begin with.
         uniform = np.full(len(self._cards), 1 / len(self._cards))
         active = np.ones(len(self._targets), bool)
-        self._tree = Node(Bin(active, uniform, Schedule(uniform, self.rng.random())))
+        root = Node(Bin(active, uniform, Schedule(uniform, self.rng.random())))
+        self._partition = Partition(self._cards, root, SampleStore(problem.n_user_features))
         self._next_review = self._within_budget(3 * self._cards.shape[1] + 20)
 
     def segments(self) -> Segments:
         """The tree as rules that people can read."""
         self._flush()
-        bins = self._bins()
+        bins = self._partition.bins
         with one_thread():
             scores, sets, _ = self._rank(np.empty((0, self.problem.n_user_features)), self._targets)
-            sizes = [moments.samples for moments in self._moments()]
+            sizes = [moments.samples for moments in self._partition.moments()]
         return Segments.describe(
             self.problem,
-            self._tree.relabelled(count()),
+            self._partition.tree.relabelled(count()),
             sizes,
             scores,
             sets,
@@ -87,17 +86,17 @@ class AAT(CardAgent):
 
     def _choose(self, users: Floats) -> Ints:
         shown = np.empty(len(users), np.intp)
-        for bin_, rows in zip(self._bins(), self._tree.partition(users), strict=True):
+        for bin_, rows in self._partition.members(users):
             shown[rows] = bin_.schedule.take(len(rows))
         return shown
 
     def _choose_one(self, user: list[float]) -> int:
-        return self._tree.find(user).schedule.next()
+        return self._partition.tree.find(user).schedule.next()
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
-        self._store.add(users, shown, rewards)
+        self._partition.store.add(users, shown, rewards)
         self._thetas = None
-        for bin_, rows in zip(self._bins(), self._tree.partition(users), strict=True):
+        for bin_, rows in self._partition.members(users):
             bin_.in_epoch += len(rows)
 
     def _review(self) -> None:
@@ -109,34 +108,32 @@ class AAT(CardAgent):
 
     def _review_full_bins(self) -> None:
         """Lines 4 and 7: a bin is examined when its epoch has η samples."""
-        if self._tree.value.planned is None:
-            self._allocate(self._tree.value)
-        if any(bin_.in_epoch >= bin_.quota for bin_ in self._bins()):
+        if self._partition.tree.value.planned is None:
+            self._allocate(self._partition.tree.value)
+        if any(bin_.in_epoch >= bin_.quota for bin_ in self._partition.bins):
             self._examine_bins()
-        bins = self._bins()
+        bins = self._partition.bins
         self._done = all(bin_.answer is not None for bin_ in bins)
         self._next_review = self.samples + min(bin_.quota - bin_.in_epoch for bin_ in bins)
 
     def _review_all_bins(self, rules: PracticalRules) -> None:
         """Every bin is examined at every look, from all its samples, so no decision is final."""
-        self._archive(self._store.trim(_KEPT_ROWS))
-        if self._tree.children:
-            place_cuts(self._tree, self._cards, self._store.all(), self._estimates())
-            self._undo_splits(self._tree, self._store.all())
-        self._rules = replace(rules, look=rules.look + 1, has_split=bool(self._tree.children))
+        self._partition.trim(_KEPT_ROWS)
+        self._partition.revise()
+        self._rules = replace(
+            rules, look=rules.look + 1, has_split=bool(self._partition.tree.children)
+        )
         self._examine_bins()
         # A sliver of a bin could take for ever, and its few users fit within δ.
-        bins = zip(self._bins(), self._tree.partition(self._store.all().users), strict=True)
-        waiting = sum(len(rows) for bin_, rows in bins if bin_.answer is None)
-        self._done = waiting <= self.problem.delta / 2 * len(self._store.all())
+        users = self._partition.store.all().users
+        waiting = [rows for bin_, rows in self._partition.members(users) if bin_.answer is None]
+        self._done = sum(map(len, waiting)) <= self.problem.delta / 2 * len(users)
         growth = _GROWTH if self.samples < _KEPT_ROWS else _GROWTH**2
         self._next_review = self._within_budget(math.ceil(growth * self.samples))
 
     def _examine_bins(self) -> None:
-        samples = self._store.all()
-        for leaf, rows in zip(
-            self._tree.leaves(), self._tree.partition(samples.users), strict=True
-        ):
+        tree, samples = self._partition.tree, self._partition.store.all()
+        for leaf, rows in zip(tree.leaves(), tree.partition(samples.users), strict=True):
             self._examine(leaf, samples[rows])
 
     def _examine(self, leaf: Node[Bin], samples: Samples) -> None:
@@ -144,9 +141,9 @@ class AAT(CardAgent):
         bin_ = leaf.value
         if bin_.in_epoch < bin_.quota:
             return
-        evidence = Evidence(samples, _with_archive(samples.moments(self._cards), bin_).fit())
+        evidence = Evidence(samples, bin_.with_archive(samples.moments(self._cards)).fit())
         pure, split = self._rules.inspect(bin_, evidence, self._cards)
-        if split and len(self._tree.leaves()) < self._max_leaves:
+        if split and len(self._partition.tree.leaves()) < self._max_leaves:
             self._split(leaf, split, samples)
         elif isinstance(self._rules, PracticalRules):
             self._eliminate_by_bounds(bin_, evidence, pure)
@@ -232,33 +229,19 @@ class AAT(CardAgent):
             bin_.schedule = Schedule(rates, self.rng.random())
             self._examine(child, samples[rows])
 
-    def _undo_splits(self, node: Node[Bin], samples: Samples) -> Moments:
-        """Join sister bins that the samples no longer tell apart. Returns the node's moments."""
-        if not node.children:
-            return _with_archive(samples.moments(self._cards), node.value)
-        sides = node.sides(samples.users, np.arange(len(samples)))
-        left, right = map(self._undo_splits, node.children, (samples[rows] for rows in sides))
-        if len(node.leaves()) == 2 and len(pool_alike([left, right], _UNDO_BELOW)[1]) == 1:
-            first, second = (child.value for child in node.children)
-            node.value, node.children = first if left.samples > right.samples else second, []
-            node.value.archive = (
-                _with_archive(first.archive, second) if first.archive else second.archive
-            )
-        return left + right
-
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         scores = self._estimates() @ cards.T
         sets = self.problem.goal.select(scores)
         if cards is self._targets:
-            for row, bin_ in enumerate(self._bins()):
+            for row, bin_ in enumerate(self._partition.bins):
                 # By default the budget may run on after a bin finishes, and improve its set.
                 if bin_.answer is not None and (self._done or bin_.quota):
                     sets[row] = np.isin(np.arange(len(cards)), bin_.answer)
-        return scores, sets, self._tree.route(users)
+        return scores, sets, self._partition.tree.route(users)
 
     def _estimates(self) -> Floats:
         if self._thetas is None:
-            moments = self._moments()
+            moments = self._partition.moments()
             self._thetas = (
                 np.array([total.fit().theta for total in moments])
                 if isinstance(self._rules, PaperRules)
@@ -266,38 +249,6 @@ class AAT(CardAgent):
             )
         return self._thetas
 
-    def _bins(self) -> list[Bin]:
-        return [leaf.value for leaf in self._tree.leaves()]
-
-    def _moments(self) -> list[Moments]:
-        kept = leaf_moments(self._tree, self._cards, self._store.all())
-        return list(map(_with_archive, kept, self._bins()))
-
-    def _archive(self, samples: Samples) -> None:
-        if len(samples):
-            totals = leaf_moments(self._tree, self._cards, samples)
-            for bin_, total in zip(self._bins(), totals, strict=True):
-                bin_.archive = _with_archive(total, bin_)
-
-
-def _rules(
-    problem: Problem, constants: str, impurity: str, lipschitz: float
-) -> PaperRules | PracticalRules:
-    one_of("impurity", impurity, IMPURITIES)
-    if one_of("constants", constants, ("practical", "paper")) == "practical":
-        if impurity != "estimator":
-            raise ValueError(f"impurity={impurity!r} needs constants='paper'")
-        return PracticalRules(problem.delta, problem.noise, look=0)
-    if problem.noise is None and impurity != "diameter":
-        raise ValueError("constants='paper' needs problem.noise: equation 2 subtracts its square")
-    cards = np.vstack([problem.explore_cards, problem.target_cards])
-    card_norm = float(np.linalg.norm(cards, axis=1).max())
-    return PaperRules(problem.delta, problem.noise or 0.0, impurity, lipschitz, card_norm)
-
 
 def _judge(goal: Goal, scores: Floats, widths: Widths, slack: float = 0.0) -> Verdict:
     return goal.judge(scores, lambda rows: scores[rows, None] - scores - widths(rows), slack)
-
-
-def _with_archive(moments: Moments, bin_: Bin) -> Moments:
-    return moments if bin_.archive is None else moments + bin_.archive

@@ -12,34 +12,15 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
-from sfv_gym.stats import Schedule
-from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.stats.least_squares import Fit, Moments
+from agents.segmented.bins import Bin
+from sfv_gym import Problem
+from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.least_squares import Fit
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.split import Split, best_split, between
+from sfv_gym.stats.trees.split import Split, best_split, between
+from sfv_gym.validation import one_of
 
-IMPURITIES = ("estimator", "conservative", "diameter")
 Widths = Callable[[Ints], Floats]
-
-
-@dataclass
-class Bin:
-    """A leaf of the tree: the paper's B, with l(B), Ẑ(B), λ(B), ρ, η(B) and N^l(B)."""
-
-    active: Bools
-    weights: Floats
-    schedule: Schedule
-    epoch: int = 0
-    rho: float = 0.0
-    quota: float = 0.0
-    in_epoch: int = 0
-    # The set, once the stopping rule holds for this bin.
-    answer: Ints | None = None
-    # The cards that the allocation was made for, and the widest bound among them at the time.
-    planned: Bools | None = None
-    planned_width: float = math.inf
-    # Samples that are no longer kept one by one.
-    archive: Moments | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,3 +122,18 @@ class PracticalRules:
             return lambda rows: np.full((len(rows), len(targets)), np.inf)
         quantile = -stdtrit(freedom, self.delta / (len(targets) * (self.look + 1)))
         return lambda rows: quantile * np.sqrt(variance * fit.pair_variances(targets, rows))
+
+
+def make_rules(
+    problem: Problem, constants: str, impurity: str, lipschitz: float
+) -> PaperRules | PracticalRules:
+    one_of("impurity", impurity, ("estimator", "conservative", "diameter"))
+    if one_of("constants", constants, ("practical", "paper")) == "practical":
+        if impurity != "estimator":
+            raise ValueError(f"impurity={impurity!r} needs constants='paper'")
+        return PracticalRules(problem.delta, problem.noise, look=0)
+    if problem.noise is None and impurity != "diameter":
+        raise ValueError("constants='paper' needs problem.noise: equation 2 subtracts its square")
+    cards = np.vstack([problem.explore_cards, problem.target_cards])
+    card_norm = float(np.linalg.norm(cards, axis=1).max())
+    return PaperRules(problem.delta, problem.noise or 0.0, impurity, lipschitz, card_norm)

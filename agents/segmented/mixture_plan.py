@@ -12,7 +12,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.goal import Goal
 from sfv_gym.stats.least_squares import information, inverse_root
 from sfv_gym.stats.mixture import Mixture
-from sfv_gym.stats.tree_gate import TreeGate
+from sfv_gym.stats.mixture.tree_gate import TreeGate
 
 _DRAWS = 300
 _CAUTION = 1.5  # the posterior is widened this much, so that near misses count as undecided too
@@ -111,7 +111,7 @@ def _undecided(drawn: Floats, expected: Floats, targets: Floats, goal: Goal) -> 
     # The runners-up keep the design pointed somewhere useful when no draw is wrong.
     runners = targets[np.argsort(-scores.mean(axis=0))[: goal.k + 2]]
     runners = (runners - runners[0]) / np.sqrt(len(runners))
-    directions = np.vstack([mistakes, upsets, runners])
+    directions: Floats = np.vstack([mistakes, upsets, runners])
     return directions.T @ directions
 
 

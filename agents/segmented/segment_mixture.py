@@ -14,9 +14,9 @@ from sfv_gym import Problem
 from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.mixture import Mixture, fit_mixture
+from sfv_gym.stats.mixture.tree_gate import TreeGate
 from sfv_gym.stats.samples import SampleStore
 from sfv_gym.stats.threads import one_thread
-from sfv_gym.stats.tree_gate import TreeGate
 from sfv_gym.validation import probability, whole_number
 from sfv_gym.video.segments import Segments
 

@@ -10,10 +10,10 @@ from agents.base import CardAgent
 from sfv_gym import Problem
 from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.stats.regression_tree import grow_tree, leaf_moments, leaf_thetas, place_cuts
 from sfv_gym.stats.samples import SampleStore
 from sfv_gym.stats.threads import one_thread
-from sfv_gym.stats.tree import Node
+from sfv_gym.stats.trees.node import Node
+from sfv_gym.stats.trees.regression import grow_tree, leaf_moments, leaf_thetas, place_cuts
 from sfv_gym.validation import whole_number
 from sfv_gym.video.segments import Segments
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from sfv_gym.video.world import World
 if TYPE_CHECKING:
     from sfv_gym.agent import Agent
 
-_CELLS_PER_CALL = 1 << 22  # users × targets that one call of `recommend` is asked for
+_CELLS_PER_CALL = 1 << 22  # answers × targets that one call of `recommend` should return
 
 
 @one_thread()
@@ -29,8 +30,7 @@ def score(agent: Agent, world: World, problem: Problem, users: Any = None) -> di
     target_means = world.theta.thetas @ problem.target_cards.T
     n_targets, n_kinds = len(problem.target_cards), len(world.theta.mixes)
     totals: dict[str, float] = {}
-    for call in blocks(len(users), n_targets, _CELLS_PER_CALL):
-        advice = _checked(agent.recommend(np.array(users[call])), len(kinds[call]), n_targets)
+    for call, advice in _recommendations(agent, users, n_targets):
         # Users with the same preferences and the same answer are scored once.
         pairs, counts = np.unique(advice.groups * n_kinds + kinds[call], return_counts=True)
         for block in blocks(len(pairs), n_targets, 1 << 16):
@@ -45,6 +45,19 @@ def score(agent: Agent, world: World, problem: Problem, users: Any = None) -> di
             for name, values in metrics.items():
                 totals[name] = totals.get(name, 0.0) + float(counts[block] @ values)
     return {name: total / len(users) for name, total in totals.items()}
+
+
+def _recommendations(
+    agent: Agent, users: Any, n_targets: int
+) -> Iterator[tuple[slice, Recommendation]]:
+    """The agent's advice in pieces of bounded memory, which grow when users share answers."""
+    answers = max(_CELLS_PER_CALL // n_targets, 1)
+    start, size = 0, answers
+    while start < len(users):
+        call = slice(start, start + size)
+        advice = _checked(agent.recommend(np.array(users[call])), len(users[call]), n_targets)
+        yield call, advice
+        start, size = call.stop, min(4 * size, max(size * answers // len(advice.group_best), 1))
 
 
 def user_metrics(

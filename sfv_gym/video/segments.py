@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from sfv_gym.stats.arrays import Bools, Floats
-from sfv_gym.stats.tree import Node
+from sfv_gym.stats.trees.node import Node
 from sfv_gym.video.problem import Problem
 
 if TYPE_CHECKING:

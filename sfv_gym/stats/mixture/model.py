@@ -7,13 +7,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, blocks
-from sfv_gym.stats.experts import Experts, Gate
+from sfv_gym.stats.mixture.experts import Experts, Gate
+from sfv_gym.stats.mixture.search import SegmentSearch
+from sfv_gym.stats.mixture.shrinkage import shrunk_posterior
+from sfv_gym.stats.mixture.tree_gate import TreeGate
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.segment_search import SegmentSearch
-from sfv_gym.stats.shrinkage import shrunk_posterior
 from sfv_gym.stats.span import Span
 from sfv_gym.stats.threads import one_thread
-from sfv_gym.stats.tree_gate import TreeGate
 
 _MAX_COEFFICIENTS = 4_096  # segments × card features: the regressions are solved as one system
 # Boundaries are learned from the latest samples: this many, or more the noisier they are.

@@ -17,9 +17,9 @@ from scipy.linalg import cho_factor, cho_solve
 
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.least_squares import TINY_RIDGE, information, inverse_root
-from sfv_gym.stats.net_gate import NetGate, descend
+from sfv_gym.stats.mixture.net_gate import NetGate, descend
+from sfv_gym.stats.mixture.tree_gate import TreeGate
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.tree_gate import TreeGate
 
 Gate = NetGate | TreeGate
 _LEAST_LIKELIHOOD = 1e-4  # relative to the best segment's, so that no one sample outvotes the rest

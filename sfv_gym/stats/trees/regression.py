@@ -11,8 +11,8 @@ import numpy as np
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.least_squares import TINY_RIDGE, Fit, Moments
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.split import best_split
-from sfv_gym.stats.tree import Node
+from sfv_gym.stats.trees.node import Node
+from sfv_gym.stats.trees.split import best_split
 
 
 def grow_tree(cards: Floats, samples: Samples, alpha: float, max_leaves: int) -> Node[None]:

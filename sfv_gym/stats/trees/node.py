@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.split import best_cut
+from sfv_gym.stats.trees.split import best_cut
 
 Leaf = TypeVar("Leaf")
 Other = TypeVar("Other")

@@ -11,8 +11,8 @@ from itertools import count
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.split import quantile_cuts
-from sfv_gym.stats.tree import Node
+from sfv_gym.stats.trees.node import Node
+from sfv_gym.stats.trees.split import quantile_cuts
 
 _CUT_COST = 6.0  # the log-likelihood that a cut must earn: about what chance gives the best cut
 _MAX_LEAVES = 32

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.experts import Candidate, Experts, Gate
-from sfv_gym.stats.hidden_split import hidden_split
-from sfv_gym.stats.net_gate import NetGate
-from sfv_gym.stats.regression_tree import pool_alike
-from sfv_gym.stats.split import best_split
-from sfv_gym.stats.tree_gate import TreeGate
+from sfv_gym.stats.mixture.experts import Candidate, Experts, Gate
+from sfv_gym.stats.mixture.hidden_split import hidden_split
+from sfv_gym.stats.mixture.net_gate import NetGate
+from sfv_gym.stats.mixture.tree_gate import TreeGate
+from sfv_gym.stats.trees.regression import pool_alike
+from sfv_gym.stats.trees.split import best_split
 
 _ROUNDS = 6
 _SPLIT_LEVEL = 0.01

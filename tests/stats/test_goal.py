@@ -1,0 +1,58 @@
+from itertools import combinations
+
+import numpy as np
+import pytest
+
+from sfv_gym.stats.goal import Goal, top_cards
+from sfv_gym.stats.sure_sets import surest_sets
+
+GOALS = [
+    Goal(3, 0.25, 0.05),
+    Goal(2, 0.5, 0.3),
+    Goal(1, 0, 0),
+    Goal(8, 0.3, 0.3),
+    Goal(3, 0, 0, among_top=3),
+    Goal(2, 0, 0, among_top=5),
+]
+
+
+def is_valid(goal, rewards, chosen):
+    chosen, gaps = set(chosen), rewards.max() - rewards
+    if goal.among_top:
+        return len(chosen) == goal.k and chosen <= set(np.argsort(gaps)[: goal.among_top])
+    near = set(np.flatnonzero(gaps <= goal.eps_low))
+    return (
+        1 <= len(chosen) <= goal.k
+        and all(gaps[card] <= goal.eps_high for card in chosen)
+        and len(chosen & near) >= min(len(near), goal.k)
+    )
+
+
+@pytest.mark.parametrize("goal", GOALS, ids=str)
+def test_a_settled_verdict_is_valid_whenever_the_bounds_hold(goal):
+    rng, outcomes = np.random.default_rng(0), []
+    for _ in range(400):
+        rewards, error = rng.random(8), rng.choice([1e-6, 0.02, 0.1])
+        scores = rewards + rng.uniform(-error, error, 8)
+        bounds = scores[:, None] - scores - 2 * error
+        verdict = goal.judge(scores, bounds.__getitem__)
+        assert not verdict.settled or is_valid(goal, rewards, verdict.chosen)
+        assert verdict.settled or error > 1e-6
+        assert verdict.contenders[rewards.argmax()]
+        outcomes.append(verdict.settled)
+    assert not all(outcomes)
+
+
+@pytest.mark.parametrize("goal", GOALS, ids=str)
+def test_the_surest_set_is_about_the_best_of_all_subsets(goal):
+    rng = np.random.default_rng(1)
+    draws = rng.random((4, 1, 6)) + rng.normal(0, 0.06, (4, 60, 6))
+    subsets = [s for size in range(1, 7) for s in combinations(range(6), size)]
+    for rewards, chosen, chance in zip(draws, *surest_sets(draws, goal), strict=True):
+        shares = {s: np.mean([is_valid(goal, row, s) for row in rewards]) for s in subsets}
+        assert chance == pytest.approx(shares[tuple(np.flatnonzero(chosen))])
+        assert chance >= max(shares.values()) - 0.1
+
+
+def test_ties_go_to_the_earliest_cards():
+    assert top_cards(np.array([[1.0, 2, 1, 1]]), 2).tolist() == [[True, True, False, False]]

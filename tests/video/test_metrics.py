@@ -1,0 +1,96 @@
+import gymnasium as gym
+import numpy as np
+import pytest
+from sklearn.metrics import f1_score, roc_auc_score
+
+from sfv_gym import Agent, Recommendation, World
+from sfv_gym.stats.goal import Goal
+from sfv_gym.video import metrics
+from sfv_gym.video.metrics import user_metrics
+
+
+class Scripted(Agent):
+    def __init__(self, problem, answer):
+        super().__init__(problem)
+        self.recommend = answer
+
+    act = observe = None
+
+
+def test_every_metric_against_a_plain_calculation():
+    rng = np.random.default_rng(0)
+    rewards, scores = rng.random((200, 13)), rng.integers(6, size=(200, 13)).astype(float)
+    sets, best = rng.random((200, 13)) < 0.6 * rewards**2, rng.integers(13, size=200)
+    sets[np.arange(200), rewards.argmax(axis=1)] |= ~sets.any(axis=1)
+    got = user_metrics(rewards, scores, sets, best, Goal(5, 0.4, 0.04))
+    for user, (row, chosen) in enumerate(zip(rewards, sets, strict=True)):
+        gaps = row.max() - row
+        near, far = gaps <= 0.04, gaps > 0.4
+        assert {name: float(values[user]) for name, values in got.items()} == pytest.approx(
+            {
+                "best_card_rate": float(gaps[best[user]] == 0),
+                "spotlight_reward": row[best[user]],
+                "spotlight_regret": gaps[best[user]],
+                "spotlight_auc": roc_auc_score(gaps == 0, scores[user]),
+                "set_reward": row[chosen].mean(),
+                "found_in_low": (chosen & near).sum(),
+                "outside_high": (chosen & far).sum(),
+                "set_auc": roc_auc_score(near, scores[user]),
+                "f1": f1_score(near, chosen),
+                "valid_share": float(
+                    chosen[near].all() and not chosen[far].any() and chosen.sum() <= 5
+                ),
+            }
+        )
+    assert 0.1 < got["valid_share"].mean() < 0.9
+
+
+@pytest.mark.parametrize(
+    ("goal", "chosen", "valid"),
+    [
+        (Goal(2, 0.5, 0.25), [0, 2], True),
+        (Goal(2, 0.5, 0.25), [0, 3], False),
+        (Goal(2, 0.5, 0.25), [], False),
+        (Goal(2, 0, 0, among_top=2), [0, 2], False),
+        (Goal(2, 0, 0, among_top=3), [1, 2], True),
+        (Goal(2, 0, 0, among_top=3), [0], False),
+    ],
+)
+def test_validity_follows_the_goal(goal, chosen, valid):
+    rewards, sets = np.array([[1, 0.9, 0.8, 0.6]]), np.isin(np.arange(4), chosen)[None]
+    assert user_metrics(rewards, rewards, sets, np.array([0]), goal)["valid_share"][0] == valid
+
+
+def test_an_oracle_scores_as_in_the_paper():
+    env = gym.make("SFVTransductive-v0", world_seed=3).unwrapped
+    world = env.world
+    segment = dict(zip(map(bytes, world.users), world.theta.kinds, strict=True))
+    scores = world.theta.thetas @ env.problem.target_cards.T
+
+    def answer(users):
+        groups = [segment[bytes(user)] for user in users]
+        return Recommendation.from_scores(scores, env.problem, groups=groups)
+
+    result = env.evaluate(Scripted(env.problem, answer))
+    assert round(result["found_in_low"], 2) == 2.09
+    assert [result[name] for name in ("valid_share", "spotlight_reward", "set_auc")] == (
+        pytest.approx([1, 1, 1])
+    )
+
+
+def test_sharing_answers_and_the_size_of_calls_change_no_score(monkeypatch):
+    rng = np.random.default_rng(0)
+    world = World(rng.random((60, 3)), rng.random((400, 3)), lambda users: users)
+    env = gym.make("SFVTransductive-v0", world=world).unwrapped
+    table = rng.random((2, len(env.problem.target_cards)))
+
+    def shared(users):
+        return Recommendation.from_scores(table, env.problem, groups=1 * (users[:, 0] > 0.5))
+
+    def apart(users):
+        return Recommendation.from_scores(shared(users).scores, env.problem)
+
+    whole = env.evaluate(Scripted(env.problem, apart))
+    monkeypatch.setattr(metrics, "_CELLS_PER_CALL", 100)
+    assert env.evaluate(Scripted(env.problem, shared)) == pytest.approx(whole)
+    assert env.evaluate(Scripted(env.problem, apart)) == pytest.approx(whole)
