@@ -26,7 +26,8 @@ from sfv_gym.video.segments import Segments
 
 _GROWTH = 1.35  # by default the bins are looked at each time the samples have grown this much
 _KEPT_ROWS = 200_000  # by default, older samples survive only as their bin's totals
-_DESIGN_STEPS = 10  # by default a design is warm-started and not solved to the end
+_DESIGN_TARGETS = 256  # by default a design looks at no more of the leading active cards
+_DESIGN_STEPS = 5  # by default a design is warm-started and not solved to the end
 _UNIFORM_SHARE = 0.2  # of a default design, so that a new segment can still show itself
 
 
@@ -109,7 +110,7 @@ class AAT(CardAgent):
     def _review_full_bins(self) -> None:
         """Lines 4 and 7: a bin is examined when its epoch has η samples."""
         if self._partition.tree.value.planned is None:
-            self._allocate(self._partition.tree.value)
+            self._allocate(self._partition.tree.value, self._targets)
         if any(bin_.in_epoch >= bin_.quota for bin_ in self._partition.bins):
             self._examine_bins()
         bins = self._partition.bins
@@ -168,12 +169,13 @@ class AAT(CardAgent):
             bin_.answer = active[verdict.chosen] if verdict.settled else None
         elif bin_.epoch > math.log2(1 / (goal.eps_high - goal.eps_low)) and keep.sum() <= goal.k:
             bin_.answer = active[keep]
-        self._allocate(bin_)
+        self._allocate(bin_, self._targets[bin_.active])
 
     def _eliminate_by_bounds(self, bin_: Bin, evidence: Evidence, pure: bool) -> None:
         """Line 12 with each pair's own width. An epoch ends when its allocation is out of date."""
         widths = self._rules.widths(bin_, evidence, self._targets)
-        verdict = self._judge(self._targets @ evidence.fit.theta, widths)
+        scores = self._targets @ evidence.fit.theta
+        verdict = self._judge(scores, widths)
         bin_.active = verdict.contenders
         bin_.answer = verdict.chosen if verdict.settled and pure else None
         width = float(widths(verdict.chosen[:1])[0, bin_.active].max())
@@ -183,7 +185,8 @@ class AAT(CardAgent):
                 return
             bin_.epoch += 1
         bin_.planned_width = width
-        self._allocate(bin_)
+        leading = np.argsort(-scores[bin_.active])[: max(_DESIGN_TARGETS, 2 * self.problem.k)]
+        self._allocate(bin_, self._targets[bin_.active][leading])
 
     def _judge(self, scores: Floats, widths: Widths) -> Verdict:
         goal = self.problem.goal
@@ -194,12 +197,13 @@ class AAT(CardAgent):
         best = _judge(replace(goal, among_top=goal.k), scores, widths, goal.eps_low / 10)
         return replace(verdict, settled=best.settled)
 
-    def _allocate(self, bin_: Bin) -> None:
-        """Line 13: the XY design for the bin's active cards."""
-        targets = self._targets[bin_.active]
+    def _allocate(self, bin_: Bin, targets: Floats) -> None:
+        """Line 13: the XY design for `targets`, the bin's active cards."""
         bin_.planned, bin_.in_epoch = bin_.active.copy(), 0
         if isinstance(self._rules, PracticalRules):
-            design = pair_design(self._cards, targets, 0.1, bin_.weights, _DESIGN_STEPS)
+            design = pair_design(
+                self._cards, targets, 0.1, bin_.weights, _DESIGN_STEPS, prune=False
+            )
             bin_.weights = (1 - _UNIFORM_SHARE) * design.weights + _UNIFORM_SHARE / len(self._cards)
             bin_.schedule = Schedule(bin_.weights, self.rng.random())
         elif bin_.answer is None:

@@ -48,9 +48,8 @@ class PaperRules:
     def quota(self, bin_: Bin) -> int:
         """η_l of Condition 1(II), with δ_l = δ / 2^l."""
         union = math.log(int(bin_.active.sum()) ** 2 * 2**bin_.epoch / self.delta)
-        return math.ceil(
-            16 * 4.0 ** (bin_.epoch + 2) * union * bin_.rho * max(self.noise, 1) ** 2.0
-        )
+        scale = math.pow(max(self.noise, 1) / self.margin(bin_), 2)
+        return math.ceil(16 * scale * union * bin_.rho)
 
     def measure(self, bin_: Bin, evidence: Evidence) -> float:
         """The bin's impurity, on the scale of Condition 1(I)."""

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import copy
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from agents.base import CardAgent
-from agents.segmented.mixture_advice import advise
+from agents.segmented.mixture_advice import Adviser
 from agents.segmented.mixture_plan import Plan, make_plan
 from sfv_gym import Problem
 from sfv_gym.stats import Schedule
@@ -23,7 +24,7 @@ from sfv_gym.video.segments import Segments
 _GROWTH = 1.6  # the model is refitted each time the samples have grown this much
 _KEPT_ROWS = 1_000_000
 _TYPICAL_USERS = 2_000  # the latest users stand in for those to come
-_RULE_LEAVES = 24
+_RULE_USERS, _RULE_LEAVES = 40_000, 24  # for the tree that summarises the segments
 
 
 class SegmentMixture(CardAgent):
@@ -50,7 +51,7 @@ class SegmentMixture(CardAgent):
         self._store = SampleStore(problem.n_user_features)
         # `_model` is as of the last review and steers the cards; `_latest` has seen every sample.
         self._model: Mixture | None = None
-        self._latest: Mixture | None = None
+        self._latest: Adviser | None = None
         uniform = Schedule(np.ones(len(self._cards)), self.rng.random())
         self._plan = Plan([uniform], np.zeros((1, 1, 1), np.intp), math.inf)
         self._next_review = self._within_budget(14 * problem.span.rank + 100)
@@ -62,38 +63,34 @@ class SegmentMixture(CardAgent):
         if self.samples <= self.problem.span.rank + 1:
             return 0.0
         with one_thread():
-            model, users = self._current(), self._store.all().users[-_TYPICAL_USERS:]
-            _, _, chances, groups = advise(
-                model, model.memberships(users), self._targets, self.problem.goal
-            )
+            adviser, users = self._current(), self._store.all().users[-_TYPICAL_USERS:]
+            _, _, chances, groups = adviser.advise(adviser.model.memberships(users))
         return float(chances[groups].mean())
 
+    @one_thread()
     def segments(self) -> Segments:
         """Each segment as a few rules. Where its boundary is not a tree, they are a summary."""
         self._flush()
-        with one_thread():
-            model, users = self._current(), self._store.all().users[-20 * _TYPICAL_USERS :]
-            memberships, n = model.memberships(users), len(model.thetas)
-            cells = memberships.argmax(axis=1)
-            gate = model.gate
-            if not isinstance(gate, TreeGate):
-                gate = TreeGate.grow(users, np.eye(n)[cells].T + 1e-3, _RULE_LEAVES)
-            # A segment is shown by its typical member, who in a gradual model is a blend.
-            typical = np.eye(n) + model.gradual * np.eye(n)[cells].T @ memberships
-            typical /= typical.sum(axis=1, keepdims=True)
-            scores, sets, _, groups = advise(model, typical, self._targets, self.problem.goal)
-            draws = typical @ model.draws(200, np.random.default_rng(0)) @ self._targets.T
+        adviser, users = self._current(), self._store.all().users[-_RULE_USERS:]
+        model, memberships = adviser.model, adviser.model.memberships(users)
+        pure, cells = np.eye(len(model.thetas)), memberships.argmax(axis=1)
+        gate = model.gate
+        if not isinstance(gate, TreeGate):
+            gate = TreeGate.grow(users, pure[cells].T + 1e-3, _RULE_LEAVES)
         owners = gate.shares.argmax(axis=0)
-        wanted = [self.problem.goal.classes(rewards)[0] for rewards in draws.swapaxes(0, 1)]
+        misplaced = np.count_nonzero(owners[gate.tree.route(users)] != cells)
+        # A segment is shown by its typical member, who in a gradual model is a blend.
+        typical = pure + model.gradual * pure[cells].T @ memberships
+        typical /= typical.sum(axis=1, keepdims=True)
+        scores, sets, _, groups = adviser.advise(typical)
         return Segments.describe(
             self.problem,
             gate.tree.relabelled(iter(owners.tolist())),
-            (np.bincount(cells, minlength=n) * self.samples / max(len(users), 1)).tolist(),
+            (pure[cells].sum(axis=0) * self.samples / max(len(users), 1)).tolist(),
             scores[groups],
             sets[groups],
-            surviving=np.any(wanted, axis=1) | sets[groups],
-            agreement=1
-            - np.count_nonzero(owners[gate.tree.route(users)] != cells) / max(len(users), 1),
+            surviving=np.array([adviser.plausible(mix) for mix in typical]) | sets[groups],
+            agreement=float(1 - misplaced / max(len(users), 1)),
         )
 
     def _coordinates(self, cards: Floats) -> Floats:
@@ -116,7 +113,8 @@ class SegmentMixture(CardAgent):
 
     def _review(self) -> None:
         self._store.trim(_KEPT_ROWS)
-        self._model = self._latest = self._fit(self.rng)
+        self._latest = self._fit(self.rng)
+        self._model = self._latest.model
         self._done = self._stop_at < 1 and self.expected_valid_share >= self._stop_at
         self._next_review = self._within_budget(math.ceil(_GROWTH * self.samples))
         self._plan = make_plan(
@@ -130,23 +128,26 @@ class SegmentMixture(CardAgent):
         )
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
-        model = self._current()
-        scores, sets, _, groups = advise(model, model.memberships(users), cards, self.problem.goal)
+        adviser = self._current()
+        if cards is not self._targets:
+            adviser = replace(adviser, cards=cards)
+        scores, sets, _, groups = adviser.advise(adviser.model.memberships(users))
         return scores, sets, groups
 
-    def _current(self) -> Mixture:
+    def _current(self) -> Adviser:
         if self._latest is None:
             self._latest = self._fit(copy.deepcopy(self.rng))
         return self._latest
 
-    def _fit(self, rng: np.random.Generator) -> Mixture:
-        if not self.samples:
-            return Mixture.blank(self._cards.shape[1])
-        return fit_mixture(
-            self._cards,
-            self._store.all(),
-            rng,
-            start=self._model,
-            max_segments=self._max_segments,
-            noise=self.problem.noise,
-        )
+    def _fit(self, rng: np.random.Generator) -> Adviser:
+        model = Mixture.blank(self._cards.shape[1])
+        if self.samples:
+            model = fit_mixture(
+                self._cards,
+                self._store.all(),
+                rng,
+                start=self._model,
+                max_segments=self._max_segments,
+                noise=self.problem.noise,
+            )
+        return Adviser(model, self._targets, self.problem.goal)

@@ -68,10 +68,16 @@ def pair_design(
     tolerance: float = 0.01,
     start: Floats | None = None,
     max_steps: int = MAX_STEPS,
+    prune: bool = True,
 ) -> Design:
-    """`xy_design` without its checks, for cards of full column rank; optionally warm-started."""
+    """`xy_design` without its checks, for cards of full column rank; optionally warm-started.
+
+    Without `prune` the tiniest weights are left in, which is quicker.
+    """
     targets = targets[distinct_rows(targets)[0]]
-    return _solve(cards, _Pairs(targets - targets.mean(axis=0)), tolerance, start, max_steps)
+    goal = _Pairs(targets - targets.mean(axis=0))
+    design = _solve(cards, goal, tolerance, start, max_steps)
+    return _pruned(cards, goal, design, tolerance) if prune else design
 
 
 @one_thread()
@@ -86,7 +92,8 @@ def minimax_design(
 
     With the cards themselves as directions it is the G-optimal design.
     """
-    return _solve(cards, _Directions(directions), tolerance, start, max_steps)
+    goal = _Directions(directions)
+    return _pruned(cards, goal, _solve(cards, goal, tolerance, start, max_steps), tolerance)
 
 
 class _Player:
@@ -187,7 +194,7 @@ def _solve(
         gains = np.einsum("ij,ij->i", cards @ pressure, cards)
         bound = max(bound, mean**2 / gains.max())
         player.step(gains / mean, 0.5, 0.75 * boldness)
-    return _pruned(cards, goal, Design(best, value, min(float(bound), value)), tolerance)
+    return Design(best, value, min(float(bound), value))
 
 
 def _pruned(cards: Floats, goal: _Directions, design: Design, tolerance: float) -> Design:

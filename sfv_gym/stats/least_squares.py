@@ -88,7 +88,8 @@ class Fit:
 def information(cards: Floats, weights: Floats) -> Floats:
     """Σ weight · x xᵀ."""
     used = np.flatnonzero(weights)
-    scaled = cards[used] * np.sqrt(weights[used])[:, None]
+    scaled = cards.take(used, axis=0)
+    scaled *= np.sqrt(weights[used])[:, None]
     return scaled.T @ scaled
 
 
