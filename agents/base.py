@@ -13,6 +13,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints, as_matrix
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.validation import index, indices
 
+_ANY_BATCH = 10_000  # asked for when no decision waits on the feedback
 _INBOX = 1_024  # single observations held back, to be recorded together
 
 
@@ -48,7 +49,8 @@ class CardAgent(Agent):
 
     @property
     def batch_size(self) -> int:
-        return int(min(max(self._next_review - self.samples, 1), 2**31))
+        wanted = self._next_review - self.samples
+        return _ANY_BATCH if wanted == math.inf else int(max(wanted, 1))
 
     def act(self, users: Any) -> Any:
         """Indices into `explore_cards` for an (n, features) array; one int for one user."""
