@@ -236,21 +236,23 @@ class AAT(CardAgent):
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         scores = self._estimates() @ cards.T
         sets = self.problem.goal.select(scores)
-        if cards is self._targets:
-            for row, bin_ in enumerate(self._partition.bins):
-                # By default the budget may run on after a bin finishes, and improve its set.
-                if bin_.answer is not None and (self._done or bin_.quota):
-                    sets[row] = np.isin(np.arange(len(cards)), bin_.answer)
+        for row, bin_ in enumerate(self._partition.bins):
+            if cards is self._targets and (answer := self._final_answer(bin_)) is not None:
+                sets[row] = np.isin(np.arange(len(cards)), answer)
         return scores, sets, self._partition.tree.route(users)
 
+    def _final_answer(self, bin_: Bin) -> Ints | None:
+        """By default a finished bin goes on learning for as long as any other does."""
+        return bin_.answer if self._done or isinstance(self._rules, PaperRules) else None
+
     def _estimates(self) -> Floats:
+        """Each bin's θ: pooled and shrunk, or its own least squares where that gave the answer."""
         if self._thetas is None:
             moments = self._partition.moments()
-            self._thetas = (
-                np.array([total.fit().theta for total in moments])
-                if isinstance(self._rules, PaperRules)
-                else leaf_thetas(moments)
-            )
+            self._thetas = leaf_thetas(moments)
+            for row, bin_ in enumerate(self._partition.bins):
+                if isinstance(self._rules, PaperRules) or self._final_answer(bin_) is not None:
+                    self._thetas[row] = moments[row].fit().theta
         return self._thetas
 
 

@@ -42,7 +42,7 @@ class SegmentMixture(CardAgent):
         *,
         seed: int | None = None,
         stop_at: float | None = None,
-        max_segments: int = 12,
+        max_segments: int = 32,
     ) -> None:
         super().__init__(problem, seed=seed)
         default = math.inf if problem.budget else 1 - problem.delta

@@ -15,7 +15,7 @@ from sfv_gym.stats.trees.node import Node
 from sfv_gym.stats.trees.split import quantile_cuts
 
 _CUT_COST = 6.0  # the log-likelihood that a cut must earn: about what chance gives the best cut
-_MAX_LEAVES = 32
+_MAX_LEAVES = 64
 
 
 @dataclass(frozen=True, eq=False)
