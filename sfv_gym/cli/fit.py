@@ -75,6 +75,11 @@ def execute(args: argparse.Namespace) -> int:
         raise ValueError(f"--out {out} and the report {page} must be two files, and not inputs")
     if out.is_dir() or not out.parent.is_dir():  # found now, not after minutes of work
         raise ValueError(f"--out {out} must name a file in a folder that exists")
+    for option, path, suffix in (("--out", out, ".npz"), ("--report", page, ".html")):
+        if path.is_file() and path.suffix.lower() != suffix:
+            raise ValueError(
+                f"{option} {path} exists, and only a {suffix} file is replaced: choose another name"
+            )
     if not all("=" in pair for pair in args.kind):
         raise ValueError(f"--kind takes COL=KIND, as in level=category, got {args.kind}")
     with atomic_write(page) as file:

@@ -45,6 +45,8 @@ def optimal_adaptive_reach(
     """
     counts = as_counts("sizes", sizes)
     budget = whole_number("budget", budget, high=MAX_BUDGET)
+    if not (reward is None or callable(reward)):
+        raise ValueError(f"reward must be a function of the number met, got {reward!r}")
     # By then even visits in proportion to size have missed someone with a chance below e^-40.
     population = float(counts.sum(dtype=float))
     visits = min(budget, math.ceil(population * (math.log(population) + 40)))
@@ -64,7 +66,7 @@ def optimal_adaptive_reach(
 
 def reach_at(rates: Floats, allocation: Ints) -> float:
     """`expected_reach` for rates, unchecked."""
-    return float(-(np.expm1(-_decay(rates) * allocation) / rates).sum())
+    return abs(float((np.expm1(-_decay(rates) * allocation) / rates).sum()))
 
 
 def greedy_split(rates: Floats, budget: int, order: Ints) -> Ints:

@@ -14,14 +14,15 @@ from sfv_gym.validation import whole_number
 def action_of(allocation: Any) -> Floats:
     """The float32 action that spends a budget of Σ allocation exactly as `allocation` does."""
     visits = as_counts("allocation", allocation, low=0)
-    whole_number("the allocation's total", visits.sum(dtype=float), high=MAX_VISITS)
+    whole_number("the allocation's total", sum(visits.tolist()), high=MAX_VISITS)
     return encode(visits)
 
 
 def allocation_of(action: Any, budget: int) -> Ints:
     """Split `budget` in proportion to `action` + 1, along its last axis; evenly if all are −1."""
     weights = np.asarray(action)
-    if weights.dtype.kind not in "iuf" or not weights.ndim or not np.abs(weights).max() <= 1:
+    numbers = weights.dtype.kind in "iuf" and weights.ndim and weights.size
+    if not (numbers and np.abs(weights).max() <= 1):
         raise ValueError(
             f"action must hold numbers from -1 to 1, got {action!r}; "
             "sfv_gym.community.action_of turns numbers of visits into an action"

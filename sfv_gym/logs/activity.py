@@ -50,9 +50,8 @@ def keep_active(views: Views, n_users: int, n_cards: int, options: Options) -> A
 
     guessed = unit is None and least is None
     if guessed:
-        unit = next(
-            (u for u, name in _UNIT_NAMES.items() if re.fullmatch(name, fold(reward))), None
-        )
+        words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", reward))  # playTimeMs is play_time_ms
+        unit = next((u for u, name in _UNIT_NAMES.items() if re.fullmatch(name, words)), None)
     if least is None:
         if unit is None:
             return everybody("the reward's unit is unknown. Set --reward-unit or --min-total")

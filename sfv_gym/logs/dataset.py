@@ -10,10 +10,11 @@ import numpy as np
 from sfv_gym.logs.activity import Activity, keep_active
 from sfv_gym.logs.encoding import Encoding
 from sfv_gym.logs.entities import Entities, features_in_log
+from sfv_gym.logs.events import event_column
 from sfv_gym.logs.features import choose_encoding
 from sfv_gym.logs.options import Options
 from sfv_gym.logs.tables import Column, Engine, Source, Table, fold
-from sfv_gym.logs.views import Reading, Views, event_column, read_views
+from sfv_gym.logs.views import Reading, Views, read_views
 from sfv_gym.stats.arrays import MAX_CELLS, Floats, Ints, blocks, distinct_rows
 from sfv_gym.stats.samples import Samples
 from sfv_gym.validation import one_of
@@ -68,7 +69,7 @@ def load_dataset(
         raise ValueError(f"The user id, card id and reward must be three columns, got {needs}")
     log = engine.open(log_source, "log", needs=needs, encoding=options.encoding)
     reward = log.column(options.reward)
-    event = event_column(engine, log, [log.column(name) for name in needs])
+    event = event_column(engine, log, *map(log.column, needs))
     entities = _entities(engine, log, sources, [reward, *filter(None, [event])], options)
     people, catalogue = entities["user"], entities["card"]
     views, reading = read_views(log, people, catalogue, event, options)

@@ -96,7 +96,8 @@ class Encoding:
 
     def encode(self, engine: Engine, table: Table) -> Floats:
         """Shape (rows, names), in single precision and in the order of the table's `place`."""
-        values = [f"{table.column(f.column).value} AS v{i}" for i, f in enumerate(self.features)]
+        raw = [(table.column(f.column), f.kind == "id") for f in self.features]
+        values = [f"{c.text if is_id else c.value} AS v{i}" for i, (c, is_id) in enumerate(raw)]
         cells = [f"{f.sql(f'v{i}', self.decimal)} AS f{i}" for i, f in enumerate(self.features)]
         ones, *columns = engine.arrays(
             f"SELECT {', '.join(['1', *cells])} "

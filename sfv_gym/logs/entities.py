@@ -29,14 +29,21 @@ class Entities:
     def from_table(
         cls, engine: Engine, role: str, key: Column, table: Table, names: Sequence[str] | None
     ) -> Entities:
-        """From a feature table. `names` are its columns to use; None takes all."""
+        """From a feature table. `names` are its columns to use; None takes all.
+
+        An id such as `NA` that has a row of its own is a real one.
+        """
         own_key = table.column(key.name)
         columns: Sequence[Column] = (
             table.columns if names is None else [table.column(name) for name in names]
         )
         columns = _ordered([column for column in columns if column != own_key], table)
         cells = "".join(f", {column.raw}" for column in columns)
-        query = f"SELECT {own_key.value} AS id {cells} FROM {table.view}"
+        query = (
+            f"SELECT {own_key.text} AS id {cells} FROM {table.view} "
+            f"WHERE {own_key.value} IS NOT NULL OR id IN (SELECT {own_key.text} FROM {table.view} "
+            f"WHERE {own_key.value} IS NULL GROUP BY 1 HAVING count(*) = 1)"
+        )
         entities = cls._stored(engine, role, key, replace(table, columns=columns), query)
         repeated = engine.rows(
             f"SELECT id, count(*), count(*) OVER () FROM {entities.table.view} "

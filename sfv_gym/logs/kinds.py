@@ -15,6 +15,7 @@ from sfv_gym.stats.arrays import Floats
 MAX_CODES = 20  # whole numbers with more values than this are quantities, unless named as codes
 HEAVY_TAIL = 2.6  # E|z|³ of a standardised column: 1.6 if Gaussian, 2.4 if exponential
 MOSTLY = 0.9  # a column is what this share of its filled cells is
+TENTHS = 0.75  # nine in ten numbers with one decimal show it; lists of two are rarer
 SENTENCE = 4  # words
 
 # Names are matched in lower case: `contentId` ends in id, and so would "paid", "valid" and "bid".
@@ -118,12 +119,15 @@ def _digits_are_tags(cells: Cells, table: Table) -> bool:
         return True
     if later <= {"0", "5"}:  # no commas at all, or whole numbers and halves
         return False
-    if _CODE_NAME.search(fold(cells.column.name)):
+    name = fold(cells.column.name)
+    if _CODE_NAME.search(name):
         return True
     if any(tag[0] == "0" and tag != "0" for tag in later):
         return False
     recurring = len(later & {part[0] for part in parts}) >= len(later) / 2
-    if not table.delimiters.strip(","):  # decimal commas come with another delimiter
+    # Decimal commas usually come with another delimiter, but some spreadsheets quote them.
+    tenths = all(len(tag) == 1 for tag in later) and len(lists) >= TENTHS * len(parts)
+    if not (table.delimiters.strip(",") or tenths or _QUANTITY_NAME.search(name)):
         return recurring or not thousands
     if recurring and all(part[0] != part[1] for part in lists):
         name = cells.column.name

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,19 +9,13 @@ import numpy as np
 from sfv_gym.logs.entities import Entities
 from sfv_gym.logs.numbers import marks_sql, number_sql, refuse_doubtful
 from sfv_gym.logs.options import Options
-from sfv_gym.logs.tables import Column, Engine, Table, fold
+from sfv_gym.logs.tables import Column, Engine, Table
 from sfv_gym.stats.arrays import Floats, Ints
 
 # Rewards are summed as whole multiples of the largest one over this. Sums of integers do not
 # depend on the order of the rows or on the number of threads, as those of floats do.
 _STEPS = 2**48
 _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
-_EVENT_NAME = re.compile(
-    r".*(timestamp|datetime).*|(event_?|impress(ion)?_?|log_?|unix_?)?(time|ts|t)(_[mun]?s|_utc)?"
-    r"|.*_(at|ts)|when|step|(event|impression|request|view|row)_?id"
-)
-# A date with a time of day, or a Unix time from 2001 to 2033 in seconds or finer.
-_MOMENT = r"\d+[-/. ]\w+[-/. ]\d+[ T]\d+:\d\d.*|1\d{9}(\d{3}){0,3}([.,]\d+)?"
 
 
 @dataclass(frozen=True)
@@ -88,23 +80,6 @@ class Reading:
     dropped: dict[str, int]
     joined: dict[str, float]
     notes: list[str]
-
-
-def event_column(engine: Engine, log: Table, reserved: Sequence[Column]) -> Column | None:
-    """A timestamp or an event id: with one, two equal rows cannot be two views."""
-    for column in sorted(log.columns, key=lambda column: fold(column.name)):
-        if column in reserved:
-            continue
-        if _EVENT_NAME.fullmatch(fold(column.name)):
-            return column
-        [(share,)] = engine.rows(
-            f"SELECT avg(regexp_full_match({column.value}, ?)::INTEGER) "
-            f"FROM (FROM {log.view} LIMIT 1000)",
-            _MOMENT,
-        )
-        if (share or 0) > 0.9 and not fold(column.name).endswith("id"):
-            return column
-    return None
 
 
 def read_views(
@@ -172,12 +147,14 @@ def _store_rows(
     numbered = engine.store(
         f"""
         WITH cells AS (
-            SELECT {users.key.value} AS user_id, {cards.key.value} AS card_id,
+            SELECT {users.key.text} AS user_id, {cards.key.text} AS card_id,
+                {users.key.value} AS user_value, {cards.key.value} AS card_value,
                 {reward.value} AS cell, hash({", ".join(others) or 0}) AS rest
             FROM {log.view}
         )
-        SELECT user_id IS NOT NULL AND card_id IS NOT NULL AS named, rest,
-            users.position AS person, cards.position AS card,
+        SELECT coalesce(users.id, user_value) IS NOT NULL
+                AND coalesce(cards.id, card_value) IS NOT NULL AS named,
+            rest, users.position AS person, cards.position AS card,
             {number_sql("cell", decimal)} AS reward,
             if(cell IS NOT NULL AND reward IS NULL, {_NOT_A_NUMBER}, {marks_sql("cell")})::UTINYINT
                 AS marks

@@ -32,6 +32,11 @@ def read_visits(
     with open_engine() as engine:
         table = engine.open(log, "visitor log", needs=needs, encoding=encoding)
         place, person, *basket = (table.column(name).value for name in needs)
+        # Among numbers NA is a gap. Among names it is one of them, such as North America.
+        name = table.column(community).text
+        named = f"FROM {table.view} WHERE regexp_matches({place}, '\\pL') LIMIT 1"
+        if engine.rows(f"SELECT 1 {named}"):
+            place = f"if({name} = 'NA', 'NA', {place})"
         visits = f"count(DISTINCT {basket[0]}) - count({basket[0]}) + " if basket else ""
         engine.rows(
             f"CREATE TABLE pairs AS SELECT {place} AS place, {person} AS person, "

@@ -124,3 +124,10 @@ def test_every_allocation_survives_the_float32_action(budget):
 def test_shares_are_rounded_by_largest_remainder():
     assert allocation_of([-0.53, -0.84, -0.63], 10).tolist() == [5, 1, 4]
     assert allocation_of([-1, -1, -1], 7).tolist() == [3, 2, 2]
+
+
+def test_a_reward_that_is_no_function_and_an_empty_action_are_refused():
+    with pytest.raises(ValueError, match="reward must be a function"):
+        optimal_adaptive_reach([2, 3], 3, [0, 1, 2, 3])
+    with pytest.raises(ValueError, match="action must hold numbers"):
+        allocation_of([], 3)

@@ -34,8 +34,11 @@ def kind(source, name):
         ("x", RNG.permutation(N), "skip"),
         ("x", RNG.choice(["2022-04-10", "2022-04-11"], N), "skip"),
         ("x", [f"look at this clip, number {i}" for i in range(N)], "skip"),
+        ("x", [f"{x:.1f}".replace(".", ",") for x in RNG.uniform(5, 90, N)], "number"),
+        ("duration", ["12,25", "45,75", "30", "8,25"], "number"),
+        ("x", RNG.choice(["1,2", "2", "3,4", "4", "1"], N), "tags"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_kinds(name, cells, expected):
     assert kind(pd.DataFrame({name: cells}), name) == expected

@@ -93,6 +93,29 @@ def test_without_a_timestamp_repeats_are_honest(tables):
     assert report.rows_used == len(clicks.drop_duplicates())
 
 
+@pytest.mark.parametrize("what", ["upload", "sign-up", "day"])
+def test_a_time_that_is_not_the_view_s_leaves_repeats_honest(tables, what):
+    clicks = tables.log.drop(columns="timestamp").assign(view=tables.log.view > 35)
+    hours = {
+        "upload": pd.factorize(clicks.card)[0],
+        "sign-up": pd.factorize(clicks.user)[0],
+        "day": clicks.index % 3 * 24,
+    }
+    clicks["created_at"] = pd.Timestamp("2024") + pd.to_timedelta(hours[what], "h")
+    assert clicks.duplicated().any()
+    assert FitReport.of(tables.fit(log=clicks, n_segments=1)).rows_used == len(clicks)
+
+
+def test_na_is_an_id_where_a_feature_table_has_one_row_for_it(tables):
+    renamed = {name: table.replace(["007", "c1"], "NA") for name, table in vars(tables).items()}
+    fitted = tables.fit(**renamed)
+    assert FitReport.of(fitted).rows_used == len(tables.log)
+    assert "NA" in fitted.card_ids
+    renamed["users"] = renamed["users"].replace("008", "NA")
+    dropped = FitReport.of(tables.fit(**renamed)).reading.dropped
+    assert dropped["no user id or card id"] == (tables.log.user == "007").sum()
+
+
 def test_every_row_is_accounted_for(tables, world, assert_same):
     faulty = [(None, "c1", 1, 5), ("7", "c1", 2, 5), ("007", "c99", 3, 5), ("007", "c1", 4, "NA")]
     log = pd.concat([tables.log, pd.DataFrame(faulty, columns=tables.log.columns)])
@@ -109,9 +132,7 @@ def test_the_filter_keeps_its_minute_in_any_unit(tables, assert_same):
     enough = [log.groupby(key).view.transform("sum") >= 60 for key in ("user", "card")]
     seconds = tables.fit(log=log, reward_unit="s")
     assert FitReport.of(seconds).rows_used == (enough[0] & enough[1]).sum() < len(log)
-    assert_same(
-        tables.fit(log=log.assign(view_ms=log.view * 1_000), reward="view_ms"), seconds, 1e-6
-    )
+    assert_same(tables.fit(log=log.assign(viewMs=log.view * 1_000), reward="viewMs"), seconds, 1e-6)
 
 
 def test_the_filter_neither_empties_nor_skips_a_log_silently(tables, world):

@@ -33,9 +33,19 @@ def test_the_page_shows_names_as_text(tables, folder):
     assert "<b>" not in page
 
 
-@pytest.mark.parametrize("extra", ["--reward no", "--out log.csv", "--out no/w.npz", "--kind age"])
+@pytest.mark.parametrize(
+    "extra",
+    [
+        "--reward no",
+        "--out log.csv",
+        "--out no/w.npz",
+        "--kind age",
+        "--out a.csv",
+        "--report a.csv",
+    ],
+)
 def test_a_failure_changes_no_file(folder, capsys, extra):
-    for name in ("world.npz", "world.report.html"):
+    for name in ("world.npz", "world.report.html", "a.csv"):
         (folder / name).write_text("earlier work")
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert main(f"{FIT} {COLUMNS} {extra}".split()) == 2

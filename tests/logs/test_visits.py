@@ -35,3 +35,9 @@ def test_unusable_logs_and_columns_are_refused(path):
     path.write_text("site,who\na,\n,x\n")
     with pytest.raises(ValueError, match="No row"):
         read_visits(path, community="site", member="who")
+
+
+@pytest.mark.parametrize(("other", "names"), [("EU", ("EU", "NA")), ("367", ("367",))])
+def test_na_is_a_community_among_names_and_a_gap_among_numbers(path, other, names):
+    path.write_text(f"site,who\nNA,1\n{other},2\nNULL,3\n")
+    assert read_visits(path, community="site", member="who").names == names
