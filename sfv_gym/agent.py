@@ -46,7 +46,10 @@ class Agent(ABC):
 
     def __init__(self, problem: Any, *, seed: int | None = None) -> None:
         self.problem = problem
-        self.rng = np.random.default_rng(seed)
+        try:
+            self.rng = np.random.default_rng(seed)
+        except (TypeError, ValueError):
+            raise ValueError(f"seed must be a whole number of at least 0, got {seed!r}") from None
 
     @abstractmethod
     def act(self, users: Any, /) -> Any:
@@ -79,15 +82,16 @@ class Agent(ABC):
     def exploit(self, users: Any) -> Any:
         """The explorable card that looks best for each user, in the shapes of `act`."""
         recommend: Any = self.recommend
-        if "cards" not in inspect.signature(recommend).parameters:
-            # Such an agent ranks only the targets, so a copy of it acts instead.
-            return copy.deepcopy(self).act(users)
-        advice = recommend(np.atleast_2d(users), cards=self.problem.explore_cards)
-        return advice.best if np.ndim(users) == 2 else int(advice.best[0])
+        if "cards" in inspect.signature(recommend).parameters:
+            advice = recommend(np.atleast_2d(users), cards=self.problem.explore_cards)
+            if advice.group_scores.shape[1] == len(self.problem.explore_cards):
+                return advice.best if np.ndim(users) == 2 else int(advice.best[0])
+        # This agent ranks only the targets, so a copy of it acts instead.
+        return copy.deepcopy(self).act(users)
 
     def save(self, path: PathLike) -> None:
         """Write the whole state, atomically and without pickle. `load` resumes it exactly."""
-        storage.save(path, "agent", self)
+        storage.save(path, "agent", self, _Classes(type(self)).admits)
 
     @classmethod
     def load(cls, path: PathLike) -> Agent:
@@ -101,16 +105,24 @@ class Agent(ABC):
 
 
 class _Classes:
-    """What a saved agent may hold: problems, numerics, and the dataclasses of its own package.
+    """What a saved agent may hold: problems, numerics, agents, and their packages' dataclasses.
 
-    Our other dataclasses are left out because building one could do more than hold data.
+    Other dataclasses are left out because building one could do more than hold data.
     """
 
-    def __init__(self, base: type[Agent]) -> None:
-        family = [base]
+    def __init__(self, preferred: type[Agent]) -> None:
+        """Of agent classes that share a name, `preferred` is meant, or else the latest."""
+        family: list[type] = [Agent]
         for cls in family:
             family += cls.__subclasses__()
-        self._known: dict[str, type] = {storage.class_name(cls): cls for cls in [*family, base]}
+        self._known: dict[str, type] = {
+            storage.class_name(cls): cls for cls in [*family, preferred]
+        }
+
+    def admits(self, cls: type) -> bool:
+        """Whether loading will find `cls`, so that no file is written that cannot be read."""
+        name = storage.class_name(cls)
+        return name in self._known and self.find(name).__module__ == cls.__module__
 
     def find(self, name: str) -> type:
         if name not in self._known:

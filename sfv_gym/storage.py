@@ -24,11 +24,16 @@ _DAMAGE = (KeyError, IndexError, TypeError, ValueError, AttributeError, EOFError
 _BAD_ZIP = (zipfile.BadZipFile, zlib.error, RuntimeError)
 
 
-def save(path: PathLike, kind: str, root: object) -> None:
+def save(
+    path: PathLike,
+    kind: str,
+    root: object,
+    admits: Callable[[type], bool] = dataclasses.is_dataclass,
+) -> None:
     """Write `root` atomically. Its attributes may hold numbers, text, arrays, random generators,
-    lists, tuples, sets, dicts and dataclasses of those."""
-    writer = _Writer()
-    header = {"kind": kind, "version": FORMAT_VERSION, "root": writer.instance(root)}
+    lists, tuples, sets, dicts, and instances of the classes that the caller `admits`."""
+    writer = _Writer(admits)
+    header = {"kind": kind, "version": FORMAT_VERSION, "root": writer.value(root)}
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with atomic_write(path) as file:
         np.savez_compressed(file, sfv_gym=text, **writer.arrays)
@@ -71,7 +76,8 @@ def class_name(cls: type) -> str:
 class _Writer:
     """Turns objects into JSON and arrays. An object that is held twice is written once."""
 
-    def __init__(self) -> None:
+    def __init__(self, admits: Callable[[type], bool]) -> None:
+        self._admits = admits
         self.arrays: dict[str, Any] = {}
         self._seen: dict[int, tuple[int, object]] = {}
 
@@ -87,10 +93,11 @@ class _Writer:
         self._seen[id(value)] = (node["id"], value)
         return node
 
-    def instance(self, value: Any) -> dict[str, Any]:
+    def _instance(self, value: Any) -> dict[str, Any]:
         state = vars(value)
         if _is_frozen(type(value)):
-            state = {field.name: state[field.name] for field in dataclasses.fields(value)}
+            given = [field.name for field in dataclasses.fields(value) if field.init]
+            state = {name: state[name] for name in given}
         fields = {name: self.value(item) for name, item in state.items()}
         return {"class": class_name(type(value)), "fields": fields}
 
@@ -103,11 +110,12 @@ class _Writer:
             return {"dict": [[self.value(key), self.value(item)] for key, item in value.items()]}
         if type(value) in _COLLECTIONS.values():
             return {type(value).__name__: [self.value(item) for item in value]}
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            return self.instance(value)
+        if self._admits(type(value)):
+            return self._instance(value)
         raise ValueError(
             f"Cannot save a {type(value).__name__}: keep state in numbers, text, arrays, "
-            "generators, lists, tuples, sets, dicts and dataclasses"
+            "generators, lists, tuples, sets, dicts, agents, and dataclasses that are defined at "
+            "the top level of the agent's own module or package"
         )
 
     def _array(self, array: Any) -> str:
