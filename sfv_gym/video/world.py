@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
 from typing import Any
@@ -59,8 +59,8 @@ class World:
         cards: shape (cards, card features).
         users: shape (users, user features). The last `n_scored` (half, unless given) are held out
             for scoring; arrivals are drawn from the others, with replacement.
-        theta: a function from an (n, user features) array to an (n, card features) one; or that
-            array for `users`; or one vector for everybody. It is kept as `Preferences`.
+        theta: an array of shape (users, card features); or one vector for everybody; or a function
+            that gives that array for `users`, or one row for one user. It is kept as `Preferences`.
         scenarios: which cards are explorable and which are targets, by name; the first is the
             default. Unless given, the paper's four are drawn from `cards`.
         noise: the standard deviation of a reward.
@@ -91,7 +91,11 @@ class World:
         users.flags.writeable = False
         if len(users) < 2 or not users.size:
             raise ValueError("users needs two rows or more: one to explore and one to score on")
+        if not isinstance(self.goal, Goal):
+            raise ValueError(f"goal must be a Goal(k, eps_high, eps_low), got {self.goal!r}")
         for name, scenario in self.scenarios.items():
+            if not isinstance(scenario, Scenario):
+                raise ValueError(f"scenario {name!r} must be a Scenario(explore, targets)")
             for part in (scenario.explore, scenario.targets):
                 indices(f"scenario {name!r}", part, len(cards), len(part))
         if self.residuals is not None:
@@ -168,7 +172,7 @@ class World:
 
 def _preferences(theta: Any, users: Floats, width: int) -> Preferences:
     if callable(theta):
-        theta = theta(users)
+        theta = _apply(theta, users, width)
     if not isinstance(theta, Preferences):
         if np.ndim(theta) == 1:
             vector = as_matrix("theta", [theta], width)
@@ -178,3 +182,21 @@ def _preferences(theta: Any, users: Floats, width: int) -> Preferences:
     if shape != (len(users), width):
         raise ValueError(f"theta must have shape {(len(users), width)}, a row a user, got {shape}")
     return theta  # type: ignore[no-any-return]
+
+
+def _apply(theta: Callable[[Floats], Any], users: Floats, width: int) -> Any:
+    """θ(u) for every user, from a function of the whole table or else of one user.
+
+    Given the table, a function of one user may well return something, such as the first user's θ.
+    """
+    try:
+        return as_matrix("its result", theta(users), width).reshape(len(users), width)
+    except (ValueError, TypeError, IndexError) as error:
+        on_table = error
+    try:
+        return as_matrix("its result", [theta(user) for user in users], width)
+    except (ValueError, TypeError, IndexError) as error:
+        raise ValueError(
+            f"theta must give {width} numbers for each user. On all users at once: {on_table}. "
+            f"On one user at a time: {error}"
+        ) from on_table

@@ -71,3 +71,23 @@ def test_bad_worlds():
         make_world("boxs")
     with pytest.raises(ValueError, match="no saved world"):
         make_world("absent.npz")
+
+
+@pytest.mark.parametrize("n_features", [1, 2])
+def test_theta_may_be_a_function_of_one_user(n_features):
+    users = np.arange(6.0)[:, None].repeat(n_features, axis=1)
+    world = World(np.eye(2), users, lambda user: [1, 0] if user[0] < 2 else [0, 1])
+    assert world.preferences(slice(None)).tolist() == [[1, 0]] * 2 + [[0, 1]] * 4
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"theta": lambda users: np.ones((len(users), 3))}, "theta must give 2 numbers"),
+        ({"goal": (1, 0, 0)}, "goal must"),
+        ({"scenarios": {"mine": ([0], [1])}}, "'mine' must be a Scenario"),
+    ],
+)
+def test_a_malformed_part_is_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        World(np.eye(2), np.zeros((6, 1)), **{"theta": [1, 0], **options})
