@@ -135,7 +135,8 @@ class CardAgent(Agent):
             user: list[float] = users.tolist()
             if len(user) == self.problem.n_user_features and math.isfinite(sum(user)):
                 return user
-        return None if np.ndim(users) > 1 else self.problem.check_users(users)[0].tolist()
+        batch = np.ndim(users) > 1 or not np.size(users)
+        return None if batch else self.problem.check_users(users)[0].tolist()
 
     def _check_feedback(
         self, users: Any, actions: Any, rewards: Any

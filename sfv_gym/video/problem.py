@@ -141,6 +141,8 @@ class Problem:
     def check_users(self, users: Any) -> Floats:
         """`users`, or one user, as a finite array of shape (n, n_user_features)."""
         array = np.asarray(users)
+        if array.shape == (0,):
+            array = array.reshape(0, self.n_user_features)
         dtype = np.float32 if array.dtype == np.float32 else float
         return as_matrix("users", np.atleast_2d(array), self.n_user_features, dtype)
 

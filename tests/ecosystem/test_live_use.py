@@ -47,6 +47,11 @@ def assert_same_future(agent, twin):
 
 @pytest.mark.parametrize("cls", CARD_AGENTS)
 class TestCardAgents:
+    def test_a_day_with_no_users_changes_nothing(self, cls):
+        agent = cls(problem(), seed=0)
+        agent.observe([], agent.act([]), [])
+        assert serve(agent, [30]) == serve(cls(problem(), seed=0), [30])
+
     @pytest.mark.parametrize("noise", [0.5, None])
     def test_late_shuffled_and_lost_feedback_still_finds_the_best_card(self, cls, noise):
         agent, rng = cls(problem(noise), seed=0), np.random.default_rng(0)
