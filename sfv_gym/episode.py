@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from sfv_gym.validation import indices, whole_number
+from sfv_gym.validation import indices, optional_seed, whole_number
 
 if TYPE_CHECKING:
     from sfv_gym.agent import Agent
@@ -41,7 +41,7 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         on_feedback: Callable[[Feedback], None] | None = None,
     ) -> None:
         super().__init__(env)
-        self.observation, self._info = env.reset(seed=seed)
+        self.observation, self._info = env.reset(seed=optional_seed(seed))
         self.steps, self.ended = 0, False
         self._checkpoints = [math.inf, *sorted(set(checkpoints), reverse=True)]
         self._on_checkpoint, self._on_feedback = on_checkpoint, on_feedback

@@ -57,6 +57,12 @@ def run(
     A copy of the agent is scored at each of `checkpoints`, so the run is the same without them.
     Checkpoints past the end of the run repeat its final scores. `history=True` keeps every step.
     """
+    if not (isinstance(env, gym.Env) and hasattr(env.unwrapped, "evaluate")):
+        raise ValueError(f"env must be one of sfv-gym's environments, from gym.make, got {env!r}")
+    if isinstance(agent, type) or not hasattr(agent, "learn"):
+        raise ValueError(f"agent must be built, as in Agent(env.unwrapped.problem), got {agent!r}")
+    if not np.iterable(checkpoints):
+        raise ValueError(f"checkpoints must be a list of step counts, got {checkpoints!r}")
     base: Any = env.unwrapped
     marks = sorted({whole_number("checkpoint", mark, 0) for mark in checkpoints})
     steps = base.horizon if steps is None else min(whole_number("steps", steps, 0), base.horizon)

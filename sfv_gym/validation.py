@@ -21,6 +21,11 @@ def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) ->
     return int(value)
 
 
+def optional_seed(seed: Any) -> int | None:
+    """`seed` as the Python int that Gymnasium insists on, or None."""
+    return None if seed is None else whole_number("seed", seed, 0)
+
+
 def real_number(name: str, value: Any, low: float = 0.0, high: float = math.inf) -> float:
     """`value` as a finite float in [low, high]."""
     real = isinstance(value, Real) and not isinstance(value, bool)

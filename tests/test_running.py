@@ -86,3 +86,70 @@ def test_an_agent_s_own_reset_cannot_change_who_arrives():
             env.reset()
 
     assert run(make(), Restarting).metrics == run(make(), Uniform).metrics
+
+
+class Logged(gym.Wrapper):
+    def __init__(self, env, file):
+        super().__init__(env)
+        self.file = file
+
+    def step(self, action):
+        print(action, file=self.file)
+        return self.env.step(action)
+
+
+def test_loggers_around_a_wrapper_of_observations_meet_only_real_steps(tmp_path):
+    rewards = []
+    with (tmp_path / "log").open("w") as file:
+        env = Logged(wrappers.TransformObservation(make(), lambda user: 1 - user, None), file)
+        env = wrappers.TransformReward(env, lambda reward: rewards.append(reward) or reward)
+        assert run(env).metrics["valid_share"] > 0.95
+    assert len(rewards) == len((tmp_path / "log").read_text().splitlines()) == 600
+
+
+def test_a_change_of_observations_that_may_hide_in_a_logger_is_refused(tmp_path):
+    with (tmp_path / "log").open("w") as file, pytest.raises(ValueError, match="copy of Logged"):
+        run(Logged(Flipped(make()), file))
+
+
+def test_frames_are_collected_around_a_wrapper_of_observations():
+    env = gym.make("SFVTransductive-v0", world=WORLD, budget=3, render_mode="ansi_list")
+    env = wrappers.NormalizeObservation(env)
+    run(env)
+    assert len(env.render()) == 4
+
+
+@pytest.mark.parametrize("how", ["in place", "by assignment"])
+def test_an_edited_recommendation_is_scored_as_edited(how):
+    class Insistent(Uniform):
+        def recommend(self, users):
+            advice = super().recommend(users)
+            if how == "in place":
+                advice.best[:], advice.sets[:] = 3, np.arange(20) == 3
+            else:
+                advice.best = np.full(len(users), 3)
+                advice.sets = np.tile(np.arange(20) == 3, (len(users), 1))
+            assert advice.cards_for(0) == [3]
+            return advice
+
+    env = make()
+    metrics = run(env, Insistent).metrics
+    mean = (WORLD.preferences(slice(300, None)) @ env.unwrapped.problem.target_cards[3]).mean()
+    assert (metrics["spotlight_reward"], metrics["set_reward"]) == pytest.approx((mean, mean))
+
+
+def test_a_numpy_seed_is_a_seed():
+    env = make()
+    assert env.reset(seed=np.int64(4))[0] == env.reset(seed=4)[0]
+    result = sfv_gym.run(env, Uniform(env.unwrapped.problem, seed=0), seed=np.int64(0))
+    assert result.metrics == run(env, Uniform).metrics
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [("env", gym.make("CartPole-v1")), ("agent", Uniform), ("checkpoints", 4), ("seed", -1)],
+)
+def test_a_bad_argument_is_named(name, value):
+    env = make()
+    with pytest.raises(ValueError, match=f"^{name} must"):
+        sfv_gym.run(**{"env": env, "agent": Uniform(env.unwrapped.problem), name: value})

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.validation import index, indices, one_of, whole_number
+from sfv_gym.validation import index, indices, one_of, optional_seed, whole_number
 from sfv_gym.video.dynamics import Dynamics, Settings, Traffic
 from sfv_gym.video.metrics import score
 from sfv_gym.video.problem import Problem
@@ -64,7 +64,7 @@ class VideoEnv(gym.Env[Any, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Floats, dict[str, Any]]:
-        super().reset(seed=seed)
+        super().reset(seed=optional_seed(seed))
         self._enter(self._dynamics.for_episode(self.np_random))
         self._traffic, self._left = Traffic(self._dynamics, self.np_random), self.horizon
         self._queue(1)

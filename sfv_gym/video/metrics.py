@@ -113,7 +113,8 @@ def _auc(scores: Floats, ordered: Floats, positive: Bools) -> tuple[Floats, Ints
 def _checked(advice: Any, n_users: int, n_targets: int) -> Recommendation:
     if not isinstance(advice, Recommendation):
         raise ValueError(f"recommend must return a Recommendation, got {type(advice).__name__}")
-    shape = (len(advice), advice.group_scores.shape[1])
+    edited = advice.as_edited()
+    shape = (len(edited), edited.group_scores.shape[1])
     if shape != (n_users, n_targets):
         raise ValueError(f"recommend gave scores of shape {shape}, not {(n_users, n_targets)}")
-    return advice
+    return edited

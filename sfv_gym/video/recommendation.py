@@ -67,11 +67,18 @@ class Recommendation:
     def best(self) -> Ints:
         return self.group_best[self.groups]
 
+    def as_edited(self) -> Recommendation:
+        """The same answer, with any change to `scores`, `sets` or `best` in its `group_` arrays."""
+        if vars(self).keys().isdisjoint(("scores", "sets", "best")):
+            return self
+        return Recommendation(self.scores, self.sets, self.best, card_ids=self.card_ids)
+
     def cards_for(self, user: int) -> list[str] | list[int]:
         """One user's set, highest score first: card ids where there are any, else indices."""
-        group = self.groups[user]
-        chosen = np.flatnonzero(self.group_sets[group])
-        ranked = chosen[np.argsort(-self.group_scores[group, chosen], kind="stable")]
+        group, built = self.groups[user], vars(self)
+        scores = self.scores[user] if "scores" in built else self.group_scores[group]
+        chosen = np.flatnonzero(self.sets[user] if "sets" in built else self.group_sets[group])
+        ranked = chosen[np.argsort(-scores[chosen], kind="stable")]
         if self.card_ids:
             return [self.card_ids[card] for card in ranked]
         return [int(card) for card in ranked]

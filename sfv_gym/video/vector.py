@@ -9,7 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
 from sfv_gym.stats.arrays import Floats
-from sfv_gym.validation import indices, one_of, whole_number
+from sfv_gym.validation import indices, one_of, optional_seed, whole_number
 from sfv_gym.video.dynamics import Dynamics, Settings, Traffic
 from sfv_gym.video.env import VideoEnv
 from sfv_gym.video.render import Display
@@ -45,7 +45,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
             raise ValueError(
                 "These episodes reset together; for a reset_mask, pass vectorization_mode='sync'"
             )
-        super().reset(seed=None if seed is None else whole_number("seed", seed, 0))
+        super().reset(seed=optional_seed(seed))
         self._enter(self._dynamics.for_episode(self.np_random))
         self._traffic, self._left = Traffic(self._dynamics, self.np_random), self.horizon
         return self._arrive(self._traffic), {}

@@ -7,10 +7,14 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from gymnasium.wrappers import HumanRendering, RecordVideo, RenderCollection
 
 from sfv_gym.episode import layers
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.video.env import VideoEnv
+
+# Wrappers that pass observations on as they are, and need not meet the scored users.
+_BYSTANDERS = (gym.ActionWrapper, gym.RewardWrapper, HumanRendering, RecordVideo, RenderCollection)
 
 
 def scored_users_through(env: gym.Env[Any, Any], latest: Any) -> Floats | None:
@@ -25,7 +29,7 @@ def scored_users_through(env: gym.Env[Any, Any], latest: Any) -> Floats | None:
     if not declared and np.array_equal(latest, base.observation()):
         return None
     parade = _Parade(base)
-    twin = copy.deepcopy(env, {id(base): parade})
+    twin = _copy_wrappers(env, parade, declared=declared)
     action = twin.action_space.sample()
     seen = [twin.reset()[0]]
     while len(seen) < base.world.n_scored:
@@ -35,6 +39,31 @@ def scored_users_through(env: gym.Env[Any, Any], latest: Any) -> Floats | None:
         if terminated or truncated:
             twin.reset()
     return np.array(seen)
+
+
+def _copy_wrappers(env: gym.Env[Any, Any], parade: _Parade, *, declared: bool) -> gym.Env[Any, Any]:
+    """Copies of the wrappers of `env` that may change observations, around `parade`.
+
+    One that cannot be copied, such as a logger with an open file, is left out, provided that the
+    change is `declared` by an `ObservationWrapper` and that this one keeps the space.
+    """
+    twin: gym.Env[Any, Any] = parade
+    copies: dict[int, Any] = {id(env.unwrapped): parade}
+    for layer in reversed(layers(env)):
+        observes = isinstance(layer, gym.ObservationWrapper)
+        observes |= layer.observation_space != layer.env.observation_space
+        if observes or not isinstance(layer, _BYSTANDERS):
+            try:
+                twin = copy.deepcopy(layer, dict(copies))
+            except TypeError as error:
+                if observes or not declared:
+                    raise ValueError(
+                        f"The scored users must pass through a copy of {type(layer).__name__}, "
+                        f"which cannot be copied ({error}). Change observations in a "
+                        "gym.ObservationWrapper of its own that can be"
+                    ) from error
+        copies[id(layer)] = twin
+    return twin
 
 
 class _Parade(gym.Env[Floats, Any]):
