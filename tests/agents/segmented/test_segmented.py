@@ -94,10 +94,11 @@ def test_aat_stays_bounded_and_unfinished_on_an_oblique_boundary(monkeypatch, tm
 
 @pytest.mark.parametrize(
     ("agent_class", "world", "least"),
-    [(AAT, "boxes", 0.85), (USST, "boxes", 0.85), (SegmentMixture, "clusters", 0.9)],
+    [(AAT, "boxes", 0.88), (USST, "boxes", 0.88), (SegmentMixture, "clusters", 0.95)],
 )
 def test_at_the_paper_s_size(agent_class, world, least):
-    assert play(agent_class, world, scenario="disjoint")[1].metrics["valid_share"] > least
+    runs = [play(agent_class, world, seed, world_seed=seed)[1] for seed in range(4)]
+    assert np.mean([result.metrics["valid_share"] for result in runs]) > least
 
 
 def test_the_mixture_s_own_estimate_is_close_on_average():
