@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import io
 import logging
-import sys
 
 _OPTIONS = ("world", "agents", "budget", "seeds", "workers", "scheduler", "out", "time_limit")
 
@@ -32,7 +30,5 @@ def execute(args: argparse.Namespace) -> int:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("sfv_gym.bench").setLevel(logging.INFO)
     results = run_experiment(args.experiment, **{name: getattr(args, name) for name in _OPTIONS})
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="replace")  # a name may be outside the terminal's encoding
     print_results(results)
     return 1 if len(results.failures) else 0
