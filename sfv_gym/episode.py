@@ -67,8 +67,7 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
     def play(self, agent: Agent, steps: int | None = None) -> None:
         """The act and observe loop; in batches when no wrapper needs to see each step."""
         last = math.inf if steps is None else self.steps + whole_number("steps", steps, 0)
-        bare = all(type(layer) in (OrderEnforcing, PassiveEnvChecker) for layer in layers(self.env))
-        batched = bare and hasattr(self.unwrapped, "step_batch")
+        batched = _takes_batches(self.env)
         while not (self.ended or agent.done or self.steps >= last):
             wanted = agent.batch_size
             if batched and not (wanted == 1 and agent.single_steps):
@@ -97,6 +96,13 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         if self._on_feedback:
             self._on_feedback((users.copy(), actions.copy(), rewards.copy()))
         agent.observe(users, actions, rewards, {})
+
+
+def _takes_batches(env: gym.Env[Any, Any]) -> bool:
+    """Whether `step_batch` equals that many steps: no wrapper or subclass has changed `step`."""
+    bare = all(type(layer) in (OrderEnforcing, PassiveEnvChecker) for layer in layers(env))
+    stepper = next(cls for cls in type(env.unwrapped).__mro__ if "step" in vars(cls))
+    return bare and "step_batch" in vars(stepper)
 
 
 def layers(env: gym.Env[Any, Any]) -> list[gym.Wrapper[Any, Any, Any, Any]]:

@@ -5,6 +5,7 @@ from gymnasium import wrappers
 
 import sfv_gym
 from agents import AAT, USST, Uniform
+from sfv_gym.video.env import VideoEnv
 
 RNG = np.random.default_rng(0)
 WORLD = sfv_gym.World(
@@ -54,6 +55,15 @@ def test_wrappers_of_length_rewards_and_actions_are_honoured():
     means = WORLD.cards[WORLD.scenarios["target_in_explore"].explore[0], :2]
     expected = np.where(stuck.history.observations[:, 0] < 0.4, *means)
     assert np.std(stuck.history.rewards - expected) == pytest.approx(0.1, rel=0.15)
+
+
+def test_a_subclass_s_own_step_is_honoured():
+    class Silent(VideoEnv):
+        def step(self, action):
+            user, _, *rest = super().step(action)
+            return user, 0.0, *rest
+
+    assert run(Silent(world=WORLD), history=True).history.rewards.tolist() == [0] * 600
 
 
 class Flipped(gym.Wrapper):
