@@ -50,7 +50,7 @@ def keep_active(views: Views, n_users: int, n_cards: int, options: Options) -> A
 
     guessed = unit is None and least is None
     if guessed:
-        words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", reward))  # playTimeMs is play_time_ms
+        words = fold(re.sub(r"(?<=[a-z])(?=[A-Z])", " ", str(reward)))  # as in playTimeMs
         unit = next((u for u, name in _UNIT_NAMES.items() if re.fullmatch(name, words)), None)
     if least is None:
         if unit is None:

@@ -62,6 +62,9 @@ def plain_frame(frame: Any, label: str) -> tuple[Any, list[str]]:
     frame = frame.reset_index(levels) if levels else frame
     columns = {}
     for position, (_, column) in enumerate(frame.items()):
+        # The engine has no type for the bands of `pd.cut`, or for periods.
+        if isinstance(column.dtype, pd.CategoricalDtype | pd.IntervalDtype | pd.PeriodDtype):
+            column = column.astype(object)
         # The engine would guess one type from a sample of the objects, and round long integers.
         mixed = column.dtype == object and pd.api.types.infer_dtype(column) != "string"
         columns[f"c{position}"] = column.map(_text, na_action="ignore") if mixed else column

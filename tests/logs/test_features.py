@@ -37,8 +37,10 @@ def kind(source, name):
         ("x", [f"{x:.1f}".replace(".", ",") for x in RNG.uniform(5, 90, N)], "number"),
         ("duration", ["12,25", "45,75", "30", "8,25"], "number"),
         ("x", RNG.choice(["1,2", "2", "3,4", "4", "1"], N), "tags"),
+        ("x", pd.cut(RNG.normal(size=N), 4), "category"),
+        ("x", pd.period_range("2020-01-01", periods=N), "skip"),
     ],
-    ids=range(17),
+    ids=range(19),
 )
 def test_kinds(name, cells, expected):
     assert kind(pd.DataFrame({name: cells}), name) == expected
