@@ -83,7 +83,7 @@ def _table(plan: ReachPlan) -> str:
 
 
 def _summary(plan: ReachPlan) -> str:
-    from sfv_gym.community.forecast import MAX_STRETCH
+    from sfv_gym.community.forecast import trusted_budget
 
     audience, budget = plan.audience, int(plan.allocation.sum())
     logged = int(audience.traffic.sum())
@@ -97,8 +97,8 @@ def _summary(plan: ReachPlan) -> str:
     ]
     if plan.lower_bound:
         lines.append(
-            f"A log of this size supports a forecast for at most {MAX_STRETCH * logged:,} visits. "
-            "The rest are split by traffic, and are not counted in the reach."
+            f"A log of this size supports a forecast for at most {trusted_budget(audience):,} "
+            "visits. The rest are split in the same proportions, and are not counted in the reach."
         )
     elif beyond := int((plan.allocation - audience.traffic).clip(0).sum()):
         lines.append(

@@ -21,7 +21,7 @@ class CommunityEnv(gym.Env[Any, Any]):
     - `sizes_known`: whether `problem.sizes` tells the agent the sizes.
     - `feedback`: `round` gives members new ids in each round, and `full` keeps them.
     - `log`, `community`, `member`, `visit`, `encoding`: in place of `sizes`, a visitor log to
-      replay and how to read it (see `sfv_gym.logs.visits.read_visits`).
+      replay and how to read it (see `sfv_gym.logs.read_visits`).
 
     ## Episode end
     It terminates after the last round.

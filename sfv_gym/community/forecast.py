@@ -6,21 +6,38 @@ import numpy as np
 from scipy.special import gammaln
 
 from sfv_gym.community.audience import Audience
+from sfv_gym.community.shares import largest_remainder
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.unseen import count_table, fading
 
-MAX_STRETCH = 10  # the multiple of a community's logged visits up to which the log is trusted
+TRUSTED_STRETCH = 10  # the multiple of its visits up to which a log is trusted
+MAX_STRETCH = 100  # the same for a community where almost nobody came twice
+_VISITS_EACH = 2  # between the two, the visits a person up to which a community is trusted
 _BANDS = 4  # in each doubling of the stretch; a band's communities pool their evidence
 _NODES = (np.arange(64) + 0.5) / 64  # of the midpoint rule over the visits beyond the log
 
 
+def trusted_budget(audience: Audience) -> int:
+    """The most visits for which the log supports a forecast."""
+    return TRUSTED_STRETCH * int(audience.traffic.sum())
+
+
+def trusted_stretches(audience: Audience) -> Floats:
+    """For each community, the multiple of its logged visits up to which it has a forecast."""
+    # At equal rates, n visits to d people repeat about n²/2d times. One more repeat is assumed.
+    people_a_visit: Floats = audience.traffic / (2 * (audience.traffic - audience.members + 1))
+    return np.clip(_VISITS_EACH * people_a_visit, TRUSTED_STRETCH, MAX_STRETCH)
+
+
 def forecast(audience: Audience, allocation: Ints) -> float:
-    """The expected number of distinct people. Visits past `MAX_STRETCH` are taken to add nobody.
+    """The expected number of distinct people. Visits past the limits are taken to add nobody.
 
     Within the log this is rarefaction: k of a community's logged visits, drawn without
     replacement, are distributed as k fresh ones. That is unbiased, whatever the overlap and the
     unevenness. Only visits beyond the log need a model.
     """
+    if allocation.sum(dtype=float) > (most := trusted_budget(audience)):
+        allocation = largest_remainder(allocation.astype(float), most)
     logged = audience.traffic[audience.community]
     others = logged - audience.visits
     drawn = np.minimum(allocation[audience.community], logged)
@@ -28,7 +45,7 @@ def forecast(audience: Audience, allocation: Ints) -> float:
     logs = (gammaln(others + 1) - gammaln(logged + 1)) + (
         gammaln(logged - drawn + 1) - gammaln(np.maximum(others - drawn + 1, 0))
     )
-    stretch = np.minimum(allocation / audience.traffic, MAX_STRETCH)
+    stretch = np.minimum(allocation / audience.traffic, trusted_stretches(audience))
     return float(-np.expm1(np.bincount(audience.person, logs)).sum()) + _beyond(
         audience, stretch, logs
     )

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from sfv_gym.community.audience import Audience
-from sfv_gym.community.forecast import MAX_STRETCH, forecast
+from sfv_gym.community.forecast import forecast, trusted_budget
 from sfv_gym.community.optimum import MAX_BUDGET
 from sfv_gym.community.problem import as_counts
 from sfv_gym.community.shares import largest_remainder
@@ -42,7 +42,7 @@ class ReachPlan:
     @property
     def lower_bound(self) -> bool:
         """Whether the budget is so far beyond the log that `reach` leaves part of it out."""
-        return bool(self.allocation.sum() > MAX_STRETCH * self.audience.traffic.sum())
+        return bool(self.allocation.sum() > trusted_budget(self.audience))
 
     def forecast(self, allocation: Any) -> float:
         """The reach to expect from another number of visits to each of `names`."""

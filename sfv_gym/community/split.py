@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from sfv_gym.community.audience import Audience
-from sfv_gym.community.forecast import MAX_STRETCH
+from sfv_gym.community.forecast import MAX_STRETCH, trusted_budget, trusted_stretches
 from sfv_gym.community.shares import largest_remainder
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.unseen import count_table, fading
@@ -16,7 +16,7 @@ from sfv_gym.stats.unseen import count_table, fading
 _PHANTOM_VISITS = 1.0  # visits that met nobody, added to each community's log
 _ANCHOR = 6.0  # new people that a log must show for each e-fold away from the share of traffic
 _SWEEPS = 10  # of the fixed point, as each community's gains depend on the others' visits
-_POINTS = 80  # at which gains are worked out within the log; a quarter as many beyond it
+_POINTS = 80  # at which gains are worked out within the log; half as many beyond it
 _SMALLEST = 1e-3  # the least stretch considered, against the split by traffic
 _HALVINGS = 60
 
@@ -24,17 +24,17 @@ _HALVINGS = 60
 def best_split(audience: Audience, budget: int) -> Ints:
     """Visits for each community, such that one more would gain the same anywhere.
 
-    A community's *stretch* is its planned visits over its logged ones.
+    A community's *stretch* is its planned visits over its logged ones. A budget past the
+    `trusted_budget` is split in the proportions of that one.
     """
-    traffic = audience.traffic
-    even = budget / traffic.sum()
+    traffic, trusted = audience.traffic, min(budget, trusted_budget(audience))
+    even = trusted / traffic.sum()
     stretch = np.full(len(traffic), even)
-    if even < MAX_STRETCH:
-        gains = _Gains(audience, even)
-        anchor = _ANCHOR / traffic[:, None] * np.log(gains.stretches / even)
-        for sweep in range(_SWEEPS):
-            best = _level(gains.given(stretch) - anchor, gains.stretches, traffic, budget)
-            stretch += (best - stretch) * 2 / (sweep + 2)
+    gains = _Gains(audience, even)
+    anchor = _ANCHOR / traffic[:, None] * np.log(gains.stretches / even)
+    for sweep in range(_SWEEPS):
+        best = _level(gains.given(stretch) - anchor, gains.stretches, traffic, trusted)
+        stretch += (best - stretch) * 2 / (sweep + 2)
     return largest_remainder(stretch * traffic, budget)
 
 
@@ -44,13 +44,13 @@ class _Gains:
     def __init__(self, audience: Audience, even: float) -> None:
         self._audience = audience
         within = np.geomspace(min(even, 1) * _SMALLEST, 1, _POINTS)
-        beyond = np.geomspace(1, MAX_STRETCH, _POINTS // 4)[1:]
+        beyond = np.geomspace(1, MAX_STRETCH, _POINTS // 2)[1:]
         self.stretches = np.concatenate([within, beyond])
         counts, self._count_index = np.unique(audience.visits, return_inverse=True)
         # Each of a person's x logged visits is new to a draw that missed the other x − 1.
         self._new = counts[:, None] * (1 - within) ** (counts[:, None] - 1)
         tables = count_table(audience.community, audience.visits, len(audience.names))
-        self._fading = fading(tables, beyond - 1)
+        self._fading = fading(tables, beyond - 1) * (beyond <= trusted_stretches(audience)[:, None])
 
     def given(self, stretch: Floats) -> Floats:
         """Shape (communities, stretches), while all the other communities keep to `stretch`."""

@@ -59,6 +59,19 @@ def test_even_disjoint_communities_get_their_sizes_and_nearly_their_optimum():
     assert expected_reach(sizes, plan.allocation) > 0.98 * best
 
 
+@pytest.mark.parametrize("budget", [4_000, 10**6])
+def test_a_quiet_community_with_many_people_gets_most_of_the_budget(budget):
+    sizes, rng = np.array([50, 100_000]), np.random.default_rng(0)
+    sites = np.arange(2).repeat([9_000, 200])
+    plan = plan_reach(audience_of(sites, 2 * rng.integers(sizes[sites]) + sites), budget=budget)
+    reach = expected_reach(sizes, plan.allocation)
+    assert reach > 0.8 * expected_reach(sizes, optimal_allocation(sizes, budget))
+    if plan.lower_bound:
+        assert plan.reach < reach
+    else:  # twenty times that community's log, in which one repeat moves the forecast by 7%
+        assert plan.reach == pytest.approx(reach, rel=0.15)
+
+
 def test_far_beyond_the_log_the_forecast_is_a_lower_bound(uneven):
     limit, beyond = (plan_reach(uneven[1], budget=budget) for budget in (60_000, 10**12))
     assert (limit.lower_bound, beyond.lower_bound) == (False, True)
