@@ -43,6 +43,10 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.observation, self._info = env.reset(seed=optional_seed(seed))
         self.steps, self.ended = 0, False
+        # Whether a wrapper has shown some user otherwise than the environment did.
+        self.altered = False
+        self._watching = bool(layers(env)) and hasattr(env.unwrapped, "upcoming")
+        self._watch()
         self._checkpoints = [math.inf, *sorted(set(checkpoints), reverse=True)]
         self._on_checkpoint, self._on_feedback = on_checkpoint, on_feedback
 
@@ -62,6 +66,8 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
             self._on_feedback(([self.observation], [action], [outcome[1]]))
         self.observation, self.ended = outcome[0], outcome[2] or outcome[3]
         self.steps += 1
+        if self._watching:
+            self._watch()
         return outcome
 
     def play(self, agent: Agent, steps: int | None = None) -> None:
@@ -78,6 +84,11 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
                 action = agent.act(observation)
                 _, reward, _, _, info = self.step(action)
                 agent.observe(observation, action, reward, info)
+
+    def _watch(self) -> None:
+        base: Any = self.unwrapped
+        if self._watching and not np.array_equal(self.observation, base.observation()):
+            self.altered, self._watching = True, False
 
     def _play_batch(self, agent: Agent, size: int) -> None:
         env: Any = self.unwrapped

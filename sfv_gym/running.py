@@ -72,7 +72,7 @@ def run(
 
     def evaluate(subject: Agent) -> dict[str, float]:
         if isinstance(base, VideoEnv):
-            return base.evaluate(subject, scored_users_through(env, episode.observation))
+            return base.evaluate(subject, scored_users_through(env, episode.altered))
         return dict(base.evaluate(subject))
 
     def score_a_copy(feedback: Feedback | None) -> None:

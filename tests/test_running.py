@@ -76,6 +76,26 @@ class Flipped(gym.Wrapper):
         return 1 - user, *rest
 
 
+class FlippedBelow(gym.Wrapper):
+    """Changes only some observations, and not this run's last."""
+
+    def step(self, action):
+        user, *rest = self.env.step(action)
+        return np.where(user < 0.1, user + 5, user), *rest
+
+
+def test_a_wrapper_that_changes_only_some_observations_is_noticed():
+    seen = []
+
+    class Watching(Uniform):
+        def recommend(self, users):
+            seen.append(users)
+            return super().recommend(users)
+
+    run(FlippedBelow(make()), Watching)
+    assert np.vstack(seen)[1:].min() >= 0.1
+
+
 @pytest.mark.parametrize(
     "wrap",
     [

@@ -17,16 +17,16 @@ from sfv_gym.video.env import VideoEnv
 _BYSTANDERS = (gym.ActionWrapper, gym.RewardWrapper, HumanRendering, RecordVideo, RenderCollection)
 
 
-def scored_users_through(env: gym.Env[Any, Any], latest: Any) -> Floats | None:
+def scored_users_through(env: gym.Env[Any, Any], altered: bool) -> Floats | None:
     """What `env` would show of each scored user, or None if its wrappers change no observation.
 
-    `latest` is the observation that it gave last. The users pass through a copy of the wrappers,
+    `altered` says that they were seen to change one. The users pass through a copy of the wrappers,
     so the real ones, which may keep running statistics, are left as they were.
     """
     base = env.unwrapped
     assert isinstance(base, VideoEnv)
     declared = any(isinstance(layer, gym.ObservationWrapper) for layer in layers(env))
-    if not declared and np.array_equal(latest, base.observation()):
+    if not (declared or altered):
         return None
     parade = _Parade(base)
     twin = _copy_wrappers(env, parade, declared=declared)

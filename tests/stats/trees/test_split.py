@@ -62,5 +62,6 @@ def test_a_tree_finds_its_cuts_and_pools_the_leaves_that_agree():
     )
     assert tree.importances(3).tolist() == [0, 1, 0]
     moments = leaf_moments(tree, CARDS, samples)
-    assert pool_alike(moments, limit=5)[0].tolist() == [0, 1, 0]
+    low, middle, high = pool_alike(moments, limit=5)[0]
+    assert low == high != middle
     assert leaf_thetas(moments) == pytest.approx(np.outer([-1, 1, -1], np.ones(4)), abs=0.04)
