@@ -77,7 +77,7 @@ def make_plan(
         undecided = _undecided(
             np.einsum("sk,skd->sd", blends, draws), blends @ model.thetas, targets, goal
         )
-        rows = model.root[segment * width : (segment + 1) * width]
+        rows = model.root[segment * width : (segment + 1) * width, : len(model.root)]
         # In these coordinates what is known so far is the identity.
         frame = np.transpose(np.linalg.qr(rows.T, mode="r"))
         expected = batch * max(len(members), 1) / len(first)

@@ -15,6 +15,7 @@ from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.span import Span
 from sfv_gym.stats.threads import one_thread
 
+_BLEND_DOUBT = 1.3  # widens a gradual posterior, which takes the users' blends as exact
 _MAX_COEFFICIENTS = 4_096  # segments × card features: the regressions are solved as one system
 # Boundaries are learned from the latest samples: this many, or more the noisier they are.
 _SEARCH_ROWS, _MOST_SEARCH_ROWS = 30_000, 200_000
@@ -26,7 +27,8 @@ class Mixture:
 
     If `gradual`, the memberships are the user's own blend; if not, our doubt about the one segment
     that the user is in. `thetas` is (segments, features), the posterior covariance of its
-    flattening is `root @ root.T`, and `variance` is that of the noise.
+    flattening is `root @ root.T`, and `variance` is that of the noise. Any columns of `root`
+    past the square are doubt that more samples would not remove.
     """
 
     gate: Gate
@@ -93,6 +95,7 @@ def fit_mixture(
     thetas, root = shrunk_posterior(
         gram / variance, moment / variance, n_segments, np.sqrt(total) / 1_000, widest
     )
+    root *= _BLEND_DOUBT if model.gradual else 1
     margin = 3 * squares.std() / np.sqrt(len(squares)) + 2 * samples.least_variance
     if noise is not None and (excess := variance - noise**2 - margin) > 0:
         # Segments that were not found: spread over all directions, as doubt about the preferences.

@@ -127,10 +127,10 @@ class SegmentSearch:
         if curved:
             gate = NetGate.start(users, len(labels), _HIDDEN_UNITS, self._rng)
             gate = gate.fitted(users, experts.likelihoods(thetas, labels), _NET_STEPS)
-            model = experts.refit(experts.score(gate, thetas, gradual=False))
+            rivals = [experts.refit(experts.score(gate, thetas, gradual=False))]
         else:
-            model = _cheapest(self._plain(thetas, labels))
-        return self._simplified(self._blended(self._sharpened(model, _STEPS)))
+            rivals = self._plain(thetas, labels)
+        return self._simplified(self._blended(self._sharpened(_cheapest(rivals), _STEPS) + rivals))
 
     def _sharpened(self, model: Candidate, steps: int) -> list[Candidate]:
         """`model` with its gate refitted; if that is curved, also without its faint features."""
@@ -152,11 +152,12 @@ class SegmentSearch:
         return [experts.refit(experts.score(gate, thetas, gradual=False)) for gate in gates]
 
     def _blended(self, rivals: list[Candidate]) -> Candidate:
-        """The best of some sharp models, or its gradual form if that fits better."""
+        """The best of some sharp models, or a gradual form of one if that fits better."""
         model = _cheapest(rivals)
-        if isinstance(model.gate, TreeGate) or model.doubt < _DOUBT / 3:
+        smooth = [rival for rival in rivals if isinstance(rival.gate, NetGate)]
+        if not smooth or model.doubt < _DOUBT / 3:
             return model
-        blend = self._experts.blend(model, _STEPS)
+        blend = self._experts.blend(_cheapest(smooth), _STEPS)
         return _cheapest([model, blend]) if blend.doubt > _DOUBT else model
 
     def _simplified(self, model: Candidate) -> Candidate:
