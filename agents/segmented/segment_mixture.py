@@ -15,7 +15,7 @@ from sfv_gym import Problem
 from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.mixture import Mixture, fit_mixture
-from sfv_gym.stats.mixture.tree_gate import TreeGate
+from sfv_gym.stats.mixture.summary import summarise
 from sfv_gym.stats.samples import SampleStore
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.validation import probability, whole_number
@@ -24,7 +24,7 @@ from sfv_gym.video.segments import Segments
 _GROWTH = 1.6  # the model is refitted each time the samples have grown this much
 _KEPT_ROWS = 1_000_000
 _TYPICAL_USERS = 2_000  # the latest users stand in for those to come
-_RULE_USERS, _RULE_LEAVES = 40_000, 24  # for the tree that summarises the segments
+_RULE_USERS = 40_000  # the latest users, from whom the segments' rules are drawn
 
 
 class SegmentMixture(CardAgent):
@@ -74,23 +74,19 @@ class SegmentMixture(CardAgent):
         adviser, users = self._current(), self._store.all().users[-_RULE_USERS:]
         model, memberships = adviser.model, adviser.model.memberships(users)
         pure, cells = np.eye(len(model.thetas)), memberships.argmax(axis=1)
-        gate = model.gate
-        if not isinstance(gate, TreeGate):
-            gate = TreeGate.grow(users, pure[cells].T + 1e-3, _RULE_LEAVES)
-        owners = gate.shares.argmax(axis=0)
-        misplaced = np.count_nonzero(owners[gate.tree.route(users)] != cells)
+        tree, agreement = summarise(model, users, cells)
         # A segment is shown by its typical member, who in a gradual model is a blend.
         typical = pure + model.gradual * pure[cells].T @ memberships
         typical /= typical.sum(axis=1, keepdims=True)
         scores, sets, _, groups = adviser.advise(typical)
         return Segments.describe(
             self.problem,
-            gate.tree.relabelled(iter(owners.tolist())),
+            tree,
             (pure[cells].sum(axis=0) * self.samples / max(len(users), 1)).tolist(),
             scores[groups],
             sets[groups],
             surviving=np.array([adviser.plausible(mix) for mix in typical]) | sets[groups],
-            agreement=float(1 - misplaced / max(len(users), 1)),
+            agreement=agreement,
         )
 
     def _coordinates(self, cards: Floats) -> Floats:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.figure import Figure
 
+_CHARACTER = 0.08  # inches, at the picture's font size
 Box = dict[int, tuple[float, float]]
 
 
@@ -24,7 +25,8 @@ Box = dict[int, tuple[float, float]]
 class Segment:
     """Who is in it, and what they get. Cards are named by id where they have one, best first.
 
-    `surviving` are the cards still in the running. `epoch` is None for agents without epochs.
+    `surviving` are the cards that may yet be near-best; the set may add some that are tolerable.
+    `epoch` is None for agents without epochs.
     """
 
     rule: str
@@ -98,7 +100,7 @@ class Segments:
         lines = []
         for number, segment in enumerate(self.segments, 1):
             lines += [
-                f"Segment {number}: {segment.rule}",
+                f"Segment {number}: " + segment.rule.replace(") or (", ")\n        or ("),
                 f"  {_summary(segment)}",
                 f"  recommended: {', '.join(segment.recommended)}",
             ]
@@ -117,19 +119,23 @@ class Segments:
         from matplotlib.figure import Figure
 
         leaves, depth = self.tree.leaves(), _depth(self.tree)
-        figure = Figure(figsize=(1.9 * depth + 5.6, 0.55 * len(leaves) + 0.2))
-        axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.1, depth + 2.85), ylim=(len(leaves), 0))
+        labels = [_label(number, segment) for number, segment in enumerate(self.segments, 1)]
+        # Widths in inches, from the longest text that each part must hold.
+        used = [name for name, share in self.importances.items() if share > 0]
+        level = _CHARACTER * (max(map(len, used), default=0) + 12)
+        boxes = _CHARACTER * (max(map(len, "\n".join(labels).splitlines())) + 2)
+        figure = Figure(figsize=(level * (depth + 0.1) + boxes, 0.55 * len(leaves) + 0.2))
+        right = depth + boxes / level
+        axes = figure.add_axes((0, 0, 1, 1), xlim=(-0.1, right), ylim=(len(leaves), 0))
         axes.set_axis_off()
         plain: dict[str, Any] = {"fontsize": 9, "parse_math": False}
 
         def draw(node: Node[Any], x: int) -> float:
             if not node.children:
-                segment, y = self.segments[node.value], leaves.index(node) + 0.5
-                cards = ", ".join(segment.recommended[:5]) + ", …" * (len(segment.recommended) > 5)
+                y = leaves.index(node) + 0.5
                 box = {"boxstyle": "round", "fc": colormaps["Pastel1"](node.value % 9), "lw": 0}
-                text = f"Segment {node.value + 1}: {_summary(segment)}\n{cards}"
                 axes.plot([x, depth], [y, y], color="0.6", lw=1)
-                axes.text(depth + 0.05, y, text, va="center", bbox=box, **plain)
+                axes.text(depth + 0.05, y, labels[node.value], va="center", bbox=box, **plain)
                 return y
             top, bottom = (draw(child, x + 1) for child in node.children)
             axes.plot([x + 1, x, x, x + 1], [top, top, bottom, bottom], color="0.6", lw=1)
@@ -140,6 +146,11 @@ class Segments:
 
         draw(self.tree, 0)
         return figure
+
+
+def _label(number: int, segment: Segment) -> str:
+    cards = ", ".join(segment.recommended[:5]) + ", …" * (len(segment.recommended) > 5)
+    return f"Segment {number}: {_summary(segment)}\n{cards}"
 
 
 def _summary(segment: Segment) -> str:
