@@ -89,7 +89,10 @@ def make_plan(
     means = model.thetas @ cards.T
     telling = np.argsort(-np.abs(means[:, None] - means), axis=2)[:, :, :_TELLING_CARDS]
     border_odds = max(float(np.quantile(odds, 1 - _BORDER_SHARE)), _BORDER_ODDS)
-    return Plan(schedules, telling, np.inf if isinstance(model.gate, TreeGate) else border_odds)
+    # A tree needs no help, and no card tells apart segments that differ by less than the noise.
+    faint = np.ptp(means, axis=0).max() ** 2 < model.variance
+    useless = faint or isinstance(model.gate, TreeGate)
+    return Plan(schedules, telling, np.inf if useless else border_odds)
 
 
 def _undecided(drawn: Floats, expected: Floats, targets: Floats, goal: Goal) -> Floats:

@@ -157,7 +157,7 @@ CASES = [
     *(
         Case(f"{name} recommend, {n:,} users", partial(recommend, name, n))
         for name in SEGMENTED[1:]
-        for n in (1, MILLION)
+        for n in (10, MILLION)
     ),
     *(
         Case(f"{name} evaluate, {preset}, {n:,} users", partial(score, name, preset, n))

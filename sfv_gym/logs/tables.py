@@ -27,7 +27,7 @@ from sfv_gym.logs.sources import Source, as_utf8, checked_paths, literal_pattern
 __all__ = ["Column", "Engine", "Source", "Table", "fold", "open_engine"]
 
 
-MEMORY_LIMIT = "1500MB"  # past this the engine spills to its scratch folder
+MEMORY_LIMIT = "2500MB"  # past this the engine spills to its scratch folder
 MAX_THREADS = 4  # each needs a share of that memory which cannot spill
 MAX_TITLE_LINES = 20
 _NOT_UTF8 = "it is not UTF-8 text. Name its encoding, as in --encoding cp1252 or utf-16"
