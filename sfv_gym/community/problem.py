@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from sfv_gym.stats.arrays import Ints
 from sfv_gym.validation import one_of, whole_number
 
+MAX_COMMUNITIES = 10**7  # an allocation for so many takes about a gigabyte
 MAX_SIZE = 10**18  # a member's number fits a 64-bit integer
 MAX_VISITS = 10**7  # a round is held in memory, and float32 counts are exact up to 2**24
 
@@ -33,7 +35,9 @@ class CommunityProblem:
     def __post_init__(self) -> None:
         one_of("feedback", self.feedback, ("round", "full"))
         checked: dict[str, Any] = {
-            "n_communities": whole_number("n_communities", self.n_communities),
+            "n_communities": whole_number(
+                "n_communities", self.n_communities, high=MAX_COMMUNITIES
+            ),
             "budget": whole_number("budget", self.budget, high=MAX_VISITS),
             "rounds": whole_number("rounds", self.rounds, high=MAX_SIZE),
         }
@@ -46,6 +50,8 @@ class CommunityProblem:
 
 def as_counts(name: str, values: Any, *, low: int = 1, length: int | None = None) -> Ints:
     """`values` as a new 1-D array of whole numbers of at least `low`, one for each community."""
+    if length_hint(values) > MAX_COMMUNITIES:
+        raise ValueError(f"{name} is past the limit of {MAX_COMMUNITIES:,} communities")
     try:
         counts = np.asarray(values)
     except ValueError:

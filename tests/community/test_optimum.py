@@ -103,6 +103,8 @@ def test_bad_sizes_and_budgets_are_named(function):
 
 
 def test_other_bad_arguments():
+    with pytest.raises(ValueError, match="limit of 10,000,000 communities"):
+        optimal_allocation(range(1, 10**12), 5)
     for allocation in ([1], [1, -1], [1, 0.5]):
         with pytest.raises(ValueError, match="allocation"):
             expected_reach([2, 3], allocation)
