@@ -46,7 +46,8 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         # Whether a wrapper has shown some user otherwise than the environment did.
         self.altered = False
         self._watching = bool(layers(env)) and hasattr(env.unwrapped, "upcoming")
-        self._watch()
+        if self._watching:
+            self._watch()
         self._checkpoints = [math.inf, *sorted(set(checkpoints), reverse=True)]
         self._on_checkpoint, self._on_feedback = on_checkpoint, on_feedback
 
@@ -87,7 +88,7 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
 
     def _watch(self) -> None:
         base: Any = self.unwrapped
-        if self._watching and not np.array_equal(self.observation, base.observation()):
+        if not np.array_equal(self.observation, base.observation()):
             self.altered, self._watching = True, False
 
     def _play_batch(self, agent: Agent, size: int) -> None:

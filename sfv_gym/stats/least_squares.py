@@ -28,11 +28,10 @@ class Tally:
         return cls(np.zeros(n_cards), np.zeros(n_cards))
 
     @classmethod
-    def of(cls, n_cards: int, shown: Ints, rewards: Floats, weights: Floats | None = None) -> Tally:
-        weighted = rewards if weights is None else weights * rewards
-        counts = np.bincount(shown, weights, n_cards).astype(float)
-        sums = np.bincount(shown, weighted, n_cards).astype(float)
-        return cls(counts, sums, float(weighted @ rewards))
+    def of(cls, n_cards: int, shown: Ints, rewards: Floats) -> Tally:
+        counts = np.bincount(shown, minlength=n_cards).astype(float)
+        sums = np.bincount(shown, rewards, n_cards).astype(float)
+        return cls(counts, sums, float(rewards @ rewards))
 
     def add(self, shown: Ints, rewards: Floats) -> None:
         np.add.at(self.counts, shown, 1.0)
@@ -42,11 +41,6 @@ class Tally:
     def __add__(self, other: Tally) -> Tally:
         return Tally(
             self.counts + other.counts, self.sums + other.sums, self.squares + other.squares
-        )
-
-    def __sub__(self, other: Tally) -> Tally:
-        return Tally(
-            self.counts - other.counts, self.sums - other.sums, self.squares - other.squares
         )
 
     @property
@@ -138,8 +132,6 @@ class Moments:
         return Fit(theta, root, self.rss(theta), self.samples - parameters)
 
 
-def least_squares(
-    cards: Floats, tally: Tally, ridge: float = TINY_RIDGE, centre: Floats | None = None
-) -> Fit:
+def least_squares(cards: Floats, tally: Tally) -> Fit:
     """`Moments.fit` for the samples of `tally`."""
-    return Moments.of(cards, tally).fit(ridge, centre)
+    return Moments.of(cards, tally).fit()

@@ -30,8 +30,8 @@ class Samples:
     def with_rewards(self, rewards: Floats) -> Samples:
         return Samples(self.users, self.shown, rewards)
 
-    def moments(self, cards: Floats, weights: Floats | None = None) -> Moments:
-        return Moments.of(cards, Tally.of(len(cards), self.shown, self.rewards, weights))
+    def moments(self, cards: Floats) -> Moments:
+        return Moments.of(cards, Tally.of(len(cards), self.shown, self.rewards))
 
     def residuals(self, cards: Floats, theta: Floats) -> Floats:
         return self.rewards - (cards @ theta)[self.shown]

@@ -12,6 +12,7 @@ from sfv_gym.stats.mixture.experts import Candidate, Experts, Gate
 from sfv_gym.stats.mixture.hidden_split import hidden_split
 from sfv_gym.stats.mixture.net_gate import NetGate
 from sfv_gym.stats.mixture.tree_gate import TreeGate
+from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.trees.regression import pool_alike
 from sfv_gym.stats.trees.split import best_split
 
@@ -52,11 +53,12 @@ class SegmentSearch:
         """Rivals of `model`, the quickest to fit first."""
         cells = model.shares.argmax(axis=0)
         members: list[Ints] = [np.flatnonzero(cells == k) for k in range(len(model.thetas))]
+        residuals = self._samples.with_rewards(self._samples.rewards - model.predictions)
         curved = _is_curved(model)
-        cut = self._divided(model, self._cuts(model, members))
+        cut = self._divided(model, self._cuts(residuals, members))
         if cut is not None:
             yield self._from_labels(cut, curved)
-        hidden = self._divided(model, self._hidden_sides(model, members))
+        hidden = self._divided(model, self._hidden_sides(model, residuals, members))
         if hidden is not None:
             yield _cheapest(
                 [self._from_labels(hidden, shape) for shape in {False, self._may_curve}]
@@ -69,18 +71,18 @@ class SegmentSearch:
             self._reshaped = True
             yield self._from_labels(model.shares, curved=True)
 
-    def _cuts(self, model: Candidate, members: list[Ints]) -> dict[int, Floats]:
+    def _cuts(self, residuals: Samples, members: list[Ints]) -> dict[int, Floats]:
         """For segments whose residuals depend on a user feature, each sample's side of the cut."""
-        residuals = self._samples.with_rewards(self._samples.rewards - model.predictions)
         splits = {k: best_split(self._cards, residuals[rows]) for k, rows in enumerate(members)}
         found = [(k, s) for k, s in splits.items() if s and s.p_value * len(splits) < _SPLIT_LEVEL]
         found = [(k, split) for k, split in found if split.gain > self._negligible]
         found.sort(key=lambda pair: -pair[1].gain)
         return {k: 1.0 * (residuals.users[:, split.feature] > split.cut) for k, split in found}
 
-    def _hidden_sides(self, model: Candidate, members: list[Ints]) -> dict[int, Floats]:
+    def _hidden_sides(
+        self, model: Candidate, residuals: Samples, members: list[Ints]
+    ) -> dict[int, Floats]:
         """The same for segments whose residuals are a mixture that no single cut explains."""
-        residuals = self._samples.with_rewards(self._samples.rewards - model.predictions)
         sides = {}
         for k, rows in enumerate(members):
             # Samples that may be a neighbour's would look like a hidden segment.
