@@ -1,7 +1,7 @@
 from .campaign import Campaign as Campaign
-from .campaign import CatalogueChange as CatalogueChange
-from .campaign import Receipt as Receipt
-from .lift import Lift as Lift
+from .catalogue import CatalogueChange as CatalogueChange
+from .feedback import Receipt as Receipt
+from .review.lift import Lift as Lift
+from .review.status import Status as Status
 from .sizing import Sizing as Sizing
 from .sizing import size as size
-from .status import Status as Status

@@ -6,65 +6,29 @@ import secrets
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from datetime import timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from sfv_gym.campaign import assignment, outputs
+from sfv_gym.campaign import outputs, serving
+from sfv_gym.campaign.catalogue import CatalogueChange, replace_catalogue
+from sfv_gym.campaign.feedback import Receipt, record_rewards
 from sfv_gym.campaign.inputs import CardIds, Reader, as_written
 from sfv_gym.campaign.learner import WINDOW, CampaignLearner, campaign_agent
 from sfv_gym.campaign.ledger import Ledger, transaction
-from sfv_gym.campaign.page import write_page
-from sfv_gym.campaign.settings import SILENCES, VIEW_ID, CampaignSettings, seconds
-from sfv_gym.campaign.status import Review, Status
-from sfv_gym.campaign.views import NO_CARD
+from sfv_gym.campaign.review.page import write_page
+from sfv_gym.campaign.review.status import Review, Status
+from sfv_gym.campaign.settings import SILENCES, CampaignSettings, seconds
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import registered_agents
 from sfv_gym.core.files import PathLike
 from sfv_gym.core.validation import one_of, whole_number
-from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.tables import Encoding, Schema, Source, infer_schema
 
-_STREAM = 0x43_41_4D  # keeps the draws of cards apart from an agent's with the same seed
 _CARD_LEVELS = 128  # of tags and categories, over all columns
-
-
-@dataclass(frozen=True)
-class Receipt:
-    """What became of the rows of some feedback.
-
-    Attributes:
-        recorded: Rewards that were new.
-        repeats: Rows that repeated a known reward, and were ignored.
-        late: Those of the new rewards that came after their waiting window had closed.
-        blank: Rows with an empty reward, which count as no report.
-    """
-
-    recorded: int
-    repeats: int
-    late: int
-    blank: int
-
-
-@dataclass(frozen=True)
-class CatalogueChange:
-    """How a catalogue differs from the one before it.
-
-    Attributes:
-        cards: How many cards it has.
-        added: Cards that are new, or have come back.
-        removed: Cards that are gone.
-        new_features: The tags and levels that it brought.
-    """
-
-    cards: int
-    added: int
-    removed: int
-    new_features: tuple[str, ...]
 
 
 class Campaign:
@@ -194,18 +158,16 @@ class Campaign:
         settings = CampaignSettings(
             user_id, card_id, incumbent, silence, wait, k, seed, name, user_schema
         )
-        ids, earlier = as_written(catalogue[card_id]).tolist(), None
+        ids, features = as_written(catalogue[card_id]).tolist(), card_schema.encode(catalogue)
+        earlier = None
         if log is not None and reward is not None:
-            people = reader.users(users, settings, None)
-            rows, shown, rewards = reader.log(log, reward, settings, people, CardIds(ids))
-            earlier = people.features[rows[-WINDOW:]], shown[-WINDOW:], rewards[-WINDOW:]
+            earlier = reader.log(log, reward, settings, users, CardIds(ids), latest=WINDOW)
         campaign = cls(Path(folder).absolute(), settings, agent_class, reader)
         campaign.folder.mkdir(parents=True, exist_ok=True)
         with campaign._transaction(create=True) as ledger:
             ledger.counts.budget = budget
             ledger.put("settings", settings.to_dict())
-            ledger.put("card_schema", card_schema.to_dict())
-            ledger.set_catalogue(np.arange(len(ids)), ids, card_schema.encode(catalogue))
+            ledger.set_catalogue(card_schema, np.arange(len(ids)), ids, features)
             if earlier:
                 ledger.set_earlier_log(*earlier)
             campaign._learner.catch_up(ledger, wholly=True)
@@ -263,42 +225,15 @@ class Campaign:
         Raises:
             ValueError: If a table is wrong, or every card is excluded for some user.
         """
-        settings, learner = self._settings, self._learner
+        settings = self._settings
         people = self._reader.users(users, settings, settings.incumbent)
         blocked = self._reader.exclusions(exclude, settings, people.keys)
-        with outputs.staged(out, self.folder) as write, self._transaction() as ledger:
-            learner.catch_up(ledger, wholly=False)
-            excluded = blocked.numbered(learner.cards)
-            barred, rows = excluded.renumbered(learner.targets), np.arange(len(people.keys))
-            allowed = len(learner.live) - barred.counts(len(rows))
-            if not allowed.all():
-                raise ValueError(
-                    f"Every card is excluded for {settings.user_id} "
-                    f"{people.keys[allowed.argmin()]!r}. Allow one, or leave that user out"
-                )
-            incumbents = np.full(len(rows), NO_CARD)
-            if people.incumbents is not None:
-                incumbents = learner.targets[learner.cards.numbers(people.incumbents)]
-                incumbents[barred.bar(rows, incumbents)] = NO_CARD
-            best, counts = learner.best(people.features, barred), ledger.counts
-            rng = np.random.default_rng([settings.seed, _STREAM, counts.views])
-            shown, chances = assignment.draw(
-                learner.agent,
-                people.features,
-                barred,
-                best,
-                incumbents,
-                counts.budget - counts.views,
-                rng,
-            )
-            columns = {"card": shown, "best": best, "incumbent": incumbents}
-            columns = {name: learner.numbers(cards) for name, cards in columns.items()}
-            facts = {"user": people.ids, "probability": chances, "allowed": allowed}
-            views = ledger.add_batch(people.features, excluded, columns | facts)
-            cards = learner.cards.written(columns["card"])
-            frame = outputs.shown_table(settings, views.start + rows, people.ids, cards, chances)
-            write([frame])
-        return frame
+        staged = outputs.staged(out, self.folder, inputs=(users, exclude))
+        with staged as write, self._transaction() as ledger:
+            self._learner.catch_up(ledger, wholly=False)
+            shown = serving.assign(ledger, settings, self._learner, people, blocked)
+            write([shown])
+        return shown
 
     def shown(self, batch: int | None = None, *, out: PathLike | None = None) -> pd.DataFrame:
         """What an earlier `assign` gave.
@@ -314,17 +249,9 @@ class Campaign:
             ValueError: If there is no such batch.
         """
         with outputs.staged(out, self.folder) as write, self._transaction() as ledger:
-            if not (last := ledger.counts.batches):
-                raise ValueError("No views have been assigned yet")
-            views = ledger.batch(last if batch is None else whole_number("batch", batch, 1, last))
-            records = ledger.views(views, len(self._settings.users.names)).records
-            users = outputs.user_ids(ledger, records)
-            cards = CardIds(ledger.card_ids()).written(records["card"])
-            frame = outputs.shown_table(
-                self._settings, records["view"], users, cards, records["probability"]
-            )
-            write([frame])
-        return frame
+            shown = serving.shown_before(ledger, self._settings, batch)
+            write([shown])
+        return shown
 
     def record(self, feedback: Source, reward: str = "reward") -> Receipt:
         """Record rewards, which may be late, shuffled or repeated.
@@ -341,19 +268,9 @@ class Campaign:
         """
         views, rewards = self._reader.feedback(feedback, reward)
         with self._transaction() as ledger:
-            if len(views) and views.max() > ledger.counts.views:
-                raise ValueError(
-                    f"The feedback has {VIEW_ID} {views[views > ledger.counts.views][0]}, which "
-                    f"this campaign has not assigned: it has {ledger.counts.views:,} views. "
-                    "Nothing was recorded"
-                )
-            filled = ~np.isnan(rewards)
-            views, rewards = _unrecorded(ledger, views[filled], rewards[filled])
-            repeats = int(filled.sum()) - len(views)
-            ledger.counts.repeats += repeats
-            late = ledger.add_rewards(views, rewards)
+            receipt = record_rewards(ledger, views, rewards)
             self._learner.catch_up(ledger, wholly=False)
-        return Receipt(len(views), repeats, late, int((~filled).sum()))
+        return receipt
 
     def set_cards(self, cards: Source) -> CatalogueChange:
         """Replace the catalogue. The views of a card that is gone still teach the agent.
@@ -367,28 +284,12 @@ class Campaign:
         Raises:
             ValueError: If the table is empty, lacks a column, or describes one card in two ways.
         """
-        card_id = self._settings.card_id
-        catalogue = self._reader.cards(cards, card_id, ())
-        ids = as_written(catalogue[card_id])
+        catalogue = self._reader.cards(cards, self._settings.card_id, ())
         with self._transaction() as ledger:
-            known, old = CardIds(ledger.card_ids()), Schema.from_dict(ledger.get("card_schema"))
-            schema = replace(old, decimal=self._reader.decimal).extended(catalogue, "card table")
-            features, numbers = schema.encode(catalogue, "card table"), known.numbers(ids)
-            new = numbers == NO_CARD
-            numbers[new] = len(known) + np.arange(new.sum())
-            live = ledger.live(ledger.counts.catalogue, len(known) + int(new.sum()))
-            kept = int(live[numbers].sum())
-            change = CatalogueChange(
-                len(ids),
-                len(ids) - kept,
-                int(live.sum()) - kept,
-                (*schema.names[len(old.names) :],),
+            change = replace_catalogue(
+                ledger, catalogue, self._settings.card_id, self._reader.decimal
             )
-            before = ledger.card_features(numbers, features.shape[1])
-            if change.added or change.removed or change.new_features or (before != features).any():
-                ledger.put("card_schema", replace(schema, decimal=old.decimal).to_dict())
-                ledger.set_catalogue(numbers, ids.tolist(), features)
-                self._learner.catch_up(ledger, wholly=True)
+            self._learner.catch_up(ledger, wholly=True)
         return change
 
     @property
@@ -426,21 +327,15 @@ class Campaign:
         Raises:
             ValueError: If a table is wrong.
         """
-        settings, learner = self._settings, self._learner
-        people = self._reader.users(users, settings, None)
-        last = ~pd.Index(people.keys).duplicated(keep="last")
-        blocked = self._reader.exclusions(exclude, settings, people.keys[last])
-        with outputs.staged(out, self.folder) as write:
+        settings = self._settings
+        people = self._reader.users(users, settings, None).once_each()
+        blocked = self._reader.exclusions(exclude, settings, people.keys)
+        with outputs.staged(out, self.folder, inputs=(users, exclude)) as write:
             with self._transaction() as ledger:
-                learner.catch_up(ledger, wholly=True)
-                barred = blocked.numbered(learner.cards).renumbered(learner.targets)
-                top = assignment.rank(learner.agent, people.features[last], settings.k, barred)
-                cards = learner.cards.written(learner.numbers(top.cards))
-            names = settings.user_id, "rank", settings.card_id, "score"
-            columns = people.ids[last][top.rows], top.ranks + 1, cards, top.scores
-            frame = pd.DataFrame(dict(zip(names, columns, strict=True)), copy=False)
-            write([frame])
-        return frame
+                self._learner.catch_up(ledger, wholly=True)
+                top = serving.recommend(settings, self._learner, people, blocked)
+            write([top])
+        return top
 
     def status(self, *, page: PathLike | None = None) -> Status:
         """Where the campaign stands, and what it has gained.
@@ -484,8 +379,7 @@ class Campaign:
             The schemas of `"users"` and of `"cards"`. Print one to see what became of each column.
         """
         with self._transaction() as ledger:
-            cards = Schema.from_dict(ledger.get("card_schema"))
-        return {"users": self._settings.users, "cards": cards}
+            return {"users": self._settings.users, "cards": ledger.card_schema}
 
     @contextmanager
     def _transaction(self, *, create: bool = False) -> Iterator[Ledger]:
@@ -496,19 +390,3 @@ class Campaign:
 
     def __repr__(self) -> str:
         return f"Campaign({str(self.folder)!r})"
-
-
-def _unrecorded(ledger: Ledger, views: Ints, rewards: Floats) -> tuple[Ints, Floats]:
-    """The views that the ledger has no reward for, once each and in order, and their rewards."""
-    distinct, first, which = np.unique(views, return_index=True, return_inverse=True)
-    known = ledger.rewards(distinct)
-    new = np.isnan(known)
-    known[new] = rewards[first[new]]
-    # Programs that read and write a number again may change its last digit.
-    if (differs := ~np.isclose(rewards, known[which], rtol=1e-12, atol=0)).any():
-        row = differs.argmax()
-        raise ValueError(
-            f"{VIEW_ID} {views[row]} has two different rewards, {known[which[row]]} and "
-            f"{rewards[row]}. Rows that conflict: {differs.sum():,}. Nothing was recorded"
-        )
-    return distinct[new], known[new]

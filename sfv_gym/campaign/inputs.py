@@ -56,7 +56,12 @@ class Arrivals:
     ids: Ids
     keys: Ids
     features: Floats
-    incumbents: Ids | None
+    incumbents: Ids | None = None
+
+    def once_each(self) -> Arrivals:
+        """The last row of each user, without the incumbent's choices."""
+        last = ~pd.Index(self.keys).duplicated(keep="last")
+        return Arrivals(self.ids[last], self.keys[last], self.features[last])
 
 
 @dataclass(frozen=True)
@@ -166,25 +171,25 @@ class Reader:
         source: Source,
         reward: str,
         settings: CampaignSettings,
-        users: Arrivals,
+        users: Source,
         cards: CardIds,
-    ) -> tuple[Ints, Ints, Floats]:
-        """The row of `users`, the card and the reward of each logged view that has all three."""
-        rows = pd.Series(np.arange(len(users.keys)), users.keys)
-        rows = rows[~rows.index.duplicated(keep="last")]
-        parts = []
+        latest: int,
+    ) -> tuple[Floats, Ints, Floats]:
+        """The user's features, card and reward of the `latest` views that have all three."""
+        people = self.users(users, settings, None).once_each()
+        known, parts = pd.Index(people.keys), []
         for frame in self.pieces(source, "log", [settings.user_id, settings.card_id, reward]):
-            person = rows.index.get_indexer(canonical_ids(frame[settings.user_id]))
+            person = known.get_indexer(canonical_ids(frame[settings.user_id]))
             card, value = cards.numbers(frame[settings.card_id]), self._rewards(frame[reward])
             whole = (person >= 0) & (card != NO_CARD) & ~np.isnan(value)
-            parts.append((rows.to_numpy()[person[whole]], card[whole], value[whole]))
+            parts.append((person[whole], card[whole], value[whole]))
         person, card, value = map(np.concatenate, zip(*parts, strict=True))
         if not len(card):
             raise ValueError(
                 f"No row of the log has a {settings.user_id} of the user table, a "
                 f"{settings.card_id} of the card table and a {reward}"
             )
-        return person, card, value
+        return people.features[person[-latest:]], card[-latest:], value[-latest:]
 
     def pieces(self, source: Source, role: str, needs: Sequence[str]) -> Iterator[pd.DataFrame]:
         """The columns `needs` of a table, which may be empty, in pieces of bounded memory."""

@@ -17,7 +17,6 @@ from sfv_gym.campaign.views import NO_CARD, Exclusions, Views
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import agent_class, find_agent
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.tables import Schema
 from sfv_gym.video.problem import Problem
 
 CACHE = "cache"
@@ -169,7 +168,7 @@ class CampaignLearner:
     def _problem(
         self, ledger: Ledger, cards: CardIds, explorable: Ints, n_live: int, n_known: int
     ) -> Problem:
-        names = Schema.from_dict(ledger.get("card_schema")).names
+        names = ledger.card_schema.names
         features, ids = ledger.card_features(explorable, len(names)), cards.canonical[explorable]
         return Problem(
             features,

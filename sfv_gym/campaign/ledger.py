@@ -21,6 +21,7 @@ from numpy.typing import NDArray
 
 from sfv_gym.campaign.views import RECORD, Exclusions, Views
 from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.tables import Schema
 
 FILE = "ledger.sqlite"
 FORMAT_VERSION = 1
@@ -149,8 +150,15 @@ class Ledger:
             features[row, : len(blob) // 4] = np.frombuffer(blob, "<f4")
         return features
 
-    def set_catalogue(self, cards: Ints, ids: Iterable[str | int], features: Floats) -> None:
-        """Add or update these cards, and make them the live ones."""
+    @property
+    def card_schema(self) -> Schema:
+        return Schema.from_dict(self.get("card_schema"))
+
+    def set_catalogue(
+        self, schema: Schema, cards: Ints, ids: Iterable[str | int], features: Floats
+    ) -> None:
+        """Add or update these cards, which `schema` encoded, and make them the live ones."""
+        self.put("card_schema", schema.to_dict())
         blobs = map(np.ndarray.tobytes, features.astype("<f4"))
         rows = zip(cards.tolist(), ids, blobs, strict=True)
         self._db.executemany("REPLACE INTO cards VALUES (?, ?, ?)", rows)

@@ -20,25 +20,27 @@ from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.tables import as_text, fold, open_engine, write_csv
 
 
-def check_path(out: PathLike, folder: Path) -> Path:
-    """The file that `out` names, if a command of the campaign in `folder` may write it."""
+def check_path(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> Path:
+    """The file that `out` names, if a command on `folder` that reads `inputs` may write it."""
     path = Path(out).resolve()
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise ValueError(f"Cannot write {out}: it must name a file in a folder that exists")
     if path == (folder / FILE).resolve():
         raise ValueError(f"Cannot write {out}: it is the campaign's ledger")
+    if any(isinstance(one, str | Path) and Path(one).resolve() == path for one in inputs):
+        raise ValueError(f"Cannot write {out}: this command reads it. Choose another name")
     return path
 
 
 @contextmanager
 def staged(
-    out: PathLike | None, folder: Path
+    out: PathLike | None, folder: Path, inputs: Iterable[object] = ()
 ) -> Iterator[Callable[[Iterable[pd.DataFrame]], None]]:
     """A function that writes a table's pieces. `out` appears once the block ends without error."""
     if out is None:
         yield lambda pieces: None
         return
-    path = check_path(out, folder)
+    path = check_path(out, folder, inputs)
     draft = path.with_name(f".{uuid.uuid4().hex}.part")
 
     def write(pieces: Iterable[pd.DataFrame]) -> None:

@@ -290,3 +290,11 @@ def test_an_id_column_keeps_its_name_in_the_export(start, users, tmp_path):
     campaign.export(tmp_path / "views.csv")
     row = pd.read_csv(tmp_path / "views.csv").iloc[0]
     assert (row["action"], row["action_"]) == ("only", 0)
+
+
+@pytest.mark.parametrize("method", ["assign", "recommend"])
+def test_a_result_never_replaces_its_input(start, users, tmp_path, method):
+    users(3).to_csv(path := tmp_path / "users.csv", index=False)
+    with pytest.raises(ValueError, match="this command reads it"):
+        getattr(start(), method)(path, out=str(path))
+    pd.testing.assert_frame_equal(pd.read_csv(path), users(3))

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sfv_gym.campaign.lift import LiftEvidence
+from sfv_gym.campaign.review.lift import LiftEvidence
 from sfv_gym.campaign.views import RECORD, Exclusions, Views
 
 

@@ -10,7 +10,7 @@ import numpy as np
 from sfv_gym.campaign.assignment import best_cards, score_tables
 from sfv_gym.campaign.learner import WINDOW, CampaignLearner
 from sfv_gym.campaign.ledger import Ledger
-from sfv_gym.campaign.lift import Lift, LiftEvidence, unknown_lift
+from sfv_gym.campaign.review.lift import Lift, LiftEvidence, unknown_lift
 from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Views
 

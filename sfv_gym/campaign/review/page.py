@@ -8,8 +8,8 @@ import numpy as np
 
 from sfv_gym.campaign.assignment import rank
 from sfv_gym.campaign.learner import CampaignLearner
+from sfv_gym.campaign.review.status import SAMPLE, Review
 from sfv_gym.campaign.settings import CampaignSettings
-from sfv_gym.campaign.status import SAMPLE, Review
 from sfv_gym.campaign.views import Views
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.files import PathLike, atomic_write

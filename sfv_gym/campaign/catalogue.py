@@ -1,0 +1,48 @@
+"""The cards that may be shown, and the schema that turns their columns into features."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from sfv_gym.campaign.inputs import CardIds, as_written
+from sfv_gym.campaign.ledger import Ledger
+from sfv_gym.campaign.views import NO_CARD
+
+
+@dataclass(frozen=True)
+class CatalogueChange:
+    """How a catalogue differs from the one before it.
+
+    Attributes:
+        cards: How many cards it has.
+        added: Cards that are new, or have come back.
+        removed: Cards that are gone.
+        new_features: The tags and levels that it brought.
+    """
+
+    cards: int
+    added: int
+    removed: int
+    new_features: tuple[str, ...]
+
+
+def replace_catalogue(
+    ledger: Ledger, catalogue: pd.DataFrame, card_id: str, decimal: str | None
+) -> CatalogueChange:
+    """Make these the live cards. If the ledger has them already, nothing is written."""
+    ids, old = as_written(catalogue[card_id]), ledger.card_schema
+    schema = replace(old, decimal=decimal).extended(catalogue, "card table")
+    features, known = schema.encode(catalogue, "card table"), CardIds(ledger.card_ids())
+    numbers = known.numbers(ids)
+    new = numbers == NO_CARD
+    numbers[new] = len(known) + np.arange(new.sum())
+    live = ledger.live(ledger.counts.catalogue, len(known) + int(new.sum()))
+    kept, new_features = int(live[numbers].sum()), tuple(schema.names[len(old.names) :])
+    change = CatalogueChange(len(ids), len(ids) - kept, int(live.sum()) - kept, new_features)
+    edited = (ledger.card_features(numbers, features.shape[1]) != features).any()
+    if change.added or change.removed or new_features or edited:
+        ledger.set_catalogue(replace(schema, decimal=old.decimal), numbers, ids.tolist(), features)
+    return change

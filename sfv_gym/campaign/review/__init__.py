@@ -1,0 +1,1 @@
+"""What `status` reports: the lift with its interval, the advice, and the page."""
