@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -16,36 +17,47 @@ from sfv_gym import __version__
 from sfv_gym.core.validation import one_of
 
 COMMANDS = {
-    "bench": "compare agents over scenarios and seeds, and write a report",
+    "bench": "compare agents over worlds and seeds, and write a report",
     "fit": "fit a short-video world to a view log",
     "campaign": "run a live campaign: assign cards, record feedback, measure the lift",
     "reach": "plan how to split a budget, from a visitor log",
     "check": "test that an agent keeps the contract",
     "list": "show the experiments, worlds and agents",
 }
+_DESCRIPTION = "Find each user's best short videos, and plan how to reach the most people."
+BAD_INPUT, INTERRUPTED, READER_GONE = 2, 130, 141  # the last two as a shell reports their signals
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    words = sys.argv[1:] if argv is None else argv
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # a name may not fit the terminal
-    parser = argparse.ArgumentParser(prog="sfv-gym", description="Test exploration offline.")
+    try:
+        try:
+            return _execute(sys.argv[1:] if argv is None else argv)
+        finally:
+            sys.stdout.flush()  # here, where a closed pipe can still be caught
+    except BrokenPipeError:  # as after `| head`. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return READER_GONE
+    except (ValueError, OSError) as error:
+        print(f"sfv-gym: error: {error}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("sfv-gym: interrupted", file=sys.stderr)
+        return INTERRUPTED
+
+
+def _execute(words: Sequence[str]) -> int:
+    parser = argparse.ArgumentParser(prog="sfv-gym", description=_DESCRIPTION)
     parser.add_argument("--version", action="version", version=__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     parsers = {
         name: commands.add_parser(name, help=summary, description=summary)
         for name, summary in COMMANDS.items()
     }
-    try:
-        if words and not words[0].startswith("-"):
-            module = import_module(f"{__name__}.{one_of('command', words[0], COMMANDS)}")
-            module.add_arguments(parsers[words[0]])
-            parsers[words[0]].set_defaults(execute=module.execute)
-        args = parser.parse_args(words)
-        return int(args.execute(args))
-    except (ValueError, OSError) as error:
-        print(f"sfv-gym: error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        print("sfv-gym: interrupted", file=sys.stderr)
-        return 130
+    if words and not words[0].startswith("-"):
+        module = import_module(f"{__name__}.{one_of('command', words[0], COMMANDS)}")
+        module.add_arguments(parsers[words[0]])
+        parsers[words[0]].set_defaults(execute=module.execute)
+    args = parser.parse_args(words)
+    return int(args.execute(args))
