@@ -55,9 +55,8 @@ def _execute(words: Sequence[str]) -> int:
         name: commands.add_parser(name, help=summary, description=summary)
         for name, summary in COMMANDS.items()
     }
-    if words and not words[0].startswith("-"):
-        module = import_module(f"{__name__}.{one_of('command', words[0], COMMANDS)}")
-        module.add_arguments(parsers[words[0]])
-        parsers[words[0]].set_defaults(execute=module.execute)
-    args = parser.parse_args(words)
-    return int(args.execute(args))
+    if command := next((word for word in words if not word.startswith("-")), None):
+        module = import_module(f"{__name__}.{one_of('command', command, COMMANDS)}")
+        module.add_arguments(parsers[command])
+    args = parser.parse_args(words)  # exits if there is no command
+    return int(module.execute(args))

@@ -5,18 +5,6 @@ from __future__ import annotations
 import argparse
 import logging
 
-_OPTIONS = (
-    "world",
-    "agents",
-    "budget",
-    "scored_users",
-    "seeds",
-    "time_limit",
-    "out",
-    "workers",
-    "scheduler",
-)
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
@@ -40,6 +28,6 @@ def execute(args: argparse.Namespace) -> int:
 
     logging.basicConfig(format="%(message)s")
     logging.getLogger("sfv_gym.bench").setLevel(logging.INFO)
-    results = run_experiment(args.experiment, **{name: getattr(args, name) for name in _OPTIONS})
+    results = run_experiment(**vars(args))
     print_results(results)
     return 1 if len(results.failures) else 0

@@ -75,6 +75,12 @@ def test_a_file_s_paths_start_from_its_folder(desk, monkeypatch):
         ({"budget_from": "Dise"}, "Did you mean 'Dice'"),
         ({"rank_by": "sample"}, "Did you mean 'samples'"),
         ({"arguments": {"seeds": 3}}, "seeds is for the whole experiment"),
+        ({"budget": 3}, "budget is for an environment"),
+        ({"arguments": {"name": ["a", "b"]}}, "name takes one text"),
+        ({"arguments": {"wrappers": ["ClipReward"]}}, "a wrapper cannot be built"),
+        ({"arguments": {"id": "Feed-v0"}}, "Choose from: SFVTransductive-v0"),
+        ({"agents": [{"agent": "ScikitLearn", "regressor": ["Ridge"]}]}, "write sweep = { regr"),
+        ({"seeds": [[1], 2]}, "a seed must be"),
         ({"seeds": 0}, "seeds must be"),
         ({"seeds": [1, 1]}, "no repeats"),
         ({"seeds": 10**6, "arguments": {"budget": [1, 2]}}, "the limit is 1,000,000"),
@@ -118,6 +124,7 @@ def test_a_new_world_keeps_the_scenarios_that_it_has(desk):
     for world, expected in (("tiny.npz", ["given"]), ("single", ["disjoint", "overlap"])):
         found = settings(study.override(world=world))
         assert [setting.arguments["scenario"] for setting in found] == expected
+    assert Experiment.load("default").override(world="boxes").description == ""
     with pytest.raises(ValueError, match="has the argument world"):
         Experiment.load("communities").override(world="boxes")
 

@@ -76,6 +76,7 @@ def test_agents_that_fail_are_recorded_while_the_others_finish(desk, capsys, rou
     ]
     for stack in load_results("out").failures["traceback"][:3]:
         assert re.search(r'moody.py", line \d+,? in act', stack)
+    assert "sfv_gym" not in load_results("out").failures["traceback"][0]
     assert "raise RuntimeError" in capsys.readouterr().err
     assert "raise RuntimeError" in Path("out/report.html").read_text(encoding="utf-8")
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from sfv_gym.bench.experiment.environments import short_name
+from sfv_gym.bench.experiment.labels import short_name, with_options
 from sfv_gym.bench.experiment.snapshot import Snapshot
 from sfv_gym.bench.experiment.sweeps import Table, as_list, combinations
 from sfv_gym.core.agent import Agent
@@ -45,7 +45,12 @@ class AgentSpec:
             try:
                 self.cls(problem, seed=0, **self.options)
             except (ValueError, ImportError) as error:
-                return str(error)
+                blamed = [
+                    _sweep_hint(option, value)
+                    for option, value in self.options.items()
+                    if isinstance(value, list) and repr(value) in str(error)
+                ]
+                return ". ".join([str(error), *blamed])
         for method in requires:
             if getattr(self.cls, method, None) is getattr(Agent, method, None):
                 return f"it has no {method}(), by which agents are scored there"
@@ -66,21 +71,16 @@ def agent_tables(entries: Any) -> list[Table]:
                 f"sweep = {{ epsilon = [0.1, 0.2] }}, got {sweep!r}"
             )
         for swept in combinations(sweep):
-            name = {"name": _with_options(table["name"], swept)} if "name" in table else {}
+            name = {"name": with_options(table["name"], swept)} if "name" in table else {}
             tables.append(table | swept | name)
     return tables
 
 
 def agent_name(entry: Table) -> str:
     """What an agent is called in the results: its `name`, or else its class and its options."""
-    if "name" in entry:
+    if entry.get("name", "") != "":
         return str(entry["name"])
-    return _with_options(short_name(entry["agent"]).rpartition(":")[2], _options(entry))
-
-
-def _with_options(name: object, options: Table) -> str:
-    text = ", ".join(f"{key}={short_name(value)}" for key, value in options.items())
-    return f"{name}({text})" if options else str(name)
+    return with_options(short_name(entry["agent"]).rpartition(":")[2], _options(entry))
 
 
 def _options(entry: Table) -> Table:
@@ -91,18 +91,18 @@ def _check_options(cls: type[Agent], options: Table) -> None:
     parameters = dict(list(inspect.signature(cls).parameters.items())[1:])
     if "seed" in options:
         raise ValueError(f"seed is not an option of {cls.__name__}: the experiment's seeds set it")
+    takes_any = any(one.kind is one.VAR_KEYWORD for one in parameters.values())
+    known = [*sorted({*parameters} - {"seed"}), *_OWN_KEYS]
     for option, value in options.items():
-        if all(one.kind is not one.VAR_KEYWORD for one in parameters.values()):
-            one_of(
-                f"option of {cls.__name__}:",
-                option,
-                [*sorted({*parameters} - {"seed"}), *_OWN_KEYS],
-            )
+        if not takes_any:
+            one_of(f"option of {cls.__name__}:", option, known)
         if isinstance(value, list) and option in parameters and _is_single(parameters[option]):
-            raise ValueError(
-                f"{option} of {cls.__name__} takes one value, and got a list. To try each, write "
-                f"sweep = {{ {option} = {value!r} }}"
-            )
+            hint = _sweep_hint(option, value)
+            raise ValueError(f"{option} of {cls.__name__} takes one value, and got a list. {hint}")
+
+
+def _sweep_hint(option: str, values: list[object]) -> str:
+    return f"To try each, write sweep = {{ {option} = {values!r} }}"
 
 
 def _is_single(parameter: inspect.Parameter) -> bool:

@@ -104,7 +104,11 @@ class Experiment:
         if isinstance(source, Experiment):
             return source
         if isinstance(source, Mapping):
-            keys: Table = {one_of("key", k, cls.__dataclass_fields__): source[k] for k in source}
+            known = cls.__dataclass_fields__
+            for key in source.keys() - known.keys():
+                if any(key in Environment.find(x).arguments.names for x in ENVIRONMENTS):
+                    raise ValueError(f"{key} is for an environment: put it under [[environments]]")
+            keys: Table = {one_of("key", k, known): source[k] for k in source}
             return cls(**keys)
         path = presets().get(str(source), Path(str(source)))
         if not path.is_file():
@@ -137,7 +141,8 @@ class Experiment:
         """The same experiment, with these in place of its own.
 
         Args:
-            world: replaces every world, and keeps those of their scenarios that it has.
+            world: replaces every world, and keeps those of their scenarios that it has. The
+                description, which spoke of the old worlds, is dropped.
             agents: an agent that the experiment names keeps its options. The agent of
                 `budget_from` stays, since the others' budgets come from it.
             budget: of every environment.
@@ -169,10 +174,13 @@ class Experiment:
             if self.budget_from and self.budget_from not in map(agent_name, agent_tables(wanted)):
                 wanted.append(self.budget_from)
             chosen = [own.get(item, item) if isinstance(item, str) else item for item in wanted]
-        seeds = self.seeds if seeds is None else seeds
-        limit = self.time_limit if time_limit is None else time_limit
         return dataclasses.replace(
-            self, environments=tables, agents=chosen, seeds=seeds, time_limit=limit
+            self,
+            description=self.description if world is None else "",
+            environments=tables,
+            agents=chosen,
+            seeds=self.seeds if seeds is None else seeds,
+            time_limit=self.time_limit if time_limit is None else time_limit,
         )
 
 
@@ -228,6 +236,8 @@ def _environment(table: Any) -> Table:
     checked = {"id": _DEFAULT_ID, **table}
     if not as_list(checked["id"]):
         raise ValueError("id is an empty list: give it at least one value")
+    if isinstance(checked.get("name"), list):
+        raise ValueError(f"name takes one text, got {checked['name']}: write a table for each name")
     if misplaced := sorted({*checked} & {*Experiment.__dataclass_fields__} - {"agents", "name"}):
         raise ValueError(
             f"{misplaced[0]} is for the whole experiment: put it above [[environments]]"
@@ -238,7 +248,7 @@ def _environment(table: Any) -> Table:
 def _seeds(seeds: Any) -> Sequence[int]:
     if isinstance(seeds, range) and seeds == range(len(seeds)):
         seeds = len(seeds)
-    if np.ndim(seeds) == 0:
+    if isinstance(seeds, str) or not np.iterable(seeds):
         return range(whole_number("seeds", seeds, 1, MAX_RUNS))
     listed = [whole_number("a seed", seed, 0, 2**32 - 1) for seed in seeds]
     if not listed or len(set(listed)) < len(listed):

@@ -12,6 +12,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from sfv_gym.bench.experiment.labels import short_name, with_options
 from sfv_gym.bench.experiment.sweeps import Table, as_list
 from sfv_gym.core.description import Arguments
 from sfv_gym.core.discovery import find_module
@@ -70,7 +71,7 @@ class Environment:
             env = gym.make(self.spec, **arguments)
             for wrapper, options in self.wrappers:
                 env = wrapper(env, **options)
-        except TypeError as error:
+        except (TypeError, AssertionError, gym.error.Error) as error:
             raise ValueError(f"{self.spec.id} or a wrapper cannot be built: {error}") from error
         base = getattr(env, "unwrapped", None)
         if base is None:
@@ -90,16 +91,7 @@ class Environment:
         return env
 
     def wrapper_names(self) -> str:
-        names = []
-        for wrapper, options in self.wrappers:
-            given = ", ".join(f"{key}={short_name(value)}" for key, value in options.items())
-            names.append(short_name(wrapper) + (f"({given})" if given else ""))
-        return " + ".join(names)
-
-
-def short_name(value: object) -> str:
-    """A function's or a class's name, which unlike its `repr` holds no address; else the value."""
-    return str(getattr(getattr(value, "func", value), "__name__", value))
+        return " + ".join(with_options(short_name(one), options) for one, options in self.wrappers)
 
 
 def _wrapper(entry: Any) -> tuple[Callable[..., gym.Env[Any, Any]], Table]:
@@ -118,4 +110,5 @@ def _wrapper(entry: Any) -> tuple[Callable[..., gym.Env[Any, Any]], Table]:
 
 
 def _is_gymnasium_s(env_id: str) -> bool:
-    return str(gym.registry[env_id].entry_point).startswith("gymnasium.")
+    creator = gym.registry[env_id].entry_point
+    return str(getattr(creator, "__module__", creator)).startswith("gymnasium.")

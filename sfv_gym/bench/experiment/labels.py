@@ -1,4 +1,4 @@
-"""Short names for settings: only what tells them apart."""
+"""Short names for agents, wrappers and settings."""
 
 from __future__ import annotations
 
@@ -8,6 +8,16 @@ from collections.abc import Sequence
 from sfv_gym.bench.experiment.sweeps import Table
 
 _SELF_EXPLAINING = ("name", "env", "world", "scenario", "wrappers")
+
+
+def short_name(value: object) -> str:
+    """A function's or a class's name, which unlike its `repr` holds no address; else the value."""
+    return str(getattr(getattr(value, "func", value), "__name__", value))
+
+
+def with_options(name: object, options: Table) -> str:
+    text = ", ".join(f"{key}={short_name(value)}" for key, value in options.items())
+    return f"{name}({text})" if options else str(name)
 
 
 def setting_labels(rows: Sequence[Table]) -> list[str]:
@@ -25,12 +35,17 @@ def setting_labels(rows: Sequence[Table]) -> list[str]:
     return [", ".join(dict.fromkeys(own or alone)) for own, alone in zip(words, usual, strict=True)]
 
 
+def argument_name(key: str) -> str:
+    """`dimension` for `world_options.dimension`."""
+    return key.rpartition("_options.")[2]
+
+
 def _words(row: Table, key: str) -> tuple[str, ...]:
     """`drift` may be one value in a row, and a table of `drift.kind` and more in another."""
     root = key.partition(".")[0]
     keys = [key] if key in row else [other for other in row if other.partition(".")[0] == root]
     return tuple(
-        f"{name.rpartition('_options.')[2]}=" * (name not in _SELF_EXPLAINING) + str(row[name])
+        str(row[name]) if name in _SELF_EXPLAINING else f"{argument_name(name)}={row[name]}"
         for name in keys
         if row[name] is not None
     )

@@ -72,6 +72,10 @@ class Manifest:
     settings: list[SettingInfo]
     runs: list[PlannedRun]
 
+    @property
+    def n_seeds(self) -> int:
+        return len({planned.seed for planned in self.runs})
+
     def to_json(self) -> str:
         scorings: list[Scoring] = []  # most settings share one
         for setting in self.settings:

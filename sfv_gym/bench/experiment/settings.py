@@ -11,7 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from sfv_gym.bench.experiment.environments import Environment, short_name
+from sfv_gym.bench.experiment.environments import Environment
+from sfv_gym.bench.experiment.labels import short_name
 from sfv_gym.bench.experiment.snapshot import Snapshot
 from sfv_gym.bench.experiment.sweeps import Table, as_list, combinations, flat
 from sfv_gym.core.description import Description
@@ -78,8 +79,9 @@ class SettingReader:
             for stack in stacks:
                 environment = Environment.find(env_id, stack)
                 snapshot = Snapshot.of(environment.spec.id, environment)
+                known = [*environment.arguments.names, *_OWN_KEYS]
                 for key in values:
-                    one_of("key", key, [*environment.arguments.names, *_OWN_KEYS])
+                    one_of(f"key of {environment.spec.id}:", key, known)
                 for arguments in combinations(values, environment.arguments.lists):
                     for chosen in self._choices(environment, arguments):
                         yield self._setting(environment, snapshot, chosen, table.get("name"))

@@ -102,7 +102,8 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         if file.suffix != ".py" or top in ("sfv_gym", "__main__", *sys.stdlib_module_names):
             return
         if top == "agents":  # every worker has them, so they are only hashed
-            for sibling in sorted(file.parent.glob("*.py")):
+            family = "**/*.py" if file.parent.name != top else "*.py"
+            for sibling in sorted(file.parent.glob(family)):
                 self._hash.update(code_key(sibling.read_bytes()).encode())
         elif top not in self._modules and (is_agent or not is_installed(file)):
             home = file.parent if file.stem == "__init__" else file

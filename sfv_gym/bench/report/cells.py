@@ -10,6 +10,7 @@ from sfv_gym.bench.report.formats import Cell
 from sfv_gym.bench.report.statistics import ALPHA, CONFIDENCE
 from sfv_gym.core.description import Metric
 
+_ROUNDING = 1e-9
 TEST = "Gap is more than chance"
 INTERVALS = f"Means over seeds ± their {CONFIDENCE:.0%} Student's intervals."
 
@@ -17,6 +18,11 @@ INTERVALS = f"Means over seeds ± their {CONFIDENCE:.0%} Student's intervals."
 def heading(metric: Metric) -> str:
     """Its label, with an arrow that points the better way."""
     return f"{metric.label}\N{NO-BREAK SPACE}{'↑' if metric.higher_is_better else '↓'}"
+
+
+def in_sentence(label: str) -> str:
+    """`label` without its first capital, unless that belongs to a name such as F1 or AUC."""
+    return label[0].lower() + label[1:] if label[1:2].islower() else label
 
 
 def estimate(mean: float, low: float = math.nan, high: float = math.nan, sign: str = "") -> Cell:
@@ -34,7 +40,7 @@ def bracketed(value: float, low: float, high: float) -> Cell:
 
 
 def rank(place: int, ranks: pd.Series) -> Cell:
-    return Cell(f"{place}" + "=" * int((ranks == place).sum() > 1), numbers=(place,))
+    return Cell(f"{place}=" if (ranks == place).sum() > 1 else f"{place}", numbers=(place,))
 
 
 def significance(p: float) -> Cell:
@@ -52,5 +58,8 @@ def needed(value: float, at_most: bool, form: str) -> Cell:
 
 
 def _number(value: float, size: float, sign: str = "") -> str:
+    """`value`, with the decimals that suit a number of this `size`."""
     decimals = 0 if abs(size) >= 100 else 1 if abs(size) >= 10 else 3
+    if _ROUNDING < abs(size) < 0.001:  # rewards in a small unit
+        decimals = 1 - math.floor(math.log10(abs(size)))
     return f"{round(value, decimals) + 0.0:{sign},.{decimals}f}".replace("-", "−")

@@ -13,6 +13,7 @@ import pandas as pd
 
 from sfv_gym.bench.experiment.manifest import Manifest, SettingInfo
 from sfv_gym.bench.report import statistics
+from sfv_gym.bench.report.cells import in_sentence
 from sfv_gym.core.description import Metric
 from sfv_gym.stats.arrays import Floats
 
@@ -39,6 +40,17 @@ class Comparison:
     def rescaled(self) -> bool:
         """Whether settings need a common scale. A share, with its ceiling, has one already."""
         return len(self.settings) > 1 and self.metric.highest is None
+
+    @property
+    def score_name(self) -> str:
+        return "score" if self.rescaled else in_sentence(self.metric.label)
+
+    @property
+    def scale(self) -> str:
+        """A sentence that says what a score is, if it is not the metric itself."""
+        what = in_sentence(self.metric.label)
+        text = f"A score is 0 for a setting's worst run by {what}, and 1 for its best."
+        return text if self.rescaled else ""
 
     @property
     def sign(self) -> int:
@@ -95,8 +107,7 @@ class Comparison:
 
 def each_setting(manifest: Manifest, frame: pd.DataFrame) -> list[Comparison]:
     """A comparison for each setting alone. One in which no agent finished has no `values`."""
-    n_seeds = len({planned.seed for planned in manifest.runs})
-    rows = frame.groupby(["setting", "agent"]).indices
+    rows, n_seeds = frame.groupby(["setting", "agent"]).indices, manifest.n_seeds
     measured = {
         s.rank_by: frame[s.rank_by].to_numpy(float) for s in manifest.settings if s.rank_by in frame
     }

@@ -12,19 +12,17 @@ from typing import NamedTuple
 import pandas as pd
 from matplotlib.figure import Figure
 
-from sfv_gym.bench.experiment.labels import setting_labels
+from sfv_gym.bench.experiment.labels import argument_name, setting_labels
 from sfv_gym.bench.experiment.manifest import SettingInfo
 from sfv_gym.bench.report import panels
-from sfv_gym.bench.report.cells import heading
+from sfv_gym.bench.report.cells import heading, in_sentence
 from sfv_gym.bench.report.comparison import Comparison
-from sfv_gym.bench.report.leaderboards import MOST_SETTINGS
-from sfv_gym.bench.report.results import Results
-from sfv_gym.bench.report.statistics import mean_intervals
+from sfv_gym.bench.report.leaderboards import MOST_SETTINGS, Leaderboards
+from sfv_gym.bench.report.statistics import CONFIDENCE, mean_intervals
 from sfv_gym.bench.running.store import file_name
 from sfv_gym.core.description import Chart, Metric
 
 _MOST_FEATURES = 12
-_MOST_ABREAST = 6  # panels of bars
 _UNLIKE_UNITS = 5  # one setting's bars would dwarf another's
 _FEWEST_SWEPT = 3  # values of an argument that make a curve
 _ESTIMATE = ["mean", "low", "high"]
@@ -39,17 +37,22 @@ class ReportFigure(NamedTuple):
 
 
 class Figures:
-    """Draws each figure of some results."""
+    """Draws each figure of some results.
 
-    def __init__(self, results: Results) -> None:
-        self._results, self._settings = results, results.manifest.settings
+    An agent is drawn only in the settings where it is ranked: a failed run may have been a bad one.
+    """
+
+    def __init__(self, boards: Leaderboards) -> None:
+        self._results, self._settings = boards.results, boards.results.manifest.settings
         self._styles = panels.AgentStyles(agent for one in self._settings for agent in one.agents)
-        self._summary = results.summary()
+        self._pairs = [(one.settings[0].label, a) for one in boards.comparisons for a in one.values]
+        self._summary = self._ranked(boards.summary)
 
     def draw(self, overall: list[Comparison]) -> Iterator[ReportFigure]:
-        if self._results.curves.empty:
+        if not self._pairs:
             return
-        yield from self._overall(overall)
+        for number, one in enumerate([one for one in overall if len(one.settings) > 1], 1):
+            yield self._overall(one, "overall" if number == 1 else f"overall-{number}")
         yield from self._sweeps()
         by_name: dict[str, Charts] = defaultdict(list)
         for setting in self._settings:
@@ -62,51 +65,60 @@ class Figures:
                 yield ReportFigure(file_name(name), chart.title, chart.caption + note, figure)
         yield from self._segments()
 
+    def _ranked(self, rows: pd.DataFrame) -> pd.DataFrame:
+        return rows[pd.MultiIndex.from_frame(rows[["setting", "agent"]]).isin(self._pairs)]
+
     def _means(self, setting: SettingInfo, name: str) -> pd.DataFrame:
         rows = self._summary
         chosen = rows[(rows["setting"] == setting.label) & (rows["metric"] == name)]
         return _clipped(chosen, setting.scoring.metrics[name])
 
-    def _overall(self, overall: list[Comparison]) -> Iterator[ReportFigure]:
-        for one in [one for one in overall if len(one.settings) > 1][:1]:
-            iqm = one.verdict[["agent", "iqm", "iqm_low", "iqm_high"]]
-            parts = {"Overall (IQM)": iqm.set_axis(["agent", *_ESTIMATE], axis=1)}
-            for setting in one.settings if len(one.settings) <= _MOST_ABREAST else ():
-                parts[setting.label] = self._means(setting, setting.rank_by)
-            rows = pd.concat(part.assign(metric=title) for title, part in parts.items())
-            rows = rows[rows["agent"].isin(list(one.values))].assign(setting=heading(one.metric))
-            titles = {title: panels.short(title) for title in parts}
-            figure = panels.bar_figure(rows, titles, self._styles, shared=not one.rescaled)
-            caption = "The interquartile mean over all settings and seeds, and each setting's mean."
-            yield ReportFigure("overall", "All settings at a glance", caption, figure)
+    def _overall(self, one: Comparison, name: str) -> ReportFigure:
+        metric, manifest = one.metric, self._results.manifest
+        what = in_sentence(metric.label)
+        if one.rescaled:
+            better = "higher" if metric.higher_is_better else "lower"
+            axis = f"{one.scale} Below: the {what} in each setting, where {better} is better."
+        else:
+            axis = f"{metric.label}: {in_sentence(metric.definition).partition('. ')[0]}"
+        whole = f"Mean {one.score_name} over {len(one.settings)} settings"
+        if manifest.n_seeds > 1:
+            whole += f" and {manifest.n_seeds} seeds, with its {CONFIDENCE:.0%} interval"
+        parts = [
+            (whole, one.ranking.assign(high=one.ranking["high"].clip(None, metric.highest or 1)))
+        ]
+        for setting in one.settings if len(one.settings) <= MOST_SETTINGS else ():
+            means = self._means(setting, setting.rank_by).set_index("agent")
+            parts.append((setting.label, means.loc[one.ranking["agent"]].reset_index()))
+        title = manifest.description or manifest.name
+        figure = panels.overall_figure(title, parts, axis, self._styles, shared=not one.rescaled)
+        caption = f"The mean {one.score_name} over all settings, and the {what} in each."
+        return ReportFigure(name, f"{metric.label} at a glance", caption, figure)
 
     def _bars(self, charts: Charts) -> Iterator[tuple[Figure, str]]:
         shown = [(s, name) for s, chart in charts[:MOST_SETTINGS] for name in chart.metrics]
         if shown and len(rows := pd.concat(self._means(*pair) for pair in shown)):
-            titles = {name: heading(setting.scoring.metrics[name]) for setting, name in shown}
+            metrics = {name: setting.scoring.metrics[name] for setting, name in shown}
             sizes = rows.groupby(["metric", "setting"])["mean"].max().abs().groupby("metric")
             unlike = sizes.max() > _UNLIKE_UNITS * sizes.min()
-            own = {
-                name
-                for s, name in shown
-                if unlike.get(name) and s.scoring.metrics[name].highest is None
-            }
+            own = [name for name in unlike.index[unlike] if metrics[name].highest is None]
+            titles = {name: heading(metric) for name, metric in metrics.items()}
             note = " Where values stand beside the bars, each setting has its own scale."
-            yield panels.bar_figure(rows, titles, self._styles, own_scales=own), note * bool(own)
+            yield panels.bar_figure(rows, titles, self._styles, own), note if own else ""
 
     def _curves(self, charts: Charts) -> Iterator[tuple[Figure, str]]:
-        found, keys, curves = [], ["agent", "checkpoint"], self._results.curves
+        found, keys, curves = [], ["agent", "checkpoint"], self._ranked(self._results.curves)
         for setting, chart in charts[:MOST_SETTINGS]:
             points, scoring = curves[curves["setting"] == setting.label], setting.scoring
             if points["checkpoint"].nunique() > 1 and setting.horizon > 1:
                 name = chart.metrics[0]
                 if scoring.is_score(name) and scoring.is_score(setting.rank_by):
                     name = setting.rank_by
-                metric = scoring.metrics[name]
+                metric, units = scoring.metrics[name], f"{scoring.unit}s".capitalize()
                 rows = _clipped(mean_intervals(points, keys, name), metric)
                 steps = points.groupby(keys, sort=False)["step"].mean().to_numpy()
                 rows["x"] = steps * setting.length / setting.horizon
-                found.append((setting.label, f"{scoring.unit}s".capitalize(), metric.label, rows))
+                found.append(panels.LinePanel(setting.label, units, metric.label, rows))
         if found:
             yield panels.line_figure(found, self._styles), ""
 
@@ -121,9 +133,12 @@ class Figures:
         floors = self._results.floors.groupby("setting")["floor"].mean()
         rows["floor"] = rows["setting"].map(floors).fillna(0).astype(float)
         rows["stopped"] = stopped[list(zip(rows["setting"], rows["agent"], strict=True))].to_numpy()
-        note = " A pale bar includes runs that the budget ended." + rows["floor"].any().item() * (
-            " The upright line is the floor: no method that keeps its error below δ averages fewer."
-        )
+        note = " A pale bar includes runs that the budget ended."
+        if rows["floor"].any():
+            note += (
+                " The upright line is the floor: no method that keeps its error below δ averages"
+                " fewer."
+            )
         yield panels.stop_figure(rows, shown[0][1].title, self._styles), note
 
     def _sweeps(self) -> Iterator[ReportFigure]:
@@ -132,9 +147,8 @@ class Figures:
         for setting in self._settings:
             for key, value in setting.arguments.items():
                 if type(value) in (int, float) and not key.endswith("seed"):
-                    lines[
-                        key, setting.env, repr(sorted((setting.arguments | {key: None}).items()))
-                    ].append(setting)
+                    others = repr(sorted((setting.arguments | {key: None}).items()))
+                    lines[key, setting.env, others].append(setting)
         sweeps = [(key, line) for (key, *_), line in lines.items() if len(line) >= _FEWEST_SWEPT]
         fixed = [
             {"env": s.env.removesuffix("-v0"), **s.arguments, key: None} for key, (s, *_) in sweeps
@@ -146,9 +160,10 @@ class Figures:
             for setting in line:
                 parts.append(self._means(setting, name).assign(x=setting.arguments[key]))
                 parts[-1][_ESTIMATE] /= setting.length if metric.per_unit else 1
-            y_label = metric.label + f" in a {scoring.unit}" * metric.per_unit
+            y_label = f"{metric.label} in a {scoring.unit}" if metric.per_unit else metric.label
             if len(rows := pd.concat(parts)):
-                found.append((title, key.rpartition("_options.")[2].capitalize(), y_label, rows))
+                x_label = argument_name(key).capitalize()
+                found.append(panels.LinePanel(title, x_label, y_label, rows))
         if found:
             caption = "The ranking metric against each argument that is swept."
             yield ReportFigure("sweeps", "Sweeps", caption, panels.line_figure(found, self._styles))
@@ -158,7 +173,8 @@ class Figures:
         rows = rows[rows["setting"].isin(rows["setting"].unique()[:MOST_SETTINGS])]
         if len(rows):
             table = rows.pivot_table("importance", ["setting", "agent"], "feature", sort=False)
-            figure = panels.share_figure(table[table.mean().nlargest(_MOST_FEATURES).index])
+            leading = table.mean().nlargest(_MOST_FEATURES).index
+            figure = panels.share_figure(table[leading], self._styles)
             caption = "Each user feature's share of the impurity that an agent's cuts remove."
             yield ReportFigure("segments", "What separates the users", caption, figure)
 

@@ -23,7 +23,7 @@ class Leaderboards:
     def __init__(self, results: Results) -> None:
         self.results, frame = results, results.frame
         self.comparisons = each_setting(results.manifest, frame)
-        self.n_seeds = len({planned.seed for planned in results.manifest.runs})
+        self.n_seeds, self.summary = results.manifest.n_seeds, results.summary()
         self._runs = Counter(zip(frame["setting"], frame["agent"], frame["status"], strict=True))
         extras = [
             mean_intervals(rows.dropna(subset=name), ["setting", "agent"], name).assign(metric=name)
@@ -31,7 +31,7 @@ class Leaderboards:
         ]
         self.means = {
             (row.setting, row.agent, row.metric): (row.mean, row.low, row.high)
-            for table in (results.summary(), *extras)
+            for table in (self.summary, *extras)
             for row in table.itertuples()
         }
 

@@ -14,6 +14,7 @@ from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from sfv_gym.bench.experiment.recipe import PYTHON_OBJECT
 from sfv_gym.bench.report.figures import Figures, ReportFigure
+from sfv_gym.bench.report.latex import to_latex
 from sfv_gym.bench.report.leaderboards import MOST_SETTINGS, Leaderboards
 from sfv_gym.bench.report.panels import STYLE
 from sfv_gym.bench.report.results import Results
@@ -26,12 +27,12 @@ def write_report(results: Results) -> None:
     verdicts = verdict_sections(boards)
     overall = [table for verdict in verdicts for table in verdict.tables]
     for table in [*overall, *boards.tables, boards.definitions]:
-        write_output(folder / "tables" / f"{table.name}.tex", table.latex().encode())
+        write_output(folder / "tables" / f"{table.name}.tex", to_latex(table).encode())
         write_output(folder / "tables" / f"{table.name}.csv", table.csv())
     with style.context(STYLE, after_reset=True), warnings.catch_warnings():
         # A name in a script that the font lacks is drawn as boxes; the tables have it in full.
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawn = Figures(results).draw([verdict.comparison for verdict in verdicts])
+        drawn = Figures(boards).draw([verdict.comparison for verdict in verdicts])
         figures = [(figure, _save(figure, folder)) for figure in drawn]
     templates = Environment(
         loader=PackageLoader(__package__, "."),

@@ -38,7 +38,7 @@ class VerdictSection:
     ) -> None:
         self.comparison, self._number, self._boards = comparison, number, boards
         self._labels = [setting.label for setting in comparison.settings]
-        self._metric = comparison.metric.label.lower()
+        self._metric = cells.in_sentence(comparison.metric.label)
         self.sentences = list(self._sentences())
         self.tables = [self._overall()]
         if 1 < len(self._labels) <= MOST_SETTINGS:
@@ -50,44 +50,56 @@ class VerdictSection:
     def _sentences(self) -> Iterator[str]:
         one, table, n_seeds = self.comparison, self.comparison.verdict, self._boards.n_seeds
         level = [*table["agent"][table["gap"].abs() <= _ROUNDING]]
-        where = (
-            f"over {len(self._labels)} settings" if self._labels[1:] else f"on {self._labels[0]}"
-        )
-        yield f"{_listed(level)} {'tie as' if level[1:] else 'is'} best by {self._metric} {where}."
+        count = len(self._labels)
+        where = f"over {count} settings" if count > 1 else f"on {self._labels[0]}"
+        by = f"by {self._metric} {where}"
+        close = [*table["agent"][table["p_value"] >= ALPHA]]
         if n_seeds == 1:
+            yield f"{_listed(level)} {'tie for first' if level[1:] else 'is ahead'} {by}."
             yield "With one seed no gap can be tested: it may be real, or it may be chance."
-        elif close := [*table["agent"][table["p_value"] >= ALPHA]]:
-            rest = "; its lead over the rest is more than chance" * (len(close) < len(table) - 1)
-            yield f"These {n_seeds} seeds do not separate {level[0]} from {_listed(close)}{rest}."
+        elif close:
+            yield f"No agent is clearly best {by}."
+            first = f"the first, {level[0]},"
+            yield f"These {n_seeds} seeds do not separate {first} from {_listed(close)}."
+            if len(close) < len(table) - 1:
+                yield "Its lead over the rest is more than chance."
         else:
+            yield f"{level[0]} is best {by}."
             yield "Its lead over every other agent is more than chance."
+        scoring = one.settings[0].scoring
+        if scoring.leading[0] == scoring.spent and scoring.leading[1:]:
+            check = scoring.leading[1]
+            mean = self._mean(level[0], check)
+            label = cells.in_sentence(scoring.metrics[check].label)
+            yield f"An early stop may be a wrong one: the {label} of {level[0]} is {mean}."
         others = {"interquartile mean": one.sign * table["iqm"], "mean rank": -table["mean_rank"]}
         for name, values in others.items():
             if values.max() > values[0] + _ROUNDING:
                 yield f"By {name}, {table['agent'][values.idxmax()]} is first."
-        if absent := {
-            a: None for setting in one.settings for a in setting.agents if a not in one.values
-        }:
-            yield f"Left out, for a failed or missing run: {_listed([*absent])}."
+        planned = dict.fromkeys(agent for setting in one.settings for agent in setting.agents)
+        if absent := [agent for agent in planned if agent not in one.values]:
+            yield f"Left out, for a failed or missing run: {_listed(absent)}."
+
+    def _mean(self, agent: str, metric: str) -> Cell:
+        """Over the settings."""
+        means = [self._boards.means.get((x, agent, metric), [math.nan])[0] for x in self._labels]
+        return cells.estimate(sum(means) / len(means))
 
     def _overall(self) -> ResultTable:
         one, rows = self.comparison, []
         for row in one.verdict.itertuples():
-            chance = cells.bracketed(row.improvement, row.improvement_low, row.improvement_high)
-            test, chance = (
-                (cells.significance(row.p_value), chance) if row.Index else (Cell(), Cell())
-            )
+            test = chance = Cell()
+            if rows:  # each but the first is set against the first
+                test = cells.significance(row.p_value)
+                chance = cells.bracketed(row.improvement, row.improvement_low, row.improvement_high)
             rank = cells.rank(row.rank, one.verdict["rank"])
             mean_rank = Cell(f"{row.mean_rank:.1f}", numbers=(row.mean_rank,))
             mean = cells.estimate(row.mean, row.low, row.high)
             iqm = cells.bracketed(row.iqm, row.iqm_low, row.iqm_high)
             rows.append([Cell(row.agent), rank, mean, test, mean_rank, iqm, chance])
-        head = ["Agent", "Rank", f"Mean {'score' if one.rescaled else self._metric}", cells.TEST]
+        head = ["Agent", "Rank", f"Mean {one.score_name}", cells.TEST]
         head += ["Mean rank", "Interquartile mean", "Chance that the first beats it"]
-        scale = (
-            f"A score is the {self._metric}, from 0 for a setting's worst run to 1 for its best. "
-        )
-        title, caption = f"Overall, by {self._metric}", scale * one.rescaled + _OVERALL
+        title, caption = f"Overall, by {self._metric}", f"{one.scale} {_OVERALL}".lstrip()
         return ResultTable(f"verdict-{self._number}", title, caption, head, rows)
 
     def _scores(self) -> ResultTable:
@@ -107,15 +119,11 @@ class VerdictSection:
         leader, unit = next(iter(self.comparison.scores)), self.comparison.settings[0].scoring.unit
         apart, rows = self._labels if len(self._labels) <= MOST_SETTINGS else [], []
         for agent in self.comparison.scores:
-            times = [
-                self._boards.means.get((x, agent, "cpu_seconds"), [math.nan])[0]
-                for x in self._labels
-            ]
             lead = pairs.get((leader, agent), pd.DataFrame())
             needed = {
                 x.setting: cells.needed(x.views, x.at_most, ",.0f") for x in lead.itertuples()
             }
-            summary = [Cell(agent), cells.estimate(sum(times) / len(times)), _median_share(lead)]
+            summary = [Cell(agent), self._mean(agent, "cpu_seconds"), _median_share(lead)]
             rows.append(summary + [needed.get(label, Cell()) for label in apart])
         title = f"The {unit}s that {leader} needs to match each agent"
         caption = (

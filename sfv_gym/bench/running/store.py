@@ -25,7 +25,7 @@ from sfv_gym.core.migrations import upgrade
 
 MANIFEST, JOURNAL, TABLE, REPORT = "manifest.json", "runs.jsonl", "results.csv", "report.html"
 FIGURE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("tex", "csv")
-_COMMON_FIGURES = ("overall", "sweeps", "segments")  # the others are the environments' charts
+_COMMON_FIGURES = (r"overall(-\d+)?", "sweeps", "segments")  # the rest are environments' charts
 _TABLES = r"(verdict|scores|views|pairs|leaderboard|metrics)-\d+"
 # A spreadsheet takes a cell that starts with one of these for a formula, unless a ' comes first.
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")

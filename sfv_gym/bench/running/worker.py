@@ -47,9 +47,7 @@ def serve() -> None:
         try:
             text = json.dumps(runner.run(job, watch), default=_plain)
         except BaseException as error:  # an agent may call sys.exit
-            text = json.dumps(
-                job.failure(f"{type(error).__name__}: {error}", traceback.format_exc())
-            )
+            text = json.dumps(job.failure(f"{type(error).__name__}: {error}", _traceback(error)))
         faulthandler.cancel_dump_traceback_later()
         send(text)
 
@@ -85,6 +83,14 @@ def _listen(requests: BinaryIO, inbox: queue.SimpleQueue[Any]) -> None:
         traceback.print_exc()
     finally:
         end_worker(os.getpid())
+
+
+def _traceback(error: BaseException) -> str:
+    """From where it enters the agent's or the user's code, if it does."""
+    ours, step = {"sfv_gym", *sys.stdlib_module_names}, error.__traceback__
+    while step and step.tb_frame.f_globals.get("__name__", "").partition(".")[0] in ours:
+        step = step.tb_next
+    return "".join(traceback.format_exception(type(error), error, step or error.__traceback__))
 
 
 def _plain(value: Any) -> Any:

@@ -17,8 +17,8 @@ ARGUMENTS = Arguments(names=tuple(Settings.__dataclass_fields__), paths=("world"
 _WANTED = "A card is wanted if its mean reward is within eps_low of the user's best."
 _LIFT = Metric(
     "Lift",
-    "How good the recommendations are: 0 for random ones, and 1 for each user's best. It is the "
-    "true mean reward of each held-out user's k highest-scoring cards, on that scale.",
+    "How good the recommendations are, from 0 for random ones to 1 for each user's best. It is "
+    "the true mean reward of each held-out user's k highest-scoring cards, on that scale.",
     True,
     highest=1.0,
 )
