@@ -60,7 +60,7 @@ def reading_late_feedback(observe: Callable[..., None]) -> Callable[..., None]:
     def paired(agent: Any, /, *args: Any, **named: Any) -> None:
         info = args[3] if len(args) > 3 else named.get("info")
         arrived = info.get("feedback") if isinstance(info, dict) else None
-        if not isinstance(arrived, tuple | np.ndarray):
+        if arrived is None or not isinstance(arrived, tuple | np.ndarray):
             return observe(agent, *args, **named)
         # Gymnasium's own vector environments give one entry for each environment.
         for part in arrived if isinstance(arrived, np.ndarray) else [arrived]:

@@ -1,3 +1,5 @@
+from itertools import pairwise
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -46,9 +48,25 @@ def test_a_step_gives_the_feedback_that_is_due_and_no_other(delay):
         for _, reward, _, _, info in (env.step(time % 3), envs.step([time % 3])):
             assert triples(*info["feedback"]) == triples(*expected)
             assert abs(reward - expected[2].sum()) < 1e-9
+
+
+@pytest.mark.parametrize("delay", [*DELAYS, {"kind": "random", "mean": 9000}], ids=str)
+@pytest.mark.parametrize("sizes", [(0, 5, 1, 1, 9000, 3, 0, 20_000, 700), (1, 1, 50, 1, 300)])
+def test_batches_and_single_steps_can_be_mixed(delay, sizes):
+    *columns, delays = views(delay, np.arange(sum(sizes)) % 3)
+    due = np.arange(sum(sizes)) + delays
+    env = gym.make(ID, world=WORLD, budget=sum(sizes), delay=delay)
     env.reset(seed=0)
-    env.step_batch(columns[1][:100])
-    assert triples(*env.feedback) == triples(*(column[due < 100] for column in columns))
+    for start, stop in pairwise(np.cumsum([0, *sizes])):
+        if stop == start + 1:
+            _, totals, _, _, info = env.step(columns[1][start])
+            feedback = info["feedback"]
+        else:
+            totals, feedback = env.step_batch(columns[1][start:stop]), env.feedback
+        arrived = (start <= due) & (due < stop)
+        assert triples(*feedback) == triples(*(column[arrived] for column in columns))
+        expected = np.bincount(due[arrived] - start, columns[2][arrived], stop - start)
+        np.testing.assert_allclose(totals, expected)
 
 
 @pytest.mark.parametrize("delay", DELAYS, ids=str)

@@ -56,7 +56,7 @@ class Dynamics:
         if self.drift:
             self._add_drift()
         if self.delay and self.delay.kind == "view_time":
-            self.delay = replace(self.delay, average_view=self._average_view())
+            self.delay = replace(self.delay, per_reward=self.delay.mean / self._average_view())
         self.single = SingleView(self.model, self._change)
 
     def for_episode(self, source: np.random.Generator) -> Dynamics:

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import ArrayLike
 
+from sfv_gym.core.delay import Feedback
 from sfv_gym.core.description import Description
 from sfv_gym.core.validation import index, indices, one_of, optional_seed, whole_number
 from sfv_gym.stats.arrays import Floats, Ints
@@ -22,9 +22,6 @@ from sfv_gym.video.worlds.checks import user_rows
 
 if TYPE_CHECKING:
     from sfv_gym.core.agent import Agent
-
-# Users, the cards that they were shown, and their rewards.
-Feedback = tuple[list[Floats], list[int], list[float]]
 
 
 class VideoEnv(gym.Env[Any, Any]):
@@ -128,20 +125,26 @@ class VideoEnv(gym.Env[Any, Any]):
         reward, following = self._reward(mean, draw), traffic.users[front + 1].copy()
         if self._display:
             self._display.add_one(action, reward)
-        if not self._delay:
+        if not self.delayed:
             return following, reward, not left, False, {}
-        if self._delay.kind == "view_time":
-            wait = wait * reward + 0.5 if reward > 0 else 0
-        delay = int(wait)
+        if self._per_reward:
+            wait = int(reward * self._per_reward + 0.5) if reward > 0 else 0
         if not self.withhold:
-            return following, reward, not left, False, {"delay": delay}
-        if delay <= left:
-            users, cards, rewards = self._held[left - delay]
-            users.append(traffic.users[front])
-            cards.append(action)
-            rewards.append(reward)
-        due = self._held.pop(left, None) or _no_feedback()
-        return following, sum(due[2], 0.0), not left, False, {"feedback": due}
+            return following, reward, not left, False, {"delay": wait}
+        held, user = self._held, traffic.users[front]
+        if held is None:
+            view = np.array([action]), np.array([reward]), np.array([min(wait, self.horizon)])
+            totals, arrived = traffic.withhold(*view)
+            return following, totals.item(), not left, False, {"feedback": arrived}
+        if due := held.get(left - wait):
+            due[0].append(user)
+            due[1].append(action)
+            due[2].append(reward)
+        elif wait <= left:
+            held[left - wait] = [user], [action], [reward]
+        if due := held.pop(left, None):
+            return following, sum(due[2]), not left, False, {"feedback": due}
+        return following, 0.0, not left, False, {"feedback": ([], [], [])}
 
     @property
     def ended(self) -> bool:
@@ -187,14 +190,18 @@ class VideoEnv(gym.Env[Any, Any]):
         if n > self._left or not self._started:
             self._refuse(n)
         shown = indices("actions", actions, self._n_cards, n)
-        if self._delay and self.withhold:
+        withheld = self.delayed and self.withhold
+        if withheld and self._held:  # single steps still hold rewards, in their own form
             due = [VideoEnv.step(self, card)[4]["feedback"] for card in shown.tolist()]
-            self.feedback = tuple([x for step in due for x in step[i]] for i in range(3))
-            return np.array([sum(step[2], 0.0) for step in due])
+            self.feedback = tuple(np.array([x for one in due for x in one[i]]) for i in range(3))
+            return np.array([sum(one[2], 0.0) for one in due])
         rewards, self.delays = self._traffic.serve(shown)
         self._left -= n
         if self._display:
             self._display.add(shown, rewards)
+        if withheld and self.delays is not None:
+            self._held = None
+            rewards, self.feedback = self._traffic.withhold(shown, rewards, self.delays)
         return rewards
 
     def means(self, users: ArrayLike | slice) -> Floats:
@@ -264,10 +271,12 @@ class VideoEnv(gym.Env[Any, Any]):
         self.world, self.problem, self.horizon = dynamics.world, dynamics.problem, dynamics.budget
         self._reward, self._n_cards = dynamics.rewards.reward, len(self.problem.explore_cards)
         self._display = Display(self.problem, self.horizon) if self.render_mode else None
-        self._delay, self.delayed, self.withhold = dynamics.delay, bool(dynamics.delay), True
-        # Late feedback, by the budget that is left when it is due.
-        self._held: dict[int, Feedback] = defaultdict(_no_feedback)
-        self.feedback = _no_feedback()
+        self.delayed, self.withhold = bool(dynamics.delay), True
+        self._per_reward = dynamics.delay.per_reward if dynamics.delay else 0.0
+        # Single steps' late feedback, by the budget that is left when it is due. It is None once a
+        # batch has been withheld, after which the traffic holds every view.
+        self._held: dict[int, Feedback] | None = {}
+        self.feedback: tuple[Any, ...] = [], [], []
         self.delays = None
 
     def _refuse(self, n: int) -> None:
@@ -278,7 +287,3 @@ class VideoEnv(gym.Env[Any, Any]):
         raise ValueError(
             f"The episode has ended: its budget of {self.horizon} is spent. Call reset()"
         )
-
-
-def _no_feedback() -> Feedback:
-    return [], [], []

@@ -7,8 +7,10 @@ from typing import TypeVar
 
 import numpy as np
 
+from sfv_gym.core.delay import Feedback
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 from sfv_gym.video.envs.dynamics import Dynamics
+from sfv_gym.video.envs.held_views import held_views
 
 # Tags that keep these streams apart from an agent's, even when both come from one seed.
 _ARRIVAL_STREAM, _NOISE_STREAM, _DELAY_STREAM = 0x41_52_52, 0x4E_4F_49, 0x44_45_4C
@@ -40,13 +42,15 @@ class Traffic:
         self.dynamics, self.width = dynamics, width
         self.front, self._first, self.earned = 0, 0, 0.0
         self.who: Ints = np.empty(0, np.intp)
-        self.users: Floats = dynamics.world.users[:0]
-        self.views: list[tuple[int, float, float, float, float]] = []
+        self.users: list[Floats] = []
+        self.views: list[tuple[int, float, float, float, int]] = []
         self._draws: Floats = np.empty(0)
-        self._waits: Floats = np.empty(0)
+        self._waits: Ints = np.empty(0, np.int64)
         self._progress: Floats = np.empty(0)
         # `regret` draws the same arrivals again from `_replay`, so steps need not record them.
         self._replayed, self._best = 0, 0.0
+        if dynamics.delay:
+            self._held = held_views(dynamics.delay, width, dynamics.budget)
 
     @property
     def served(self) -> int:
@@ -69,10 +73,18 @@ class Traffic:
             return rewards, None
         return rewards, dynamics.delay.steps(self._waits[part], rewards)
 
+    def withhold(self, shown: Ints, rewards: Floats, delays: Ints) -> tuple[Floats, Feedback]:
+        """Hold the views just served. Give the total that arrives with each, and what arrives."""
+        n = len(shown)
+        who = self.who[self.front - n : self.front]
+        totals, who, shown, late = self._held.advance(self.served - n, who, shown, rewards, delays)
+        return totals, (self.dynamics.world.users.take(who, axis=0), shown, late)
+
     def unpack(self) -> int:
         """Have two users or more in `views`, which single steps read, and return `front`."""
         self._fill(2)
-        model, self.users = self.dynamics.model, self.dynamics.world.users.take(self.who, axis=0)
+        model = self.dynamics.model
+        self.users = list(self.dynamics.world.users.take(self.who, axis=0))
         levels = np.empty(0) if model.levels is None else model.levels.take(self.who)
         columns = model.kinds.take(self.who), levels, self._progress, self._draws, self._waits
         self.views = list(zip(*(x.tolist() or repeat(0.0) for x in columns), strict=False))

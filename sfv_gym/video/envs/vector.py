@@ -13,7 +13,6 @@ from sfv_gym.stats.arrays import Floats
 from sfv_gym.video.envs import scoring
 from sfv_gym.video.envs.dynamics import Dynamics
 from sfv_gym.video.envs.env import VideoEnv
-from sfv_gym.video.envs.held_views import HeldViews
 from sfv_gym.video.envs.render import Display
 from sfv_gym.video.envs.settings import Settings
 from sfv_gym.video.envs.traffic import Traffic
@@ -48,7 +47,6 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
 
     _ended: bool
     _displays: list[Display]
-    _held: HeldViews
 
     def __init__(
         self,
@@ -99,10 +97,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
         for row, display in enumerate(self._displays):
             display.add_one(shown[row], rewards[row])
         if delays is not None:
-            who = traffic.who[traffic.front - n : traffic.front]
-            episodes, who, cards, late = self._held.advance(self._step, who, shown, rewards, delays)
-            rewards = np.bincount(episodes, late, n).astype(float, copy=False)
-            info["feedback"] = self.world.users.take(who, axis=0), cards, late
+            rewards, info["feedback"] = traffic.withhold(shown, rewards, delays)
         self._step += 1
         users = traffic.upcoming(n)
         if self._step in (self.horizon, self._limit):
@@ -137,7 +132,6 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
         self._n_cards, self._step, self._ended = len(self.problem.explore_cards), 0, False
         watched = self.num_envs if self.render_mode else 0
         self._displays = [Display(self.problem, self.horizon) for _ in range(watched)]
-        self._held = HeldViews(self.num_envs, self.horizon)
 
     def _no_feedback(self) -> dict[str, Any]:
         """The info of a step that only resets, from which `Agent.observe` learns nothing."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
@@ -23,7 +24,7 @@ class Delay:
 
     kind: str
     mean: float
-    average_view: float = 1.0  # the reward that waits `mean` steps, in a `view_time` delay
+    per_reward: float = 0.0  # in a `view_time` delay, the steps that a reward of 1 waits
 
     @classmethod
     def of(cls, setting: DelaySetting) -> Delay | None:
@@ -42,13 +43,16 @@ class Delay:
         mean = number(f"a {kind} delay", setting["mean"], 0, MAX_DELAY)
         return cls(kind, mean) if mean else None
 
-    def draws(self, rng: np.random.Generator, n: int) -> Floats:
-        """The waits of `n` views or, in a `view_time` delay, their waits for a reward of 1."""
-        if self.kind == "random":
-            return np.asarray(np.floor(np.log1p(-rng.random(n)) / -np.log1p(1 / self.mean)))
-        return np.full(n, self.mean / self.average_view)
+    def draws(self, rng: np.random.Generator, n: int) -> Ints:
+        """The waits of `n` views. Those of a `view_time` delay are not known yet."""
+        if self.kind != "random":
+            return np.full(n, int(self.mean))
+        waits = rng.standard_exponential(n) * (1 / math.log1p(1 / self.mean))
+        return np.minimum(waits, MAX_DELAY).astype(np.int64)
 
-    def steps(self, draws: Floats, rewards: Floats) -> Ints:
+    def steps(self, draws: Ints, rewards: Floats) -> Ints:
         """The whole steps that these views wait."""
-        waits = draws * rewards.clip(0) + 0.5 if self.kind == "view_time" else draws
-        return waits.astype(np.int64)
+        if not self.per_reward:
+            return draws
+        waits = np.maximum(rewards * self.per_reward + 0.5, 0.0)
+        return np.minimum(waits, MAX_DELAY).astype(np.int64)
