@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from scipy.stats import variation
 
 from sfv_gym.logs import FitReport, fit_world
 from sfv_gym.logs.models import selection
@@ -81,6 +82,23 @@ def test_user_levels_undo_a_recommender_that_keeps_some_cards_for_heavy_viewers(
 
     own = np.bincount(shown, rewards) / np.bincount(shown)
     assert bias(card_means(fit(who, shown, rewards))) < 0.1 * bias(own)
+
+
+def test_view_times_keep_their_spread_when_each_user_has_few_views():
+    rng, (mean, draw) = np.random.default_rng(10), KINDS["scale"]
+    levels, effects = rng.normal(0, 0.8, 3_000), rng.normal(0, 0.35, 500)
+    who, shown = rng.integers(3_000, size=15_000), rng.integers(500, size=15_000)
+    fitted = card_means(fit(who, shown, draw(rng, mean(levels[who] + effects[shown]))))
+    assert variation(fitted) == pytest.approx(variation(mean(effects)), rel=0.1)
+
+
+def test_cards_that_heavy_viewers_get_may_really_be_better():
+    rng = np.random.default_rng(11)
+    levels, effects = rng.normal(0, 0.8, 3_000), rng.normal(0, 0.3, 800) + np.repeat([0, 0.5], 400)
+    who = rng.integers(3_000, size=15_000)
+    shown = 400 * ((levels[who] > 0) == (rng.random(15_000) < 0.9)) + rng.integers(400, size=15_000)
+    fitted = card_means(fit(who, shown, rng.normal(levels[who] + effects[shown], 1.5)))
+    assert fitted[400:].mean() - fitted[:400].mean() == pytest.approx(0.5, abs=0.1)
 
 
 def test_propensities_undo_a_recommender_that_knows_each_user_s_own_taste():

@@ -11,8 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from sfv_gym.logs.models.exposure import Exposure
-from sfv_gym.logs.models.links import ODDS, Link
-from sfv_gym.logs.models.shrinkage import Covariates
+from sfv_gym.logs.models.links import ODDS, SCALE, Link
 from sfv_gym.logs.models.terms import ScoreSums, Term
 from sfv_gym.logs.reading.dataset import Dataset
 from sfv_gym.logs.reading.views import LogRows
@@ -21,6 +20,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 SETTLED = 0.02  # a fit ends when its cards' effects move by this share of their standard errors
 MIN_SWEEPS, NEWTON_STEPS = 5, 4
 _LEAST_FREE = 0.05  # the share of a row's information that the other terms must leave
+_LEAST_APART = 0.2  # a mean without its own row is at least this share of the mean with it
 
 
 class Effects:
@@ -29,11 +29,10 @@ class Effects:
     def __init__(self, data: Dataset, segment: Ints, link: Link, max_sweeps: int) -> None:
         self.data, self.segment, self.link = data, segment, link
         self.shares = np.bincount(segment) / len(segment)
-        cards = Covariates(data.cards, data.card_counts)
         self._exposure = Exposure(data)
-        self.levels = Term.zero(link, self._exposure.covariates(data.views))
-        self.common = Term.zero(link, cards)
-        self.tastes = [Term.zero(link, cards) for share in self.shares if share < 1]
+        self.levels = Term.zero(link, self._exposure.users(data.views))
+        self.common = Term.zero(link, self._exposure.cards)
+        self.tastes = [Term.zero(link, self._exposure.cards) for share in self.shares if share < 1]
         mean = np.array(data.views.rewards.mean())
         self._base = float(link.inverse(mean))
         self.noise = float(np.sqrt(np.mean((data.sample.views.rewards - mean) ** 2)))
@@ -62,11 +61,9 @@ class Effects:
         return float(1 - doubt / (self.shares @ self.table.var(axis=1) + doubt or 1))
 
     def varied_table(self) -> Floats:
-        """The table with the spread of the truth, to go with `levels.varied`.
-
-        Shrunk levels leave a part of who saw what in the cards, so those are fitted once more.
-        """
-        self._update_cards(self.levels.varied)
+        """The table with the spread of the truth, to go with `levels.varied`."""
+        if self.link is ODDS:  # beside levels that are too alike, the odds are too alike as well
+            self._update_cards(self.levels.varied)
         table = self.table + self.common.varied - self.common.values
         if self.tastes:  # over all users, a card's effect stays as it was
             stretch = np.array([term.varied - term.values for term in self.tastes])
@@ -81,7 +78,7 @@ class Effects:
 
     def levels_from(self, rows: LogRows, used: Bools | slice, table: Floats) -> Term:
         """The levels of users who were not fitted, from the `used` of their `rows`."""
-        users = self._exposure.covariates(rows)
+        users = self._exposure.users(rows)
         levels, rows = Term.zero(self.link, users), rows[used]
         levels.shrinkage = self.levels.shrinkage
         levels.expected[:] = levels.values[:] = levels.shrinkage.predict(users)
@@ -133,11 +130,19 @@ class Effects:
             variances = link.variance(means)
             totals += rows.weighted(errors) @ errors, rows.weighted(variances).sum()
             weights = rows.weighted(slopes / variances)
-            information = weights * slopes
-            free = information * np.maximum(1 - information * leverage.take(other), _LEAST_FREE)
-            scores = weights * errors
-            parts = [scores, information, free, scores**2, 1.0]
-            parts += [] if rows.weights is None else [rows.weighted(free)]
+            taken = weights * slopes * leverage.take(other)
+            left = np.maximum(1 - taken, _LEAST_FREE)
+            if link is SCALE:
+                # A long view raises its own mean, and so would lower its own weight, which evens
+                # out the effects. So its weight comes from the mean that the other rows give.
+                apart = np.maximum(1 - (1 / left - 1) * errors / means, _LEAST_APART)
+                weights /= np.sqrt(apart)
+            scores, information = weights * errors, weights * slopes
+            parts = [scores, information, information * left, scores**2, np.ones(len(rows))]
+            parts += [] if rows.weights is None else [rows.weighted(parts[2])]
+            if by_user:  # a user's rows are together, which makes a quicker sum
+                starts = np.r_[0, 1 + np.flatnonzero(users[1:] != users[:-1])]
+                own, parts = users[starts], [np.add.reduceat(part, starts) for part in parts]
             for total, part in zip(sums, parts, strict=False):
                 np.add.at(total, own, part)
         sums[-1] = self._dispersion * sums[2 if views.weights is None else -1]

@@ -1,7 +1,8 @@
 """Who was shown what: covariates that tell the levels of users from the effects of cards.
 
 A recommender may keep some cards for heavy viewers. Shrunk levels alone would leave much of that in
-the cards' effects, unless a user's prior knows what kind of cards they saw (Mundlak, 1978).
+the cards' effects, unless a user's prior knows what kind of cards they saw (Mundlak, 1978). Those
+cards may really be better too, so a card's prior knows its audience.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ class Exposure:
     """For each card of `data`, how much its viewers respond to what else they see.
 
     A user is told this of the viewers in the other folds, so that their own rewards stay out.
+    `cards` are the cards' covariates.
     """
 
     def __init__(self, data: Dataset) -> None:
@@ -32,11 +34,13 @@ class Exposure:
             np.add.at(sums, _cells(rows), elsewhere / (data.user_counts[rows.users] + PRIOR_VIEWS))
             np.add.at(counts, _cells(rows), 1.0)
         sums, counts = (one.reshape(-1, N_FOLDS) for one in (sums, counts))
+        audiences = sums.sum(axis=1) / (data.card_counts + PRIOR_VIEWS)
+        self.cards = Covariates(data.cards, data.card_counts, [audiences])
         sums, counts = (one.sum(axis=1, keepdims=True) - one for one in (sums, counts))
         self._audiences = sums / (counts + PRIOR_VIEWS)
 
-    def covariates(self, views: LogRows) -> Covariates:
-        """Those of the users of `views`."""
+    def users(self, views: LogRows) -> Covariates:
+        """The covariates of the users of `views`."""
         counts, sums = np.zeros((2, len(self._users)))
         for rows in views.parts():
             np.add.at(sums, rows.users, self._audiences.take(_cells(rows)))
