@@ -1,6 +1,6 @@
 """How often AAT's stop is wrong where users differ or the model is wrong: docs/aat.md's table.
 
-python benchmarks/studies/aat_stopping.py [--runs 100] [CASE ...]
+python -m benchmarks.studies.aat_stopping [--runs 100] [CASE ...]
 """
 
 from __future__ import annotations
@@ -15,6 +15,7 @@ from numpy.random import Generator
 
 import sfv_gym
 from agents import AAT
+from benchmarks.studies.stopping import Stop, cell
 from sfv_gym import World
 from sfv_gym.stats.arrays import Bools, Floats
 
@@ -54,20 +55,13 @@ CASES: dict[str, Callable[[Generator], World]] = {
 }
 
 
-def cell(make: Callable[[Generator], World], given: bool, runs: int) -> str:
-    stops = []
-    for seed in range(runs):
-        world = make(np.random.default_rng([seed, 1]))
-        goal = {"k": 10, "eps_high": 0.2, "eps_low": 0.05, "scored_users": 2000}
-        env = gym.make("SFVTransductive-v0", world=world, budget=BUDGET, noise_known=given, **goal)
-        agent = AAT(env.unwrapped.problem, seed=seed)  # type: ignore[attr-defined]
-        result = sfv_gym.run(env, agent, seed=seed)
-        if result.done:
-            stops.append((result.steps, result.metrics["valid_share"] < agent.stop_at))
-    if not stops:
-        return "no stop"
-    views, wrong = zip(*stops, strict=True)
-    return f"{sum(wrong)} of {len(stops)}; {np.median(views):,.0f}"
+def play(make: Callable[[Generator], World], given: bool, seed: int) -> Stop:
+    world = make(np.random.default_rng([seed, 1]))
+    goal = {"k": 10, "eps_high": 0.2, "eps_low": 0.05, "scored_users": 2000}
+    env = gym.make("SFVTransductive-v0", world=world, budget=BUDGET, noise_known=given, **goal)
+    agent = AAT(env.unwrapped.problem, seed=seed)  # type: ignore[attr-defined]
+    result = sfv_gym.run(env, agent, seed=seed)
+    return (result.steps, result.metrics["valid_share"] < agent.stop_at) if result.done else None
 
 
 def main() -> None:
@@ -78,7 +72,7 @@ def main() -> None:
     print("| World | Noise given | Not given |\n|---|---|---|")
     for name, make in CASES.items():
         if name.startswith(tuple(arguments.cases)):
-            cells = (cell(make, given, arguments.runs) for given in (True, False))
+            cells = (cell(partial(play, make, given), arguments.runs) for given in (True, False))
             print(f"| {name} |", " | ".join(cells), "|", flush=True)
 
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from numpy.random import Generator
@@ -23,6 +24,9 @@ CARDS = np.eye(5)
 DELTA = 0.05
 BUDGET, ALBA_BUDGET = 100_000, 500_000  # ALBA's constants ask for many more views
 ZERO_SHARE, LOG_SPREAD = 0.8, 1.0  # of the view times
+
+# The views until an agent is first `done`, and whether it is wrong; None if it never is.
+Stop = tuple[int, bool] | None
 
 
 @dataclass(frozen=True)
@@ -62,11 +66,8 @@ REWARDS = {
 }
 
 
-def play(name: str, rewards: Rewards, given: bool, seed: int) -> tuple[int, bool] | None:
-    """The views until the agent is first `done`, and whether it is wrong; None if it never is.
-
-    Even seeds ask for the best card, and odd ones for a set. The set may hold the second best too.
-    """
+def play(name: str, rewards: Rewards, given: bool, seed: int) -> Stop:
+    """Even seeds ask for the best card, and odd ones for a set, which may hold the second best."""
     rng, width = np.random.default_rng([seed, 1]), seed % 2 * rewards.gap
     means, noise = rng.permutation(rewards.means), rewards.noise if given else None
     budget = ALBA_BUDGET if name == "ALBA" else BUDGET
@@ -88,8 +89,9 @@ def play(name: str, rewards: Rewards, given: bool, seed: int) -> tuple[int, bool
     return views, bool(valid.mean() < options.get("stop_at", 1))
 
 
-def cell(name: str, rewards: Rewards, given: bool, runs: int) -> str:
-    stops = [x for seed in range(runs) if (x := play(name, rewards, given, seed))]
+def cell(run: Callable[[int], Stop], runs: int) -> str:
+    """The wrong stops, all the stops and their median views, over `runs` seeds."""
+    stops = [stop for seed in range(runs) if (stop := run(seed))]
     if not stops:
         return "no stop"
     views, wrong = zip(*stops, strict=True)
@@ -105,7 +107,7 @@ def main() -> None:
     print("| Agent | Noise |", " | ".join(REWARDS), "|\n" + "|---" * (2 + len(REWARDS)) + "|")
     for name in arguments.agents:
         for given in (True, False):
-            cells = (cell(name, rewards, given, arguments.runs) for rewards in REWARDS.values())
+            cells = (cell(partial(play, name, x, given), arguments.runs) for x in REWARDS.values())
             label = "given" if given else "not given"
             print(f"| `{name}` | {label} |", " | ".join(cells), "|", flush=True)
 
