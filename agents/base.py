@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, replace
 from functools import cached_property
-from typing import Any
+from itertools import chain
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -48,6 +49,8 @@ class CardAgent(Agent):
         },
         rebuilt=("_cards", "_targets"),
     )
+    # For each dataclass in the `saved` state: what builds it again from its fields.
+    _builders: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         if not isinstance(problem, Problem):
@@ -194,8 +197,7 @@ class CardAgent(Agent):
         masks = np.broadcast_to(allowed, (len(users), len(self._cards)))
         barred = np.flatnonzero(~masks[np.arange(len(users)), shown])
         even = Policy(np.full((1, len(self._cards)), 1 / len(self._cards)), np.zeros_like(barred))
-        if len(barred):
-            shown[barred] = even.sample(self.rng, allowed if allowed.ndim == 1 else allowed[barred])
+        shown[barred] = even.sample(self.rng, allowed if allowed.ndim == 1 else allowed[barred])
         return shown
 
     def _choose_one(self, user: list[float]) -> int:
@@ -244,10 +246,15 @@ class CardAgent(Agent):
                 self.problem.span.require(name, cards, self.problem.card_feature_names)
             return np.asarray(cards @ self._whitener)
 
+    def _to_record(self) -> Record:
+        record = super()._to_record()
+        return record | {name: asdict(record[name]) for name in self._builders}
+
     def _from_record(self, record: Record) -> None:
         # The state is in the saved coordinates, and another machine's could differ by a rotation.
         self._whitener = record["whitener"]
-        super()._from_record(record)
+        parts = {x: build(**record[x]) for x, build in self._builders.items() if x in record}
+        super()._from_record(record | parts)
 
     def _single(self, users: Any) -> list[float] | None:
         """The features of `users` if it is one user, and None if it is a batch."""
@@ -279,6 +286,29 @@ class CardAgent(Agent):
 
     def _flush(self) -> None:
         if self._inbox:
-            users, shown, rewards = map(np.array, zip(*self._inbox, strict=True))
+            users, shown, rewards = zip(*self._inbox, strict=True)
             self._inbox = []
-            self._record(users, shown, rewards)
+            table = np.fromiter(chain.from_iterable(users), float).reshape(len(users), -1)
+            self._record(table, np.fromiter(shown, np.intp), np.fromiter(rewards, float))
+
+
+class SharedPolicyAgent(CardAgent):
+    """Draws every user's card with the same probabilities, and states them."""
+
+    def policy(self, users: ArrayLike) -> Policy:
+        """Give the probabilities with which `act` shows each card, until the next feedback.
+
+        Args:
+            users: One user, or an (n, features) array.
+
+        Returns:
+            One row of probabilities, which all users share.
+
+        Raises:
+            ValueError: A shape or label is wrong, or a value is not finite.
+        """
+        return Policy(self._probabilities()[None], np.zeros(len(self._check_users(users)), np.intp))
+
+    @abstractmethod
+    def _probabilities(self) -> Floats:
+        """A new array with the probability of each explorable card."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.linalg import blas, cho_solve, cholesky
+from scipy.linalg import blas, cholesky, get_blas_funcs
 from scipy.sparse import csr_array
 
 from agents.base import CardAgent
@@ -186,7 +186,8 @@ class LinTS(CardAgent):
 
         centre = np.r_[level * self._cards.mean(axis=0), np.zeros((terms - 1) * rank)]
         surprise = self._moment - blas.dsymv(1.0, self._gram.T, centre)
-        shift = cho_solve((factor, False), surprise.astype(factor.dtype), check_finite=False)
+        solve = get_blas_funcs("trsv", (factor,))
+        shift = solve(factor, solve(factor, surprise, trans=True))
         if known is None:
             squares = self._reward_squares - centre @ (self._moment + surprise)
             noise = (max(squares - shift @ surprise, 0.0) + variance) / (n + 1)

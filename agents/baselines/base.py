@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from agents.base import CardAgent
+from agents.base import SharedPolicyAgent
 from agents.baselines.card_means import CardLookup, CardMeans
-from sfv_gym import Policy, Problem
+from sfv_gym import Problem
 from sfv_gym.core.records import Saved
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.least_squares import Tally
 
 
-class PerCardAgent(CardAgent):
+class PerCardAgent(SharedPolicyAgent):
     """Shows cards in fixed shares from one review to the next, and ranks by posterior mean."""
 
     needs_span = False
@@ -35,16 +34,8 @@ class PerCardAgent(CardAgent):
         self._tally, self._origin = Tally.empty(len(self._cards)), 0.0
         self._show(self._lookup.worth_showing, np.ones(len(self._lookup.worth_showing)))
 
-    def policy(self, users: ArrayLike) -> Policy:
-        """The probability with which `act` would show each card.
-
-        Args:
-            users: User features, of shape (users, features).
-
-        Returns:
-            One row of probabilities, which all users share.
-        """
-        return Policy(self._shares[None].copy(), np.zeros(len(self._check_users(users)), np.intp))
+    def _probabilities(self) -> Floats:
+        return self._shares.copy()
 
     def _show(self, cards: Ints, weights: Floats) -> None:
         self._shares: Floats = np.zeros(len(self._cards))

@@ -5,14 +5,14 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from numpy.typing import ArrayLike
 from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
+from agents.base import SharedPolicyAgent
 from agents.linear.base import DESIGN_STEPS, DESIGN_TOLERANCE, StoppingAgent, private
 from agents.linear.gaps import LowerBounds
 from agents.linear.regression import Regression
-from sfv_gym import Policy, Problem
+from sfv_gym import Problem
 from sfv_gym.core.records import Saved
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats import minimax_design
@@ -21,7 +21,7 @@ from sfv_gym.stats.least_squares import information
 from sfv_gym.stats.span import RANK_TOLERANCE
 
 
-class ALBA(StoppingAgent):
+class ALBA(StoppingAgent, SharedPolicyAgent):
     """Adaptive linear best-arm identification, for one kind of user.
 
     Round r shrinks the survivors to ⌊d / 2ʳ⌋. Each of its steps draws fresh cards at random from a
@@ -40,6 +40,10 @@ class ALBA(StoppingAgent):
 
     Attributes:
         survivors: The indices of the targets that have not been dropped.
+
+    Raises:
+        ValueError: An option is unknown or out of range, or the explorable cards do not span the
+            targets.
     """
 
     saved = Saved(
@@ -48,6 +52,7 @@ class ALBA(StoppingAgent):
         | private("at_start usable weights root base_size size"),
         rebuilt=("_cumulative",),
     )
+    _in_rounds = True
     _cumulative: tuple[object, Floats]  # the latest weights, and their `_edges`
 
     def __init__(
@@ -61,17 +66,8 @@ class ALBA(StoppingAgent):
         self._given_norm = None if L is None else real_number("L", L)
         super().__init__(problem, seed=seed, sets=sets)
 
-    def policy(self, users: ArrayLike) -> Policy:
-        """Give the probabilities with which `act` shows each card, until the next feedback.
-
-        Args:
-            users: One user, or an (n, features) array.
-
-        Returns:
-            The present design, which is the same for every user.
-        """
-        groups = np.zeros(len(self._check_users(users)), np.intp)
-        return Policy(np.diff(self._edges(), prepend=0)[None], groups)
+    def _probabilities(self) -> Floats:
+        return np.diff(self._edges(), prepend=0)
 
     def _choose(self, users: Floats) -> Ints:
         return self._edges().searchsorted(self.rng.random(len(users)), side="right")
@@ -86,10 +82,6 @@ class ALBA(StoppingAgent):
             totals = np.cumsum(weights)
             self._cumulative = weights, totals / totals[-1]
         return self._cumulative[1]
-
-    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
-        super()._record(users, shown, rewards)
-        self._fresh.add(shown, rewards)
 
     def _reset(self) -> None:
         self.survivors: Ints = np.arange(len(self._targets))
@@ -115,10 +107,12 @@ class ALBA(StoppingAgent):
     def _design(self) -> None:
         """The G-optimal design, and a root of the pseudo-inverse of its matrix."""
         basis = _row_space(self._targets[self.survivors])
-        outside = squared_norms(self._cards - self._cards @ basis @ basis.T)
-        usable = np.flatnonzero(outside <= RANK_TOLERANCE**2 * squared_norms(self._cards))
-        if not len(usable) or _row_space(self._cards[usable]).shape != basis.shape:
-            usable, basis = np.arange(len(self._cards)), np.eye(len(basis))
+        usable = np.arange(len(self._cards))
+        if basis.shape[1] < len(basis):
+            outside = squared_norms(self._cards - self._cards @ basis @ basis.T)
+            inside = np.flatnonzero(outside <= RANK_TOLERANCE**2 * squared_norms(self._cards))
+            spanned = len(inside) and _row_space(self._cards[inside]).shape == basis.shape
+            usable, basis = (inside, basis) if spanned else (usable, np.eye(len(basis)))
         if np.array_equal(usable, self._usable):
             return
         cards = self._cards[usable] @ basis
@@ -137,7 +131,7 @@ class ALBA(StoppingAgent):
             self._start_round(self._size)
             return
         # The estimator divides by the design's matrix, not by that of the cards that were drawn.
-        centre = pooled.centre(self._cards)
+        centre = pooled.centre
         sums = fresh.counts * (fresh.means - self._cards @ centre)
         theta = self._root @ (sums @ self._cards @ self._root) / fresh.samples
         scores = self._targets[self.survivors] @ (centre + theta)

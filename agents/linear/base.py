@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import asdict, is_dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from agents.base import CardAgent
 from agents.linear.gaps import LowerBounds, lower_bounds, undefeated
-from agents.linear.regression import Regression, RewardLog, pooled_scores
+from agents.linear.regression import Regression, RewardLog
 from sfv_gym import Problem
 from sfv_gym.core.records import Record, Saved
 from sfv_gym.core.validation import one_of
@@ -22,6 +21,7 @@ from sfv_gym.stats import Design, Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
 from sfv_gym.stats.design import pair_design
 from sfv_gym.stats.goal import top_cards
+from sfv_gym.stats.span import Constant
 from sfv_gym.stats.threads import one_thread
 
 # Every bound uses the samples that were really taken, so a design that is a few percent off costs
@@ -52,11 +52,11 @@ class StoppingAgent(CardAgent):
         state=private("log fresh earlier schedule answer objection restarts intercept"),
         rebuilt=("_copies", "_features"),
     )
-    # What builds each dataclass of the record again from its fields.
-    _builders: ClassVar[dict[str, Callable[..., Any]]] = {
+    _builders: ClassVar = {
         "schedule": Schedule,
         **dict.fromkeys(("log", "fresh", "earlier"), RewardLog.from_record),
     }
+    _in_rounds = False  # whether `_fresh` gets all the feedback
     _intercept = False  # whether a constant has been added to the features
 
     def __init__(self, problem: Problem, *, seed: int | None = None, sets: str = "valid") -> None:
@@ -123,10 +123,12 @@ class StoppingAgent(CardAgent):
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
         self._log.add(shown, rewards)
+        if self._in_rounds:
+            self._fresh.add(shown, rewards)
 
     def _review(self) -> None:
         pooled = self._regress(self._log)
-        if not self._intercept and pooled.offset(self._cards, self.problem):
+        if not self._intercept and pooled.offset():
             self._intercept = True
             self._cards = self._coordinates(self.problem.explore_cards)
             self._targets = self._coordinates(self.problem.target_cards)
@@ -168,7 +170,7 @@ class StoppingAgent(CardAgent):
 
     def _object(self, pooled: Regression) -> str:
         """Why the data rule out a stop, whatever the bounds say; empty if they do not."""
-        equal = pooled.sums.samples > 1 and not pooled.spread and self.problem.noise != 0
+        equal = pooled.sums.samples > 1 and not pooled.sums.spread and self.problem.noise != 0
         return ALL_EQUAL if equal and not self._restarts else ""
 
     def _contradicts(self, pooled: Regression) -> bool:
@@ -255,7 +257,7 @@ class StoppingAgent(CardAgent):
 
     def _theta_norm(self, pooled: Regression) -> float:
         """An estimate of ‖θ‖ in the problem's own features, apart from any large offset."""
-        theta = pooled.fit.theta - pooled.centre(self._cards)
+        theta = pooled.fit.theta - pooled.centre
         return float(np.linalg.norm(self._features @ theta))
 
     @cached_property
@@ -266,27 +268,22 @@ class StoppingAgent(CardAgent):
         shortest = whitener - unseen @ (unseen.T @ whitener)
         if not self._intercept:
             return np.asarray(shortest)
-        nearest, size = self._nearest_constant()
+        nearest, size = self._constant.theta, self._constant.size
         return np.block([[shortest, -shortest @ nearest[:, None] / size], [0 * nearest, 1 / size]])
 
     def _coordinates(self, cards: Floats) -> Floats:
         whitened = super()._coordinates(cards)
-        if not self._intercept:
-            return whitened
-        nearest, size = self._nearest_constant()
-        return np.column_stack([whitened, (1 - whitened @ nearest) / size])
+        return self._constant.added_to(whitened) if self._intercept else whitened
 
-    def _nearest_constant(self) -> tuple[Floats, float]:
-        """The θ that comes closest to a mean of 1 on every card, and its root mean square error."""
-        cards = super()._coordinates(self.problem.explore_cards)
-        nearest = cards.mean(axis=0)
-        return nearest, math.sqrt(np.mean((1 - cards @ nearest) ** 2))
+    @property
+    def _constant(self) -> Constant:
+        return Constant.of(super()._coordinates(self.problem.explore_cards))
 
     def _answer_mask(self) -> Bools:
         return np.isin(np.arange(len(self._targets)), np.asarray(self._answer))
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
-        scores = pooled_scores(self._cards, self._log + self._earlier, self.problem, cards)[None]
+        scores = self._regress(self._log + self._earlier).scores(cards)[None]
         goal = self.problem.goal
         sets = top_cards(scores, goal.k) if self._sets == "top_k" else goal.select(scores)
         if self._done and self._answer is not None and cards is self._targets:
@@ -296,11 +293,6 @@ class StoppingAgent(CardAgent):
                 scores[0, self._answer[0]] = np.nextafter(scores.max(), np.inf)
         return scores, sets, np.zeros(len(users), np.intp)
 
-    def _to_record(self) -> Record:
-        record: dict[str, Any] = super()._to_record()
-        return {name: asdict(x) if is_dataclass(type(x)) else x for name, x in record.items()}
-
     def _from_record(self, record: Record) -> None:
-        self._intercept = record["intercept"]
-        parts = {x: build(**record[x]) for x, build in self._builders.items() if x in record}
-        super()._from_record(record | parts)
+        self._intercept = record["intercept"]  # the constructor's coordinates depend on it
+        super()._from_record(record)

@@ -19,7 +19,7 @@ from agents.linear.evidence import (
 )
 from agents.linear.feedback import RecentViews, solicited
 from agents.linear.gaps import HUGE, Proposal, direction_variances, unit_direction
-from agents.linear.regression import Regression, regress
+from agents.linear.regression import Regression
 from sfv_gym import Problem
 from sfv_gym.core.records import Record, Saved
 from sfv_gym.stats import Schedule, minimax_design, round_design
@@ -63,6 +63,10 @@ class GapDesign(StoppingAgent):
     Attributes:
         unsolicited: The amount of feedback on cards that it did not serve. Like a warm start, that
             steers the designs and improves the ranking, but enters no proof.
+
+    Raises:
+        ValueError: An option is unknown or out of range, or the explorable cards do not span the
+            targets.
 
     Examples:
         >>> import gymnasium as gym
@@ -135,7 +139,7 @@ class GapDesign(StoppingAgent):
 
     def _step(self, pooled: Regression) -> None:
         sums = self._fresh.sums(pooled.caps)
-        batch = regress(self._cards, sums)
+        batch = pooled.fit_to(sums)
         if missing := self._missing(batch, sums.counts):
             self._next_review = self.samples + missing
             return

@@ -21,7 +21,7 @@ _UNSEEN = 1e-10  # the squared length, in whitened units, that may lie outside t
 def gap_variances(fit: Fit, left: Floats, right: Floats) -> Floats:
     """‖l − r‖² in V⁻¹, of shape (left, right); infinite where the samples do not span l − r."""
     left, right = left - left[0], right - left[0]
-    variances = squared_distances(left @ fit.root, right @ fit.root)
+    variances = squared_distances(fit.whitened(left), fit.whitened(right))
     if (blind := _blind(fit)) is not None:
         variances[squared_distances(left @ blind, right @ blind) > _UNSEEN] = np.inf
     return variances

@@ -42,6 +42,10 @@ class LinGapE(StoppingAgent):
             weights of the least-L1 way to write the gap in cards, a linear program for each pair.
         S: A bound on ‖θ‖. Unless it is given, it is estimated from the data.
         batch_size: The number of samples between two decisions.
+
+    Raises:
+        ValueError: An option is unknown or out of range, or the explorable cards do not span the
+            targets.
     """
 
     saved = Saved(
@@ -102,8 +106,7 @@ class LinGapE(StoppingAgent):
 
     def _step(self, pooled: Regression) -> None:
         prior = self._features.T @ self._features  # ridge 1 in the problem's own features
-        centre = pooled.centre(self._cards)
-        ridge = OnlineRidge.of(self._cards, self._targets, prior, centre, pooled.sums)
+        ridge = OnlineRidge.of(self._cards, self._targets, prior, pooled.centre, pooled.sums)
         self._norm = self._theta_norm(pooled) if self._given_norm is None else self._given_norm
         self._noise, self._unit_bounds, self._unread = pooled.noise, self._units(pooled), []
         if self._go_on(ridge):

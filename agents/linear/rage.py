@@ -9,7 +9,7 @@ from scipy.optimize import linprog
 
 from agents.linear.base import StoppingAgent
 from agents.linear.gaps import HUGE, lower_bounds
-from agents.linear.regression import Regression, regress
+from agents.linear.regression import Regression
 from sfv_gym.core.records import Saved
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Floats, Ints
@@ -33,9 +33,14 @@ class RAGE(StoppingAgent):
     Attributes:
         survivors: The indices of the targets that have not been dropped.
         round: The round t that is under way.
+
+    Raises:
+        ValueError: An option is unknown or out of range, or the explorable cards do not span the
+            targets.
     """
 
     saved = Saved(options={"sets": "_sets"}, state={"survivors": "survivors", "round": "round"})
+    _in_rounds = True
 
     def _reset(self) -> None:
         self.survivors: Ints = np.arange(len(self._targets))
@@ -53,13 +58,9 @@ class RAGE(StoppingAgent):
         self._schedule = Schedule(round_design(weights, math.ceil(size)), self.rng.random())
         self._start_round(math.ceil(size))
 
-    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
-        super()._record(users, shown, rewards)
-        self._fresh.add(shown, rewards)
-
     def _step(self, pooled: Regression) -> None:
         if pooled.noise < HUGE:
-            fit = regress(self._cards, self._fresh.sums(pooled.caps))
+            fit = pooled.fit_to(self._fresh.sums(pooled.caps))
             targets, judges = self._targets[self.survivors], np.arange(len(self.survivors))
             lower = lower_bounds(fit, targets, pooled.noise * math.sqrt(2 * self._log_term()))
             scores = targets @ fit.theta

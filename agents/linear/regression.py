@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.least_squares import Fit, Tally, least_squares
 from sfv_gym.stats.noise import noise_bound
 from sfv_gym.stats.rewards import RewardSums, beyond_fence, ends, usual_range
+from sfv_gym.stats.span import Constant
 
 Caps = dict[tuple[int, float], float]  # from an outlier's card and reward to its capped reward
 
@@ -21,6 +23,8 @@ ROWS = 2_048  # rewards are summed this many at a time
 OUTLYING, CAPPED = 10, 3  # an outlier's error, and what is left of it, in standard deviations
 FEWEST = 200  # rewards, before a noise that is not given is estimated: a tail takes time to show
 OFFSET_SCORE = 5  # standard errors that show an offset
+FAR, VERY_FAR = 10, 1_000  # the distance of the mean reward from 0, in ranges of the rewards
+ROUNDING = 1e-8  # cards this close to spanning a constant do span it
 
 
 @dataclass
@@ -49,7 +53,7 @@ class RewardLog:
         self.rewards = np.concatenate([self.rewards, rewards])
         # Whole blocks only, so that rounding does not depend on how the feedback was grouped.
         if full := len(self.shown) // ROWS * ROWS:
-            kept = np.r_[ends(self.rewards[:full]), full : len(self.shown)]
+            kept = np.append(ends(self.rewards[:full]), np.arange(full, len(self.shown)))
             self.summed = self._without(kept)
             self.shown, self.rewards = self.shown[kept], self.rewards[kept]
 
@@ -59,11 +63,11 @@ class RewardLog:
 
     def outliers(self, cards: Floats, noise: float | None) -> Caps:
         """The rewards that are far outside the others' range, and far from what those predict."""
-        extremes = np.append(self.summed.extremes, self.rewards[ends(self.rewards)])
-        suspects = beyond_fence(self.rewards, *usual_range(extremes[ends(extremes)], self.samples))
+        known = np.append(self.summed.extremes, self.rewards)
+        suspects = beyond_fence(self.rewards, *usual_range(known[ends(known)], self.samples))
         if not len(suspects):
             return {}
-        fit, caps = regress(cards, self._without(suspects)), {}
+        fit, caps = regress(cards, _level(cards), self._without(suspects)), {}
         spread = max(noise or 0.0, math.sqrt(fit.rss / max(fit.freedom, 1)))
         shown, rewards = self.shown[suspects], self.rewards[suspects]
         means, variances = cards[shown] @ fit.theta, direction_variances(fit, cards[shown])
@@ -86,47 +90,61 @@ class RewardLog:
 
 @dataclass(frozen=True, eq=False)
 class Regression:
-    """What a log says about θ and about the noise. Cards are whitened.
+    """What a log says about θ and about the noise.
 
     Attributes:
+        problem: Gives the stated noise and δ.
+        cards: The explorable cards, whitened.
+        level: The θ that gives every card the mean 1, or zeros if there is none.
         caps: The outliers among the rewards.
         sums: The rewards, with those capped.
         fit: Least squares on them.
-        fitted: The fitted mean of each explorable card.
-        noise: The standard deviation for confidence widths; `HUGE` while it is unknown.
     """
 
+    problem: Problem
+    cards: Floats
+    level: Floats
     caps: Caps
     sums: RewardSums
     fit: Fit
-    fitted: Floats
-    noise: float
 
     @classmethod
     def of(cls, cards: Floats, log: RewardLog, problem: Problem) -> Regression:
-        caps = log.outliers(cards, problem.noise)
+        level, caps = _level(cards), log.outliers(cards, problem.noise)
         sums = log.sums(caps)
-        fit = regress(cards, sums)
-        fitted = cards @ fit.theta
-        if problem.noise is None and sums.samples < FEWEST:
-            return cls(caps, sums, fit, fitted, HUGE)
-        noise = noise_bound(sums, fitted, fit.freedom, problem.delta, problem.noise)
-        return cls(caps, sums, fit, fitted, min(noise, HUGE))
+        return cls(problem, cards, level, caps, sums, regress(cards, level, sums))
+
+    @cached_property
+    def fitted(self) -> Floats:
+        """The fitted mean of each explorable card."""
+        return self.cards @ self.fit.theta
+
+    @cached_property
+    def noise(self) -> float:
+        """The standard deviation for confidence widths; `HUGE` while it is unknown."""
+        if self.problem.noise is None and self.sums.samples < FEWEST:
+            return HUGE
+        return min(self._noise_bound(self.fitted, self.fit.freedom), HUGE)
 
     @property
-    def spread(self) -> float:
-        """The highest reward less the lowest."""
-        return float(np.ptp(self.sums.extremes)) if self.sums.samples else 0.0
-
-    def centre(self, cards: Floats) -> Floats:
+    def centre(self) -> Floats:
         """The θ to measure from: 0, or that of the mean reward if the rewards lie far from 0."""
-        far = abs(self.sums.mean) > 10 * self.spread > 0
-        return far * self.sums.mean * constant(cards)
+        far = abs(self.sums.mean) > FAR * self.sums.spread > 0
+        return far * self.sums.mean * self.level
 
-    def offset(self, cards: Floats, problem: Problem) -> tuple[float, Floats] | None:
+    def fit_to(self, sums: RewardSums) -> Fit:
+        """Least squares on other rewards of the same cards."""
+        return regress(self.cards, self.level, sums)
+
+    def scores(self, ranked: Floats) -> Floats:
+        """The estimated mean reward of each of `ranked`."""
+        offset, theta = self.offset() or (0.0, self.fit.theta)
+        return ranked @ theta + offset
+
+    def offset(self) -> tuple[float, Floats] | None:
         """If the rewards have an offset that no feature can express: that, and θ without it."""
-        sums, fit = self.sums, self.fit
-        if not self.spread or constant(cards).any():
+        cards, sums, fit = self.cards, self.sums, self.fit
+        if not sums.spread or self.level.any():
             return None
         # Regress the residuals on the part of a constant that the features leave unexplained.
         nearest = fit.root @ (sums.counts @ cards @ fit.root)
@@ -135,34 +153,29 @@ class Regression:
         if precision < 1e-9:
             # The cards so far cannot tell. If they span the features, all but equal rewards can.
             spanned = sums.samples - fit.freedom > len(nearest) - 0.5
-            far = abs(sums.mean) > 1_000 * max(self.spread, self.noise)
-            return (sums.mean, fit.theta - sums.mean * nearest) if spanned and far else None
-        offset = float(sums.counts * rest @ (sums.means - self.fitted)) / precision
-        fitted = self.fitted + offset * rest
-        noise = noise_bound(sums, fitted, fit.freedom - 1, problem.delta, problem.noise)
-        error = max(noise, 1e-6 * float(np.abs(sums.extremes).max())) / math.sqrt(precision)
-        return (
-            (offset, fit.theta - offset * nearest) if abs(offset) > OFFSET_SCORE * error else None
-        )
+            far = spanned and abs(sums.mean) > VERY_FAR * max(sums.spread, self.noise)
+            return (sums.mean, fit.theta - sums.mean * nearest) if far else None
+        offset = float((sums.counts * rest) @ (sums.means - self.fitted)) / precision
+        # The offset is real if the noise is below this. A bound is never below the stated noise.
+        limit = abs(offset) * math.sqrt(precision) / OFFSET_SCORE
+        if limit <= max(self.problem.noise or 0.0, 1e-6 * float(np.abs(sums.extremes).max())):
+            return None
+        real = self._noise_bound(self.fitted + offset * rest, fit.freedom - 1) < limit
+        return (offset, fit.theta - offset * nearest) if real else None
+
+    def _noise_bound(self, fitted: Floats, freedom: float) -> float:
+        return noise_bound(self.sums, fitted, freedom, self.problem.delta, self.problem.noise)
 
 
-def constant(cards: Floats) -> Floats:
-    """The θ that gives every one of the whitened `cards` the mean 1, or zeros if there is none."""
-    theta = cards.mean(axis=0)
-    return np.asarray(theta * (np.abs(cards @ theta - 1).max() < 1e-8))
-
-
-def regress(cards: Floats, sums: RewardSums) -> Fit:
+def regress(cards: Floats, level: Floats, sums: RewardSums) -> Fit:
     """Least squares, measured from the mean reward where it can be, so that no digits are lost."""
-    level = constant(cards)
     mean = sums.mean if level.any() else 0.0
     fit = least_squares(cards, Tally(sums.counts, sums.counts * (sums.means - mean)))
     theta = fit.theta + mean * level
-    return replace(fit, theta=theta, rss=float(sums.about(cards @ theta)[0].sum()))
+    rss = sums.central[0].sum() + sums.counts @ (sums.means - cards @ theta) ** 2
+    return Fit(theta, fit.root, float(rss), fit.freedom)
 
 
-def pooled_scores(cards: Floats, log: RewardLog, problem: Problem, ranked: Floats) -> Floats:
-    """The estimated mean reward of each of `ranked`, from the feedback on `cards`."""
-    regression = Regression.of(cards, log, problem)
-    offset, theta = regression.offset(cards, problem) or (0.0, regression.fit.theta)
-    return ranked @ theta + offset
+def _level(cards: Floats) -> Floats:
+    constant = Constant.of(cards)
+    return constant.theta * constant.is_spanned(ROUNDING)

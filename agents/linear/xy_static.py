@@ -21,6 +21,10 @@ class XYStatic(StoppingAgent):
         seed: Fixes its random choices.
         sets: `"valid"` recommends the set that is most likely to meet the goal, and `"top_k"` the
             `k` highest scores.
+
+    Raises:
+        ValueError: An option is unknown or out of range, or the explorable cards do not span the
+            targets.
     """
 
     saved = Saved(options={"sets": "_sets"}, state={"batch": "batch"})

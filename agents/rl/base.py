@@ -115,6 +115,9 @@ class RLAgent(Agent):
 
         Returns:
             One action, or one a row.
+
+        Raises:
+            ValueError: A shape or label is wrong, or `allowed` leaves a user no card.
         """
         with self._random():
             drawn = self._decide(users, deterministic=False)

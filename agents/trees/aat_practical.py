@@ -70,12 +70,15 @@ class PracticalTree(BinTree[PracticalBin]):
         kept = self.samples()
         if self.tree.children:
             place_cuts(self.tree, self.cards, kept, leaf_thetas(self.groups()))
-            self.undo_splits(self.tree, kept)
+        groups = dict(
+            zip(self.tree.leaves(), leaf_groups(self.tree, self.cards, kept), strict=True)
+        )
+        self.undo_splits(groups)
         # Until the first split, the test's levels sum to under δ over all looks. After it users
         # are known to differ, and a split that was chance is undone.
         share = 1 if self.tree.children else 2 / ((self.look + 3) * (self.look + 4))
         for leaf, own in self.leaf_samples(self.tree, kept):
-            self.examine(leaf, own, share * self.problem.delta, rng)
+            self.examine(leaf, own, groups.pop(leaf), share * self.problem.delta, rng)
         self.done = self.may_stop(samples, kept.users)
         return math.ceil((_GROWTH if samples < _KEPT_ROWS else _GROWTH**2) * samples)
 
@@ -91,17 +94,21 @@ class PracticalTree(BinTree[PracticalBin]):
         return waiting <= _OPEN_SHARE * spared * len(users) and (alike or samples >= needed)
 
     def examine(
-        self, leaf: Node[PracticalBin], samples: Samples, level: float, rng: np.random.Generator
+        self,
+        leaf: Node[PracticalBin],
+        samples: Samples,
+        group: Group,
+        level: float,
+        rng: np.random.Generator,
     ) -> None:
         """Lines 9 to 20: split the bin if a cut is significant, and otherwise eliminate cards."""
-        group = Group(samples.moments(self.cards))
         split = best_split(self.cards, samples, group)
         divided = split is not None and split.p_value < level
         if split and divided and len(self.bins) < self.max_leaves:
             self.split(leaf, split, samples)
             for child, own in self.leaf_samples(leaf, samples):
                 child.value.schedule = Schedule(child.value.weights, rng.random())
-                self.examine(child, own, level, rng)
+                self.examine(child, own, Group(own.moments(self.cards)), level, rng)
             return
         bin_ = leaf.value
         fit = bin_.with_archive(group).fit
@@ -174,23 +181,19 @@ class PracticalTree(BinTree[PracticalBin]):
         self.divide(leaf, split)
         place_cuts(leaf, self.cards, samples, leaf_thetas(leaf_groups(leaf, self.cards, samples)))
 
-    def undo_splits(self, node: Node[PracticalBin], samples: Samples) -> None:
-        """Join sister bins that the samples no longer tell apart, from the leaves up."""
-        for child, rows in zip(
-            node.children, node.sides(samples.users, np.arange(len(samples))), strict=True
-        ):
-            if child.children:
-                self.undo_splits(child, samples[rows])
-        if len(node.leaves()) == 2:
-            bins = [child.value for child in node.children]
-            groups = list(
-                map(PracticalBin.with_archive, bins, leaf_groups(node, self.cards, samples))
-            )
-            if len(pool_alike(groups, _UNDO_BELOW)[1]) == 1:
-                archives = [bin_.archive for bin_ in bins if bin_.archive]
-                left, right = (group.moments.samples for group in groups)
-                node.value, node.children = bins[left <= right], []
+    def undo_splits(self, groups: dict[Node[PracticalBin], Group]) -> None:
+        """Join sister bins, and their `groups`, where the samples no longer tell them apart."""
+        for node in reversed(list(self.tree.nodes())):
+            if len(node.leaves()) != 2:
+                continue
+            sisters = node.children
+            left, right = (x.value.with_archive(groups[x]) for x in sisters)
+            if len(pool_alike([left, right], _UNDO_BELOW)[1]) == 1:
+                archives = [x.value.archive for x in sisters if x.value.archive]
+                larger = sisters[left.moments.samples <= right.moments.samples]
+                node.value, node.children = larger.value, []
                 node.value.archive = reduce(add, archives) if archives else None
+                groups[node] = Group(add(*(groups.pop(x).moments for x in sisters)))
 
     def archive(self) -> None:
         """Keep the latest samples one by one, and the others as their bin's totals."""

@@ -7,10 +7,9 @@ import math
 import numpy as np
 from scipy.spatial import KDTree
 from scipy.special import ndtr, ndtri
-from scipy.stats import rankdata
 
 from sfv_gym import Problem
-from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.arrays import Floats, mid_ranks
 from sfv_gym.stats.assumptions import lack_of_fit, user_effect
 from sfv_gym.stats.least_squares import Fit
 from sfv_gym.stats.rewards import RewardSums
@@ -56,9 +55,9 @@ def neighbour_effect(cards: Floats, errors: Samples) -> float:
     n, varied = len(errors), np.ptp(errors.users, axis=0) > 0
     if not varied.any():
         return 1.0
-    ranks = rankdata(errors.users[:, varied], axis=0)
+    ranks = [mid_ranks(column) for column in errors.users.T[varied]]
     # Users with equal features are ordered by arrival, or all would choose the same neighbours.
-    places = np.column_stack([ranks, np.arange(n) / n])
+    places = np.column_stack([*ranks, np.arange(n) / n])
     near = KDTree(places).query(places, min(_NEIGHBOURS + 1, n), eps=0.5)[1]
     own = np.arange(n)[:, None]
     first, second = np.divmod(np.unique(np.minimum(own, near) * n + np.maximum(own, near)), n)

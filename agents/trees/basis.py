@@ -9,6 +9,7 @@ import numpy as np
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import cap_outliers
 from sfv_gym.stats.samples import Samples
+from sfv_gym.stats.span import Constant
 
 _ROUNDING = 1e-5  # cards this close to spanning a constant do span it
 _CLEAR = 30.0  # the F statistic at which an offset that the cards cannot express is plain
@@ -30,7 +31,7 @@ class Basis:
     def of(cls, cards: Floats, samples: Samples) -> Basis:
         samples = samples.with_rewards(cap_outliers(samples.rewards))
         level = float(samples.rewards.mean()) if len(samples) else 0.0
-        if np.abs(cards @ cards.mean(axis=0) - 1).max() < _ROUNDING:
+        if Constant.of(cards).is_spanned(_ROUNDING):
             return cls(cards, level)
         return cls(cards, level, True) if _needs_intercept(cards, samples) else cls(cards)
 
@@ -39,12 +40,7 @@ class Basis:
         return samples.with_rewards(cap_outliers(samples.rewards) - self.level)
 
     def features(self, cards: Floats) -> Floats:
-        if not self.intercept:
-            return cards
-        # The part of the constant that the cards lack, which keeps the features whitened.
-        centre = self.cards.mean(axis=0)
-        size = np.sqrt(np.mean((1 - self.cards @ centre) ** 2))
-        return np.column_stack([cards, (1 - cards @ centre) / size])
+        return Constant.of(self.cards).added_to(cards) if self.intercept else cards
 
     def scores(self, thetas: Floats, cards: Floats) -> Floats:
         """The mean rewards of `cards` under one θ, or under each row of `thetas`."""
@@ -58,7 +54,7 @@ def _needs_intercept(cards: Floats, samples: Samples) -> bool:
     if spare < 10:
         return False
     ones = samples.with_rewards(np.ones(len(samples)))
-    errors, lacking = (x.residuals(cards, x.moments(cards).fit().theta) for x in (samples, ones))
+    errors, lacking = (x.residuals(cards, x.moments(cards).theta()) for x in (samples, ones))
     explained = lacking * (errors @ lacking) / (lacking @ lacking + _ROUNDING**2)
     variance = np.sum((errors - explained) ** 2) / spare
     return bool(explained @ explained > _CLEAR * (variance + samples.least_variance))

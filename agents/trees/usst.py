@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from itertools import count
+from typing import ClassVar
 
 import numpy as np
 
@@ -41,9 +42,10 @@ class USST(CardAgent):
 
     saved = Saved(
         options={"max_leaves": "_max_leaves"},
-        state={"order": "_order"},
-        rebuilt=("_schedule", "_store", "_model"),
+        state={"order": "_order", "schedule": "_schedule"},
+        rebuilt=("_store", "_model"),
     )
+    _builders: ClassVar = {"schedule": Schedule}
 
     def __init__(self, problem: Problem, *, seed: int | None = None, max_leaves: int = 64) -> None:
         super().__init__(problem, seed=seed)
@@ -80,12 +82,10 @@ class USST(CardAgent):
         return scores, self.problem.goal.select(scores), tree.route(users)
 
     def _to_record(self) -> Record:
-        own = {"schedule": asdict(self._schedule), "kept": asdict(self._store.all())}
-        return super()._to_record() | own
+        return super()._to_record() | {"kept": asdict(self._store.all())}
 
     def _from_record(self, record: Record) -> None:
         super()._from_record(record)
-        self._schedule = Schedule(**record["schedule"])
         self._store.add(**record["kept"])
 
     def _fitted(self) -> tuple[Node[None], Basis, Floats]:

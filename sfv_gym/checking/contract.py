@@ -34,7 +34,7 @@ class Outcome:
         return f"'{self.check}' ({self.setting}){': ' if self.detail else ''}{self.detail}"
 
 
-def check_agent(cls: type[Agent], **options: Any) -> list[Outcome]:
+def check_agent(cls: type[Agent], **options: object) -> list[Outcome]:
     """Test that a class keeps the contract that `run` and the benchmark rely on.
 
     A class with its own `recommend` is a card agent, and any other a community agent. The optional
@@ -62,7 +62,7 @@ def check_agent(cls: type[Agent], **options: Any) -> list[Outcome]:
     return outcomes
 
 
-def run_checks(cls: type[Agent], **options: Any) -> list[Outcome]:
+def run_checks(cls: type[Agent], **options: object) -> list[Outcome]:
     """What `check_agent` finds, without raising.
 
     It stops at the first failure, because later checks rely on earlier ones.

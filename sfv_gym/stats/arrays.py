@@ -81,6 +81,15 @@ def squared_distances(left: Floats, right: Floats) -> Floats:
     return np.maximum(distances, 0, out=distances)
 
 
+def mid_ranks(values: Floats) -> Floats:
+    """How many values are below each, counting half of those that equal it.
+
+    `scipy.stats.rankdata` would serve, but takes longer to import than a small run takes.
+    """
+    _, rank, ties = np.unique(values, return_inverse=True, return_counts=True)
+    return np.asarray((ties.cumsum() - ties / 2)[rank])
+
+
 def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """Where each distinct row first stands, and for every row which of those it equals."""
     table = np.ascontiguousarray(table + 0)  # adding zero turns -0.0 into 0.0

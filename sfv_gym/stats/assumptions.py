@@ -41,7 +41,7 @@ def lack_of_fit(cards: Floats, sums: RewardSums, fitted: Floats, noise: float | 
     if not len(seen) or (noise is None and repeats < _FEWEST):
         return 1.0
     # Errors this small beside the rewards' range are rounding.
-    rounding = (1e-6 * float(np.ptp(sums.extremes))) ** 2
+    rounding = (1e-6 * sums.spread) ** 2
     common, (squares, _, fourths) = max(common, rounding) or 1.0, sums.about(fitted)[:, seen]
     weights = counts / np.maximum(squares / counts / common, 1)
     fit = least_squares(cards[seen], Tally(weights, weights * errors, float(weights @ errors**2)))

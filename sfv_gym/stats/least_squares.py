@@ -6,7 +6,7 @@ import operator
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.linalg import lapack
+from scipy.linalg import blas, lapack, solve_triangular
 
 from sfv_gym.stats.arrays import Floats, Ints, squared_distances, squared_norms
 
@@ -66,9 +66,13 @@ class Fit:
         """The residual variance; infinite until a sample is left over to measure it."""
         return self.rss / self.freedom if self.freedom > 0.5 else np.inf
 
+    def whitened(self, rows: Floats) -> Floats:
+        """`rows @ root`, in half the time because `root` is an upper triangle."""
+        return np.asarray(blas.dtrmm(1.0, self.root, rows.T, trans_a=True).T)
+
     def variances(self, directions: Floats) -> Floats:
         """‖y‖² in V⁻¹ for each row y."""
-        return squared_norms(directions @ self.root)
+        return squared_norms(self.whitened(directions))
 
     def pair_variances(self, cards: Floats, rows: Ints) -> Floats:
         """‖z − z′‖² in V⁻¹, of shape (rows, cards), for z in `cards[rows]` and z′ in `cards`.
@@ -76,28 +80,33 @@ class Fit:
         Measured from the first of `rows`, so that what all the cards share, which may not have
         been explored, cancels exactly.
         """
-        whitened = (cards - cards[rows[0]]) @ self.root
+        whitened = self.whitened(cards - cards[rows[0]])
         return squared_distances(whitened[rows], whitened)
 
 
 def information(cards: Floats, weights: Floats) -> Floats:
     """Σ weight · x xᵀ."""
-    used = np.flatnonzero(weights)
-    scaled = cards.take(used, axis=0)
-    scaled *= np.sqrt(weights[used])[:, None]
+    used = weights.nonzero()[0]
+    if len(used) < len(cards):
+        cards, weights = cards.take(used, axis=0), weights[used]
+    scaled = cards * np.sqrt(weights)[:, None]
     return scaled.T @ scaled
 
 
-def inverse_root(matrix: Floats, ridge: float | Floats = 0.0) -> Floats:
-    """An upper triangle R with R Rᵀ = (matrix + ridge · I)⁻¹, for a semi-definite `matrix`."""
+def _cholesky(matrix: Floats, ridge: float) -> Floats:
+    """An upper triangle U with Uᵀ U = matrix + ridge · I, for a semi-definite `matrix`."""
     ridged = matrix.copy()
-    diagonal = np.einsum("ii->i", ridged)
+    diagonal = ridged.ravel()[:: len(ridged) + 1]
     diagonal += ridge + _JITTER * diagonal.max()
     factor, failed = lapack.dpotrf(ridged.T, overwrite_a=True)
     if failed:
         raise np.linalg.LinAlgError("the information matrix is not positive definite")
-    root: Floats = lapack.dtrtri(factor, overwrite_c=True)[0]
-    return root
+    return np.asarray(factor)
+
+
+def inverse_root(matrix: Floats, ridge: float = 0.0) -> Floats:
+    """An upper triangle R with R Rᵀ = (matrix + ridge · I)⁻¹, for a semi-definite `matrix`."""
+    return np.asarray(lapack.dtrtri(_cholesky(matrix, ridge), overwrite_c=True)[0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,14 +133,29 @@ class Moments:
     def rss(self, theta: Floats) -> float:
         return max(self.squares - float(theta @ (2 * self.moment - self.gram @ theta)), 0.0)
 
-    def fit(self, ridge: float = TINY_RIDGE, centre: Floats | None = None) -> Fit:
-        """Minimise Σ (r − xᵀθ)² + ridge · ‖θ − centre‖². The centre is 0 unless given."""
-        root = inverse_root(self.gram, ridge)
-        theta = root @ ((self.moment if centre is None else self.moment + ridge * centre) @ root)
+    def fit(self) -> Fit:
+        root = inverse_root(self.gram, TINY_RIDGE)
+        theta = root @ (self.moment @ root)
         # tr(G (G + r)⁻¹) = d − r · tr((G + r)⁻¹), which needs no product of matrices.
-        added = ridge + _JITTER * self.gram.diagonal().max()
-        parameters = len(root) - float(added * np.einsum("ij,ij->", root, root))
+        parameters = len(root) - float(self._least_pivot * np.einsum("ij,ij->", root, root))
         return Fit(theta, root, self.rss(theta), self.samples - parameters)
+
+    def theta(self, ridge: float = TINY_RIDGE, centre: Floats | float = 0.0) -> Floats:
+        """The θ that minimises Σ (r − xᵀθ)² + ridge · ‖θ − centre‖², in half the time of `fit`."""
+        pull = self.moment + ridge * centre
+        return np.asarray(lapack.dpotrs(_cholesky(self.gram, ridge), pull)[0])
+
+    def residual(self) -> tuple[float, float]:
+        """The `rss` and the `freedom` of `fit`, in half its time."""
+        factor, order, rank, _ = lapack.dpstrf(self.gram.T, self._least_pivot)
+        pull = self.moment[order[:rank] - 1]
+        explained = solve_triangular(factor[:rank, :rank], pull, "T", check_finite=False)
+        return max(self.squares - float(explained @ explained), 0.0), self.samples - rank
+
+    @property
+    def _least_pivot(self) -> float:
+        """A direction with less information than this counts as unseen."""
+        return TINY_RIDGE + _JITTER * float(self.gram.diagonal().max())
 
 
 def least_squares(cards: Floats, tally: Tally) -> Fit:

@@ -48,8 +48,7 @@ def noise_bound(
     squares, _, fourths = sums.about(fitted)
     rss, fourth = float(squares.sum()), float(fourths.sum())
     low, high = usual_range(sums.extremes, sums.samples)
-    whole = float(np.ptp(sums.extremes)) if sums.samples else 0.0
-    if rss <= (_ROUNDING * whole) ** 2 * sums.samples:
+    if rss <= (_ROUNDING * sums.spread) ** 2 * sums.samples:
         rss = fourth = 0.0
     if given is not None and not _unlike_gaussian(sums, rss, fourth, freedom, given):
         return given
@@ -65,7 +64,7 @@ def noise_bound(
             pooled = noise_ceiling(rss * share, freedom * share, alpha)
             bound = max(bound, pooled * math.sqrt(_noisiest(sums.counts, squares, fitted, share)))
     # No distribution within the range has more noise than half of it.
-    return bound if given is None else max(given, min(bound, whole / 2))
+    return bound if given is None else max(given, min(bound, sums.spread / 2))
 
 
 def _unlike_gaussian(

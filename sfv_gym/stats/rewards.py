@@ -99,6 +99,11 @@ class RewardSums:
         """The mean of all the rewards, or 0."""
         return float(self.counts @ self.means) / max(self.samples, 1)
 
+    @property
+    def spread(self) -> float:
+        """The highest reward less the lowest, or 0."""
+        return float(self.extremes[-1] - self.extremes[0]) if len(self.extremes) else 0.0
+
     def about(self, centres: Floats) -> Floats:
         """Σ (reward − centre)ᵖ for p = 2, 3, 4, of shape (3, cards), given each card's centre."""
         shift, (second, third, fourth) = (self.means - centres) * (self.counts > 0), self.central

@@ -58,6 +58,34 @@ class Span:
         )
 
 
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """How near whitened cards come to expressing an offset in the rewards.
+
+    `theta` comes closest to a mean of 1 on every card, and misses that by `errors`.
+    """
+
+    theta: Floats
+    errors: Floats
+
+    @classmethod
+    def of(cls, cards: Floats) -> Constant:
+        theta = cards.mean(axis=0)
+        return cls(theta, 1 - cards @ theta)
+
+    @property
+    def size(self) -> float:
+        """The root mean square of `errors`."""
+        return float(np.sqrt(np.mean(self.errors**2)))
+
+    def is_spanned(self, tolerance: float) -> bool:
+        return bool(np.abs(self.errors).max() < tolerance)
+
+    def added_to(self, cards: Floats) -> Floats:
+        """`cards` with the part of a constant that they lack, which keeps them whitened."""
+        return np.column_stack([cards, (1 - cards @ self.theta) / self.size])
+
+
 def spanning_rows(cards: Floats, rng: np.random.Generator) -> Ints:
     """A random smallest set of rows with the same span as all of `cards`."""
     scaled = cards / _feature_scale(cards)

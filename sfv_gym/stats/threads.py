@@ -16,12 +16,19 @@ from threadpoolctl import ThreadpoolController
 
 
 @cache
-def _controller() -> Any:
-    return ThreadpoolController().select(user_api="blas")
+def _libraries() -> list[Any]:
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
 
 
 @contextmanager
 def one_thread() -> Iterator[None]:
     """A context manager, and when called a decorator."""
-    with _controller().limit(limits=1):
+    # The controller's own `limit` gathers a report each time, which outlasts a small review.
+    before = [(x, threads) for x in _libraries() if (threads := x.get_num_threads()) != 1]
+    for library, _ in before:
+        library.set_num_threads(1)
+    try:
         yield
+    finally:
+        for library, threads in before:
+            library.set_num_threads(threads)

@@ -65,7 +65,7 @@ class Schedule:
         if self._position == len(self._ready):
             return int(self.take(1)[0])
         self._position += 1
-        return int(self._ready[self._position - 1])
+        return self._ready.item(self._position - 1)
 
     def take(self, n: int) -> Ints:
         """Take the next cards.

@@ -33,6 +33,7 @@ _SCAN_EVERY = 10  # steps between two searches of all the pairs
 # directions, 1/2 for cards) over about this many.
 _PATIENCE = 800
 _FLOOR = 1e-9  # of the largest weight; a card or direction at the floor can still come back
+_LEAST_GAIN, _LONGEST_STEP = 1e-3, 3.0  # bound the fall and the rise of a weight in one step
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,13 +134,15 @@ class _Player:
         self.weights = weights / weights.sum()
         self.velocity = np.zeros(len(weights))
 
-    def step(self, gains: Floats, rate: float, momentum: float) -> None:
+    def step(self, gains: Floats, rate: float, momentum: float = 0.0) -> None:
         """`gains` are relative to their weighted mean."""
-        pull = rate * np.log(np.maximum(gains, 1e-3))
-        # Momentum that opposes the pull is dropped, which stops it from overshooting.
-        self.velocity = pull + momentum * self.velocity * (self.velocity * pull > 0)
-        weights = self.weights * np.exp(np.minimum(self.velocity, 3.0))
-        weights = np.maximum(weights, _FLOOR * weights.max())
+        pull = rate * np.log(np.maximum(gains, _LEAST_GAIN))
+        if momentum:
+            # Momentum that opposes the pull is dropped, which stops it from overshooting.
+            pull += momentum * self.velocity * (self.velocity * pull > 0)
+            self.velocity = pull
+        weights = self.weights * np.exp(np.minimum(pull, _LONGEST_STEP))
+        weights = np.maximum(weights, _FLOOR * weights[weights.argmax()])
         self.weights = weights / weights.sum()
 
 
@@ -175,14 +178,13 @@ class _Pairs(_Directions):
         own = np.arange(n)
         keys = np.minimum(own, partners) * n + np.maximum(own, partners)
         if len(self.keys):
-            weights, velocity = self.player.weights, self.player.velocity
+            weights = self.player.weights
             current = squared_norms(self.rows @ root)
             level = weights @ current
             keep = (weights > 1e-3 / len(weights)) | (current > level)
-            new = np.setdiff1d(keys[variances > level], self.keys[keep])
-            self.keys = np.concatenate([self.keys[keep], new])
-            self.player = _Player(np.r_[weights[keep], np.full(len(new), 0.1 / len(self.keys))])
-            self.player.velocity[: keep.sum()] = velocity[keep]
+            new = sorted(set(keys[variances > level].tolist()) - set(self.keys[keep].tolist()))
+            self.keys = np.append(self.keys[keep], np.array(new, np.int64))
+            self.player = _Player(np.append(weights[keep], np.full(len(new), 0.1 / len(self.keys))))
         else:
             self.keys = np.unique(keys)
             self.player = _Player(np.ones(len(self.keys)))
@@ -218,7 +220,7 @@ def _solve(
         whitened = goal.rows @ root
         variances = squared_norms(whitened)
         boldness = 1 / (1 + step / _PATIENCE)
-        goal.player.step(variances / (goal.player.weights @ variances), 1 + 3 * boldness, 0.0)
+        goal.player.step(variances / (goal.player.weights @ variances), 1 + 3 * boldness)
         mean = goal.player.weights @ variances
         if len(whitened) < len(root):
             # With fewer directions than features, it is quicker never to form A⁻¹WA⁻¹.

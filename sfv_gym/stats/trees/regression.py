@@ -47,13 +47,13 @@ def leaf_thetas(groups: list[Group]) -> Floats:
     pool_of, pools, variance = pool_alike(groups)
     if len(pools) == 1:
         return np.array([pools[0].fit.theta])[pool_of]
-    centre = reduce(add, (pool.moments for pool in pools)).fit().theta
+    centre = reduce(add, (pool.moments for pool in pools)).theta()
     thetas = []
     for pool, fit in ((pool.moments, pool.fit) for pool in pools):
         chance = variance * (pool.samples - fit.freedom)
         signal = max(pool.rss(centre) - fit.rss - chance, 0.1 * chance) + 1e-300
         ridge = variance * float(np.trace(pool.gram)) / signal
-        thetas.append(pool.fit(max(ridge, TINY_RIDGE), centre).theta)
+        thetas.append(pool.theta(max(ridge, TINY_RIDGE), centre))
     return np.array(thetas)[pool_of]
 
 
@@ -72,8 +72,9 @@ def pool_alike(groups: list[Group], limit: float = 2.0) -> tuple[Ints, list[Grou
         if pools:
             nearest = int(np.argmin([own.moments.rss(pool.fit.theta) for pool in pools]))
             apart, joint = pools[nearest].fit, Group(pools[nearest].moments + own.moments)
-            saved = joint.fit.freedom - apart.freedom - own.fit.freedom
-            if joint.fit.rss - apart.rss - own.fit.rss <= limit * variance * saved:
+            rss, freedom = joint.moments.residual()
+            saved = freedom - apart.freedom - own.fit.freedom
+            if rss - apart.rss - own.fit.rss <= limit * variance * saved:
                 pool_of[i], pools[nearest] = nearest, joint
                 continue
         pools.append(own)

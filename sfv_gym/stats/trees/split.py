@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import blas
 from scipy.special import chdtrc, fdtrc, ndtri
 
-from sfv_gym.stats.arrays import Bools, Floats, Ints, squared_norms
+from sfv_gym.stats.arrays import Bools, Floats, Ints, mid_ranks, squared_norms
 from sfv_gym.stats.least_squares import Fit, Moments, information, inverse_root
 from sfv_gym.stats.samples import Samples
 
@@ -67,7 +66,7 @@ def best_split(
     else:
         errors = samples.residuals(cards, parent.theta)
         samples = samples.with_rewards(errors if sparse else _normal_scores(errors))
-        whitened = blas.dtrmm(1.0, parent.root, cards.T, trans_a=True).T
+        whitened = parent.whitened(cards)
         candidates = _screen(whitened, samples, grids)
         moment = np.bincount(samples.shown, samples.rewards, len(cards)) @ cards
         whole = replace(whole, moment=moment, squares=float(samples.rewards @ samples.rewards))
@@ -82,7 +81,8 @@ def best_split(
     def trial(feature: int, cut: float) -> Split:
         side = samples.users[:, feature] <= cut
         smaller = samples[side if side.mean() < 0.5 else ~side].moments(cards)
-        gain, p_value = _f_test(parent, smaller.fit(), (whole - smaller).fit(), floor, inflation)
+        rss, freedom = np.add(smaller.residual(), (whole - smaller).residual()).tolist()
+        gain, p_value = _f_test(parent, rss, freedom, floor, inflation)
         if sparse:
             p_value = _score_test(cards, samples, side, floor)
         return Split(feature, float(cut), gain, min(p_value * offered, 1.0))
@@ -136,8 +136,7 @@ def _normal_scores(residuals: Floats) -> Floats:
     size = float(np.sqrt(np.mean(residuals**2)))
     # Residuals that differ only by rounding, such as those of cards seen once, share a rank.
     coarse = np.round(residuals / (_TIE * size or 1.0))
-    _, rank, ties = np.unique(coarse, return_inverse=True, return_counts=True)
-    return np.asarray(size * ndtri((ties.cumsum() - ties / 2) / len(residuals))[rank])
+    return np.asarray(size * ndtri(mid_ranks(coarse) / len(residuals)))
 
 
 def _first_largest(gains: Floats) -> int:
@@ -184,12 +183,11 @@ def _score_test(cards: Floats, errors: Samples, side: Bools, least_variance: flo
 
 
 def _f_test(
-    parent: Fit, left: Fit, right: Fit, least_variance: float, inflation: float
+    parent: Fit, rss: float, freedom: float, least_variance: float, inflation: float
 ) -> tuple[float, float]:
-    rss, freedom = left.rss + right.rss, left.freedom + right.freedom
+    """The gain and the p-value of a split whose two regressions leave this `rss` and `freedom`."""
     gain, added = max(parent.rss - rss, 0.0), parent.freedom - freedom
     if freedom < 0.5 or added < 0.5:
         return gain, 1.0
-    return gain, float(
-        fdtrc(added, freedom, gain / added / max(inflation * rss / freedom, least_variance))
-    )
+    variance = max(inflation * rss / freedom, least_variance)
+    return gain, float(fdtrc(added, freedom, gain / added / variance))
