@@ -165,7 +165,7 @@ class Campaign:
         campaign = cls(Path(folder).absolute(), settings, agent_class, reader)
         campaign.folder.mkdir(parents=True, exist_ok=True)
         with campaign._transaction(create=True) as ledger:
-            ledger.counts.budget = budget
+            ledger.set_budget(budget)
             ledger.put("settings", settings.to_dict())
             ledger.set_catalogue(card_schema, np.arange(len(ids)), ids, features)
             if earlier:
@@ -308,7 +308,7 @@ class Campaign:
             ValueError: If it is not a positive whole number.
         """
         with self._transaction() as ledger:
-            ledger.counts.budget = whole_number("budget", budget)
+            ledger.set_budget(whole_number("budget", budget))
             self._learner.catch_up(ledger, wholly=True)
 
     def recommend(

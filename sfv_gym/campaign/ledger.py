@@ -138,6 +138,15 @@ class Ledger:
     def put(self, name: str, value: object) -> None:
         self._db.execute("REPLACE INTO entries VALUES (?, ?)", (name, json.dumps(value)))
 
+    @property
+    def first_budget(self) -> int:
+        """The budget that the campaign began with."""
+        return int(self.get("first_budget") or self.counts.budget)
+
+    def set_budget(self, budget: int) -> None:
+        self.put("first_budget", self.first_budget or budget)
+        self.counts.budget = budget
+
     def card_ids(self) -> list[str | int]:
         """The id of every card that there has been."""
         return [row[0] for row in self._db.execute("SELECT id FROM cards ORDER BY card")]

@@ -8,7 +8,9 @@ from sfv_gym.campaign.review.lift import LiftEvidence
 from sfv_gym.campaign.views import RECORD, Exclusions, Views
 
 
-def evidence(cards, chances, rewards, best, now, *, batch=500, incumbent=-1, users=None):
+def evidence(
+    cards, chances, rewards, best, now, *, batch=500, incumbent=-1, users=None, planned=None
+):
     n, n_cards = chances.shape
     records = np.zeros(n, RECORD)
     fields = {"view": np.arange(n) + 1, "batch": np.arange(n) // batch, "allowed": n_cards}
@@ -16,9 +18,8 @@ def evidence(cards, chances, rewards, best, now, *, batch=500, incumbent=-1, use
     for name, values in (fields | {"best": best, "incumbent": incumbent}).items():
         records[name] = values
     views = Views(records, np.ones((n, 1)) if users is None else users, Exclusions())
-    return LiftEvidence(
-        views, np.broadcast_to(now, n), np.arange(n_cards + 1) < n_cards, np.zeros(n)
-    )
+    live = np.arange(n_cards + 1) < n_cards
+    return LiftEvidence(views, np.broadcast_to(now, n), live, np.zeros(n), n, planned or n)
 
 
 def drawn(chances, rng):
@@ -44,8 +45,8 @@ def test_with_even_probabilities_the_width_is_that_of_a_difference_of_means():
     rewards = rng.normal(cards + 5 * levels[:, 0])
     found = evidence(cards, chances, rewards, 1, 1, batch=20_000, incumbent=0, users=levels)
     lift = found.over_incumbent()
-    # The users' levels are regressed out, and looking at any time takes over 3 errors.
-    assert 3 < (lift["high"] - lift["low"]) / 2 / np.sqrt(4 / 20_000) < 3.7
+    # The users' levels are regressed out, and a single planned look has 2/3 of the 5%.
+    assert 2.1 < (lift["high"] - lift["low"]) / 2 / np.sqrt(4 / 20_000) < 2.3
 
 
 @pytest.mark.parametrize(
@@ -65,7 +66,8 @@ def test_the_interval_holds_at_every_look_of_a_greedy_campaign(rates, batch):
             cards, chances, rewards, best = map(np.concatenate, zip(*parts, strict=True))
             means = np.bincount(cards, rewards, n_cards) / (np.bincount(cards, None, n_cards) + 3)
             leader = means.argmax()
-            lift = evidence(cards, chances, rewards, best, leader, batch=batch).over_random()
+            found = evidence(cards, chances, rewards, best, leader, batch=batch, planned=8 * batch)
+            lift = found.over_random()
             missed |= not lift["low"] <= rates[leader] - rates.mean() <= lift["high"]
         misses += missed
     assert misses <= 2

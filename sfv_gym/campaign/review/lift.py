@@ -8,8 +8,8 @@ The recommendations were chosen from the views that judge them, so there are two
   upper bound. It also pulls the lower bound down, should the recommendations have got worse.
 
 Each is a self-normalised inverse-propensity contrast within a period, and periods are pooled by
-weights that do not depend on their rewards (Hadad et al., 2021). The bounds are asymptotic
-confidence sequences (Waudby-Smith et al., 2022), which allow for any number of looks.
+weights that do not depend on their rewards (Hadad et al., 2021). The bounds rest on a
+normal approximation, and allow for any number of looks.
 """
 
 from __future__ import annotations
@@ -21,17 +21,14 @@ from typing import TypedDict
 import numpy as np
 from numpy.typing import NDArray
 
+from sfv_gym.campaign.review.looks import ONE_LOOK, Look
 from sfv_gym.campaign.views import NO_CARD, Views
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
-from sfv_gym.stats.sequential import boundary
 
-_ALPHA = 0.05
-_ONE_LOOK = 1.96  # standard errors, for 95% at a single look
 _PERIODS = 50  # small batches are merged into about this many periods,
 _PERIOD_VIEWS = 100  # of at least this many views
 _PRIOR_VIEWS = 10  # a variance seen on fewer views than this is mostly replaced by the overall one
-# The information at which `boundary` starts to be tight: 30 effective views among the first 1,000.
-_INFORMATION_UNIT = 30 * 1_000**2
+_USUAL_CRITICAL = 3.0  # standard errors, where a rough width will do
 _TINY = 1e-300  # stands in for a divisor of 0, where the dividend is 0 too
 
 
@@ -57,12 +54,12 @@ def unknown_lift() -> Lift:
 class _Contrast:
     """A difference of mean rewards, and its standard error.
 
-    `critical` is how many errors allow for every look. `slack` allows for a changed catalogue.
+    The latest batch has the share `news` of its variance. `slack` allows for a changed catalogue.
     """
 
     value: float = 0.0
     error: float = math.inf
-    critical: float = _ONE_LOOK
+    news: float = 0.0
     slack: float = 0.0
 
     def bound(self, errors: float) -> float:
@@ -77,10 +74,15 @@ class LiftEvidence:
         now: The card that is recommended to each of their users now.
         live: Whether each card is in the catalogue now, and lastly False for `NO_CARD`.
         unoffered: For each view, the share of today's catalogue that was not yet there.
+        settled: The campaign's settled views, of which `views` are the latest with rewards.
+        planned: The views that it set out to explore with.
     """
 
-    def __init__(self, views: Views, now: Ints, live: Bools, unoffered: Floats) -> None:
+    def __init__(
+        self, views: Views, now: Ints, live: Bools, unoffered: Floats, settled: int, planned: int
+    ) -> None:
         self._records = records = views.records
+        self._look = Look(settled, int((records["batch"] == records["batch"][-1]).sum()), planned)
         self._now, self._live, self.unoffered = now, live, unoffered
         self._periods = _periods(records)
         self._ends = np.bincount(self._periods).cumsum()
@@ -119,7 +121,7 @@ class LiftEvidence:
             rows = start + np.flatnonzero(best[start:stop] != NO_CARD)
             one = self._contrast(rows, weights, self._even, np.zeros_like(rows), 0.0 * self._ends)
             if 0 < one.error < math.inf and np.count_nonzero(weights[rows]) >= _PRIOR_VIEWS:
-                bounds = one.bound(-_ONE_LOOK), one.bound(_ONE_LOOK)
+                bounds = one.bound(-ONE_LOOK), one.bound(ONE_LOOK)
                 points.append([self._records["view"][stop - 1], one.value, *bounds])
         return np.reshape(points, (-1, 4))
 
@@ -141,9 +143,10 @@ class LiftEvidence:
         # Equal rewards, such as no click so far, give no scale.
         if not self._range or in_sample.error == math.inf:
             return unknown_lift()
-        least, most = in_sample.bound(-_ONE_LOOK), in_sample.bound(_ONE_LOOK)
-        low = max(min(held_out.bound(-held_out.critical), least), -self._range)
-        high = min(in_sample.bound(in_sample.critical), self._range)
+        least, most = in_sample.bound(-ONE_LOOK), in_sample.bound(ONE_LOOK)
+        critical = self._look.critical_value
+        low = max(min(held_out.bound(-critical(held_out.news)), least), -self._range)
+        high = min(in_sample.bound(critical(in_sample.news)), self._range)
         return Lift(value=min(max(held_out.value, least, low), most, high), low=low, high=high)
 
     def _by_period(self, values: Floats, among: Bools) -> Floats:
@@ -168,7 +171,6 @@ class LiftEvidence:
         # Later periods count for more, because they are more like the present.
         weights = ends[:, None] * sizes
         weights[: self._first_period(sizes.sum(axis=1), stale)] = 0
-        information = float(ends @ weights.sum(axis=1)) / _INFORMATION_UNIT
         seen = weights.any(axis=0)
         if not seen.any():
             return _Contrast()
@@ -191,7 +193,9 @@ class LiftEvidence:
         missed = self._jump**2 * ((plus @ plus) ** 2 + (minus @ minus) ** 2)
         error = math.sqrt(influence @ influence + unseen * self._deviation**2 + missed)
         slack = float(weights.sum(axis=1) @ stale) * max(abs(value), self._card_gap)
-        return _Contrast(value, error, _critical_value(information), slack)
+        variances = (weights**2 / np.maximum(sizes, _TINY)).sum(axis=1)
+        in_latest_batch = self._look.latest / np.diff(ends, prepend=0)[-1]
+        return _Contrast(value, error, variances[-1] / variances.sum() * in_latest_batch, slack)
 
     def _first_period(self, sizes: Floats, stale: Floats) -> int:
         """Where to begin so that the interval is narrowest: earlier catalogues widen it."""
@@ -200,7 +204,7 @@ class LiftEvidence:
             return values[::-1].cumsum()[::-1]
 
         weights = self._ends * sizes
-        noise = _critical_value(100) * self._deviation * np.sqrt(onwards(weights * self._ends))
+        noise = _USUAL_CRITICAL * self._deviation * np.sqrt(onwards(weights * self._ends))
         margins, totals = noise + self._card_gap * onwards(weights * stale), onwards(weights)
         return int(np.argmin(margins[totals > 0] / totals[totals > 0])) if totals[0] else 0
 
@@ -217,12 +221,6 @@ class _CellMeans:
         self.parts = weights / np.maximum(total(weights).ravel()[cells], _TINY)
         self.means = total(self.parts * outcomes)
         self.sizes = total(self.parts) / np.maximum(total(self.parts**2), _TINY)
-
-
-def _critical_value(information: float) -> float:
-    """How many standard errors hold at every look at once: a little over 3, and not 1.96."""
-    information = max(information, 0.05)
-    return float(boundary(np.array(information), _ALPHA / 2)) / math.sqrt(information)
 
 
 def _periods(records: NDArray[np.void]) -> Ints:

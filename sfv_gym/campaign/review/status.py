@@ -150,4 +150,7 @@ def _evidence(ledger: Ledger, learner: CampaignLearner, views: Views) -> LiftEvi
     catalogues, which = np.unique(views.records["catalogue"], return_inverse=True)
     offered = [ledger.live(int(one), len(learner.cards))[learner.live].mean() for one in catalogues]
     live = learner.targets != NO_CARD
-    return LiftEvidence(views, learner.numbers(now), live, 1 - np.array(offered)[which])
+    unoffered = 1 - np.array(offered)[which]
+    return LiftEvidence(
+        views, learner.numbers(now), live, unoffered, ledger.counts.settled, ledger.first_budget
+    )
