@@ -46,6 +46,8 @@ def run_shell(text, extra):
 
 @pytest.mark.parametrize("page", [page for page in PAGES if steps(page)], ids=lambda p: p.name)
 def test_the_code_runs(page, tmp_path, monkeypatch):
+    if page.stem == "reinforcement-learning":
+        pytest.importorskip("stable_baselines3")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     names = {"__name__": "__main__"}

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import dataclasses
-import os
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,16 +12,12 @@ import numpy as np
 from sfv_gym import ENVIRONMENTS
 from sfv_gym.bench.experiment.agents import agent_name, agent_tables
 from sfv_gym.bench.experiment.environments import Environment
+from sfv_gym.bench.experiment.reading import find_file, read_file, with_code_from, with_data_from
 from sfv_gym.bench.experiment.settings import EVERY_CHOICE
 from sfv_gym.bench.experiment.sweeps import MAX_RUNS, Table, as_list
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.files import PathLike
 from sfv_gym.core.validation import one_of, real_number, whole_number
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 if TYPE_CHECKING:
     from sfv_gym.video.worlds.world import World
@@ -110,23 +103,15 @@ class Experiment:
                     raise ValueError(f"{key} is for an environment: put it under [[environments]]")
             keys: Table = {one_of("key", k, known): source[k] for k in source}
             return cls(**keys)
-        path = presets().get(str(source), Path(str(source)))
-        if not path.is_file():
-            if path.suffix or len(path.parts) > 1:
-                raise ValueError(f"There is no experiment file at {path}")
-            one_of("preset", str(source), presets())
+        path = find_file(source)
         try:
-            read = cls.load({"name": path.stem} | tomllib.loads(path.read_text("utf-8-sig")))
+            read = cls.load(with_code_from(path.parent, read_file(path)))
             tables = [
-                _with_data_from(path.parent, _with_code_from(path.parent, table))
-                for table in read.environments
+                with_data_from(path.parent, x, _first(x).arguments) for x in read.environments
             ]
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{path} is not UTF-8 text, as TOML must be: save it so") from error
         except ValueError as error:
             raise ValueError(f"In {path}: {error}") from error
-        agents = _with_code_from(path.parent, read.agents)
-        return dataclasses.replace(read, environments=tables, agents=agents)
+        return dataclasses.replace(read, environments=tables)
 
     def override(
         self,
@@ -184,11 +169,6 @@ class Experiment:
         )
 
 
-def presets() -> dict[str, Path]:
-    """The experiment files that come with the package, by name."""
-    return {path.stem: path for path in sorted(Path(__file__).with_name("presets").glob("*.toml"))}
-
-
 def _first(table: Table) -> Environment:
     return Environment.find(as_list(table["id"])[0])
 
@@ -201,31 +181,6 @@ def _suit_new_world(table: Table) -> None:
     for key, offered in description.choices.items():
         if key in table:
             table[key] = [name for name in as_list(table[key]) if name in offered] or EVERY_CHOICE
-
-
-def _with_code_from(folder: Path, value: Any, key: str = "") -> Any:
-    """`value`, with each `file.py:Name` of an agent, an id or a wrapper starting from `folder`."""
-    if isinstance(value, dict):
-        return {name: _with_code_from(folder, item, name) for name, item in value.items()}
-    if isinstance(value, list):
-        return [_with_code_from(folder, item, key) for item in value]
-    file, _, name = str(value).rpartition(":")
-    names_code = key in ("agent", "id", "wrapper", "wrappers") and file.endswith(".py")
-    return f"{folder / file}:{name}" if names_code else value
-
-
-def _with_data_from(folder: Path, table: Table) -> Table:
-    """`table`, with each argument that names a file starting from `folder`."""
-    arguments = _first(table).arguments
-
-    def moved(value: Any) -> Any:
-        if isinstance(value, list):
-            return [*map(moved, value)]
-        named = not isinstance(value, str) or value in arguments.presets
-        bare = named or not (Path(value).suffix or (folder / value).exists())
-        return value if bare else os.fspath(folder / value)
-
-    return table | {key: moved(table[key]) for key in arguments.paths if key in table}
 
 
 def _environment(table: Any) -> Table:

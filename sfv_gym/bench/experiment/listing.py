@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sfv_gym.bench.experiment.definition import Experiment, presets
+from sfv_gym.bench.experiment.reading import presets, read_file
 from sfv_gym.core.discovery import registered_agents
 from sfv_gym.video.worlds.presets import PRESETS
 
@@ -19,7 +19,7 @@ def catalogue() -> dict[str, dict[str, str]]:
         'agents:AAT'
     """
     return {
-        "presets": {name: Experiment.load(name).description for name in presets()},
+        "presets": {name: read_file(path)["description"] for name, path in presets().items()},
         "worlds": {name: description for name, (description, _) in PRESETS.items()},
         "agents": dict(sorted(registered_agents().items())),
     }
