@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import copy
-import dataclasses
 import inspect
-import sys
 from abc import ABC, abstractmethod
-from importlib import import_module
 from typing import TYPE_CHECKING, Any, Protocol
 
 import gymnasium as gym
@@ -22,7 +19,6 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 Action = int | NDArray[Any]
 Info = dict[str, Any] | None
-_STATE_HOMES = ("sfv_gym.stats", "sfv_gym.video.problem", "sfv_gym.community.problem")
 
 
 class Answer(Protocol):
@@ -174,6 +170,9 @@ class Agent(ABC):
 
         Returns:
             Actions in the shape that `act` gives.
+
+        Raises:
+            ValueError: `users` do not fit the problem.
         """
         recommend: Any = self.recommend
         if "cards" in inspect.signature(recommend).parameters:
@@ -190,9 +189,10 @@ class Agent(ABC):
             path: The file to write.
 
         Raises:
-            ValueError: The state holds an object that could not be loaded again.
+            ValueError: The state holds an object that could not be loaded again, or the folder
+                does not exist.
         """
-        storage.save(path, "agent", self, _Classes(type(self)).admits)
+        storage.save(path, "agent", self, records.AgentClasses(Agent, type(self)).admits)
 
     @classmethod
     def load(cls, path: PathLike) -> Agent:
@@ -207,9 +207,7 @@ class Agent(ABC):
         Raises:
             ValueError: The file is missing or damaged, or holds another class.
         """
-        for home in _STATE_HOMES:
-            import_module(home)
-        agent = storage.load(path, "agent", _Classes(cls).find)
+        agent = storage.load(path, "agent", records.AgentClasses(Agent, cls).find)
         if not isinstance(agent, cls):
             raise ValueError(f"{path} holds a {type(agent).__name__}, not a {cls.__name__}")
         return agent
@@ -221,42 +219,3 @@ class Agent(ABC):
     def _from_record(self, record: records.Record) -> None:
         """Run the constructor with the record's options, and assign its state."""
         records.restore(self, record)
-
-
-class _Classes:
-    """What a saved agent may hold: problems, numerics, agents, and their packages' dataclasses.
-
-    Other dataclasses are left out because building one could do more than hold data.
-    """
-
-    def __init__(self, preferred: type[Agent]) -> None:
-        """Of agent classes that share a name, `preferred` is meant, or else the latest."""
-        family: list[type] = [Agent]
-        for cls in family:
-            family += cls.__subclasses__()
-        self._known: dict[str, type] = {
-            records.class_name(cls): cls for cls in [*family, preferred]
-        }
-
-    def admits(self, cls: type) -> bool:
-        """Whether loading will find `cls`, so that no file is written that cannot be read."""
-        name = records.class_name(cls)
-        return name in self._known and self.find(name).__module__ == cls.__module__
-
-    def find(self, name: str) -> type:
-        if name not in self._known:
-            raise ValueError(f"it holds a {name}; import that class before loading")
-        found = self._known[name]
-        if issubclass(found, Agent):
-            packages = {cls.__module__.partition(".")[0] for cls in found.__mro__} - {"sfv_gym"}
-            homes = tuple(f"{home}." for home in (*packages, *_STATE_HOMES))
-            self._known |= {
-                records.class_name(item): item
-                for module, content in list(sys.modules.items())
-                if f"{module}.".startswith(homes)
-                for item in vars(content).values()
-                if isinstance(item, type)
-                and dataclasses.is_dataclass(item)
-                and item.__module__ == module
-            }
-        return found

@@ -20,7 +20,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     A file that it replaces keeps its permissions. An `OSError` names `path`, and not the draft.
     """
     target = Path(path).resolve()
-    if not target.parent.is_dir() or target.is_dir():
+    # Renaming a draft over a device or a pipe would destroy it.
+    if not target.parent.is_dir() or (target.exists() and not target.is_file()):
         raise ValueError(f"Cannot write {path}: it must name a file in a folder that exists")
     draft = target.with_name(f".{uuid.uuid4().hex}.part")
     try:

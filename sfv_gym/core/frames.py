@@ -16,14 +16,9 @@ def _labels(table: Any) -> list[Any] | None:
     """A frame's columns or a series' index. The default 0, 1, 2, … names nothing."""
     if type(table) is np.ndarray:
         return None
-    found = next(
-        (
-            getattr(table, name)
-            for name in ("column_names", "columns")
-            if hasattr(type(table), name)
-        ),
-        _index(table),
-    )
+    # PyArrow's `columns` are its data, so its `column_names` come first.
+    names = [name for name in ("column_names", "columns") if hasattr(type(table), name)]
+    found = getattr(table, names[0]) if names else _index(table)
     labels = [] if found is None else list(found)
     return None if labels == list(range(len(labels))) else labels
 

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from importlib import import_module
 from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any
@@ -13,6 +15,7 @@ from sfv_gym.core import migrations
 from sfv_gym.core.codec import Stored
 
 Record = dict[str, Any]
+_STATE_HOMES = ("sfv_gym.stats", "sfv_gym.video.problem", "sfv_gym.community.problem")
 
 
 @dataclass(frozen=True)
@@ -68,6 +71,48 @@ def class_name(cls: type) -> str:
     """The name under which a class is saved: without its module, so that files may move."""
     ours = cls.__module__.partition(".")[0] in ("sfv_gym", "agents")
     return cls.__name__ if ours else f"third-party {cls.__name__}"
+
+
+class AgentClasses:
+    """What a saved agent may hold: problems, numerics, agents, and their packages' dataclasses.
+
+    Other dataclasses are left out because building one could do more than hold data. Agents are
+    the subclasses of `base`. Of those that share a name, `preferred` is meant, or else the latest.
+    """
+
+    def __init__(self, base: type, preferred: type) -> None:
+        for home in _STATE_HOMES:
+            import_module(home)
+        self._base, family = base, [base]
+        for cls in family:
+            family += cls.__subclasses__()
+        self._known = {class_name(cls): cls for cls in [*family, preferred]}
+
+    def admits(self, cls: type) -> bool:
+        """Whether loading will find `cls`, so that no file is written that cannot be read."""
+        name = class_name(cls)
+        return name in self._known and self.find(name).__module__ == cls.__module__
+
+    def find(self, name: str) -> type:
+        if name not in self._known:
+            raise ValueError(f"it holds a {name}; import that class before loading")
+        found = self._known[name]
+        if issubclass(found, self._base):
+            packages = {cls.__module__.partition(".")[0] for cls in found.__mro__} - {"sfv_gym"}
+            self._known |= {class_name(x): x for x in _dataclasses_in([*packages, *_STATE_HOMES])}
+        return found
+
+
+def _dataclasses_in(packages: Sequence[str]) -> list[type]:
+    """Those that are defined at the top level of the packages' imported modules."""
+    starts = tuple(f"{package}." for package in packages)
+    return [
+        item
+        for name, module in list(sys.modules.items())
+        if f"{name}.".startswith(starts)
+        for item in vars(module).values()
+        if isinstance(item, type) and dataclasses.is_dataclass(item) and item.__module__ == name
+    ]
 
 
 def describe(value: Any, admits: Callable[[type], bool]) -> Stored:

@@ -10,6 +10,7 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.delay import Feedback
@@ -22,9 +23,9 @@ from sfv_gym.stats.arrays import Floats
 class History:
     """Every step of a run, as the agent saw it: one row of each array a step."""
 
-    observations: Any
-    actions: Any
-    rewards: Any
+    observations: NDArray[np.float32]
+    actions: NDArray[np.integer[Any] | np.floating[Any]]
+    rewards: Floats
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,7 @@ class SourceFiles:
         files: dict[Path, bytes] = {}
         waiting = [path]
         for place in waiting:
-            inside = [
-                x for x in place.rglob("*.py") if "/." not in f"/{x.relative_to(place).as_posix()}"
-            ]
-            for file in [place] if place.is_file() else sorted(inside):
+            for file in _python_files(place):
                 content = files[file.relative_to(path.parent)] = file.read_bytes()
                 names = () if is_installed(path) else _imports(content)
                 near = [path.with_name(name + end) for name in names for end in ("", ".py")]
@@ -86,10 +83,8 @@ class SourceFiles:
             assert spec
             module = sys.modules[name] = module_from_spec(spec)
             try:
-                exec(
-                    compile(self.files[Path(file.name)], file, "exec", dont_inherit=True),
-                    vars(module),
-                )
+                code = compile(self.files[Path(file.name)], file, "exec", dont_inherit=True)
+                exec(code, vars(module))
             except BaseException:
                 del sys.modules[name]
                 raise
@@ -125,6 +120,14 @@ def code_key(source: str | bytes) -> str:
         return digest(ast.dump(ast.parse(source)))
     except SyntaxError:  # a lambda's lines, or a file that fails if it is ever imported
         return digest(source)
+
+
+def _python_files(place: Path) -> list[Path]:
+    """The file itself, or those in the folder, but for hidden ones such as a `.venv`'s."""
+    if place.is_file():
+        return [place]
+    found = sorted(place.rglob("*.py"))
+    return [x for x in found if not any(part[0] == "." for part in x.relative_to(place).parts)]
 
 
 def _holds(file: Path, content: bytes) -> bool:

@@ -42,7 +42,13 @@ def save(
     """Write `root` atomically. Its attributes may hold numbers, text, arrays, random generators,
     lists, tuples, sets, dicts, and instances of the classes that the caller `admits`."""
     encoder = Encoder(lambda value: records.describe(value, admits))
-    header = {"kind": kind, "version": FORMAT_VERSION, "root": encoder.encode(root)}
+    try:
+        header = {"kind": kind, "version": FORMAT_VERSION, "root": encoder.encode(root)}
+    except RecursionError:
+        raise ValueError(
+            f"Cannot save this {kind}: part of its state refers back to what holds it, or is "
+            "nested too deeply"
+        ) from None
     text = np.frombuffer(json.dumps(header).encode(), np.uint8)
     with atomic_write(path) as file, zipfile.ZipFile(file, "w", compresslevel=1) as archive:
         for name, array in {"sfv_gym": text, **encoder.arrays}.items():

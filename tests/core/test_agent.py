@@ -55,6 +55,13 @@ def test_state_that_could_not_be_loaded_is_refused_and_the_last_save_is_kept(tmp
     assert agents.load(tmp_path / "agent").note == Note(3)
 
 
+def test_state_that_refers_back_to_its_agent_is_refused(tmp_path):
+    agent = Delegating(PROBLEM, seed=0)
+    agent.note = {"owner": agent}
+    with pytest.raises(ValueError, match="refers back"):
+        agent.save(tmp_path / "agent")
+
+
 def test_predict_never_passes_off_a_target_as_an_explorable_card():
     agent = Delegating(PROBLEM, seed=0)
     assert agent.predict(USERS, deterministic=True)[0].tolist() == agent.act(USERS).tolist()

@@ -1,4 +1,5 @@
 import errno
+import os
 import sys
 from pathlib import Path
 
@@ -22,3 +23,11 @@ def test_a_failure_names_the_file_and_not_its_draft(named, tmp_path):
         raise OSError(errno.EACCES, "Permission denied", file.name if named else None)
     assert "agent.npz" in str(caught.value)
     assert ".part" not in str(caught.value)
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs POSIX")
+def test_a_pipe_is_never_replaced_by_a_file(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(ValueError, match="must name a file"), atomic_write(tmp_path / "pipe"):
+        pass
+    assert (tmp_path / "pipe").is_fifo()
