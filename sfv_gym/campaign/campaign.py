@@ -12,10 +12,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from sfv_gym.campaign import outputs, serving
-from sfv_gym.campaign.catalogue import CatalogueChange, replace_catalogue
+from sfv_gym.campaign import serving
+from sfv_gym.campaign.catalogue import CatalogueChange, check_incumbents, replace_catalogue
 from sfv_gym.campaign.feedback import Receipt, record_rewards
-from sfv_gym.campaign.inputs import CardIds, Reader, as_written
+from sfv_gym.campaign.files import outputs
+from sfv_gym.campaign.files.ids import CardIds, as_written
+from sfv_gym.campaign.files.inputs import Reader
 from sfv_gym.campaign.learner import WINDOW, CampaignLearner, campaign_agent
 from sfv_gym.campaign.ledger import Ledger, transaction
 from sfv_gym.campaign.review.page import write_page
@@ -159,6 +161,8 @@ class Campaign:
             user_id, card_id, incumbent, silence, wait, k, seed, name, user_schema
         )
         ids, features = as_written(catalogue[card_id]).tolist(), card_schema.encode(catalogue)
+        if incumbent:
+            check_incumbents(sample[incumbent], CardIds(ids))
         earlier = None
         if log is not None and reward is not None:
             earlier = reader.log(log, reward, settings, users, CardIds(ids), latest=WINDOW)
@@ -284,11 +288,10 @@ class Campaign:
         Raises:
             ValueError: If the table is empty, lacks a column, or describes one card in two ways.
         """
-        catalogue = self._reader.cards(cards, self._settings.card_id, ())
+        card_id, columns = self._settings.card_id, self.schemas()["cards"].columns
+        catalogue = self._reader.cards(cards, card_id, columns)
         with self._transaction() as ledger:
-            change = replace_catalogue(
-                ledger, catalogue, self._settings.card_id, self._reader.decimal
-            )
+            change = replace_catalogue(ledger, catalogue, card_id, self._reader.decimal)
             self._learner.catch_up(ledger, wholly=True)
         return change
 
@@ -345,6 +348,9 @@ class Campaign:
 
         Returns:
             A dict with the counts of views, the lift with its interval, and advice in words.
+
+        Raises:
+            ValueError: If `page` is not in a folder that exists.
         """
         if page is not None:
             outputs.check_path(page, self.folder)

@@ -7,9 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from sfv_gym.campaign.inputs import CardIds, as_written
+from sfv_gym.campaign.files.ids import CardIds, as_written
 from sfv_gym.campaign.ledger import Ledger
 from sfv_gym.campaign.views import NO_CARD
+from sfv_gym.tables import canonical_ids
 
 
 @dataclass(frozen=True)
@@ -46,3 +47,13 @@ def replace_catalogue(
     if change.added or change.removed or new_features or edited:
         ledger.set_catalogue(replace(schema, decimal=old.decimal), numbers, ids.tolist(), features)
     return change
+
+
+def check_incumbents(choices: pd.Series, cards: CardIds) -> None:
+    """Refuse a column that names things of which none is a card: it could never be compared."""
+    named = [one for one in canonical_ids(choices) if one is not None]
+    if named and (cards.numbers(named) == NO_CARD).all():
+        raise ValueError(
+            f"The incumbent's column {choices.name!r} names no card of the catalogue: it holds "
+            f"values such as {named[0]!r}. It must hold card ids"
+        )

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from sfv_gym.campaign.assignment import best_cards
-from sfv_gym.campaign.inputs import CardIds
+from sfv_gym.campaign.files.ids import CardIds
 from sfv_gym.campaign.ledger import Counts, Ledger
 from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Exclusions, Views

@@ -5,8 +5,10 @@ from __future__ import annotations
 import numpy as np
 import pandas as pd
 
-from sfv_gym.campaign import assignment, outputs
-from sfv_gym.campaign.inputs import Arrivals, Blocked, CardIds
+from sfv_gym.campaign import assignment
+from sfv_gym.campaign.files import outputs
+from sfv_gym.campaign.files.ids import CardIds
+from sfv_gym.campaign.files.inputs import Arrivals, Blocked
 from sfv_gym.campaign.learner import CampaignLearner
 from sfv_gym.campaign.ledger import Ledger
 from sfv_gym.campaign.settings import CampaignSettings

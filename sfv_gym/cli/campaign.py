@@ -120,8 +120,8 @@ def _assign(args: argparse.Namespace) -> str:
     text = f"Assigned {len(shown):,} views, and wrote {args.out}."
     if past := int((shown["view_id"] > opened.budget).sum()):
         text += (
-            f" {past:,} of them are past the budget, so most of those got the recommended card. "
-            "`sfv-gym campaign budget` raises it."
+            f" {past:,} of them are past the budget, where most users get their recommended card "
+            "once there is one. `sfv-gym campaign budget` raises it."
         )
     return text
 
@@ -173,7 +173,11 @@ def _status(args: argparse.Namespace) -> str:
 def _recommend(args: argparse.Namespace) -> str:
     """Write each user's best cards."""
     top = _open(args).recommend(args.users, args.exclude, out=args.out)
-    return f"Wrote the best cards of {(top['rank'] == 1).sum():,} users to {args.out}."
+    users = (top["rank"] == 1).sum()
+    text = f"Wrote the best cards of {users:,} users to {args.out}."
+    if len(top) > users and top["score"].nunique() == 1:
+        text += " All scores are equal, so the order means nothing yet. `status` says why."
+    return text
 
 
 def _shown(args: argparse.Namespace) -> str:

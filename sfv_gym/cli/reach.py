@@ -22,6 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--costs", metavar="FILE", help="a table of the community's column, cost, min and max")
     add("--out", metavar="DIR", help="write the plan as CSV files, and a page with its pictures")
     add("--encoding", action="append", help="of files that are not UTF-8: cp1252, or FILE=cp1252")
+    add("--decimal", choices=".,", metavar="MARK", help=". or , where a cost of 1,234 is ambiguous")
     add("--json", action="store_true", help="print the plan as JSON")
 
 
@@ -34,7 +35,7 @@ def number(text: str) -> float:
 def execute(args: argparse.Namespace) -> int:
     if args.out:
         _keep_inputs(args)
-    passed = ("community", "member", "visit", "budget", "target", "costs", "encoding")
+    passed = ("community", "member", "visit", "budget", "target", "costs", "encoding", "decimal")
     plan = community.plan_reach(args.log, **{name: getattr(args, name) for name in passed})
     page = args.out and community.write_plan(plan, args.out)
     print(_as_json(plan) if args.json else _as_text(plan, page))

@@ -31,6 +31,9 @@ class CommunityProblem:
         adaptive: Whether a step is one visit, and not a whole round.
         sizes: The members of each community, or None if they are unknown.
         costs: The cost of a visit to each community, or None if every visit costs 1.
+
+    Raises:
+        ValueError: If a field is out of range, or `sizes` or `costs` has the wrong length.
     """
 
     n_communities: int

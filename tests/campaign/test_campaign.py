@@ -10,7 +10,8 @@ import pytest
 
 from agents import Thompson
 from sfv_gym import Campaign
-from sfv_gym.campaign import CatalogueChange, Receipt, inputs, learner, ledger
+from sfv_gym.campaign import CatalogueChange, Receipt, learner, ledger
+from sfv_gym.campaign.files import inputs
 
 
 def counts(campaign, *names):
@@ -181,6 +182,15 @@ def test_exclusions_hold_for_showing_and_recommending(start, users, clicks):
     assert counts(campaign, "views") == (1800,)
 
 
+def test_an_exclusion_holds_when_a_spreadsheet_has_reformatted_its_ids(start):
+    crowd = pd.DataFrame({"user": ["0012", "1200", "07", "7"]})
+    campaign = start(cards=pd.DataFrame({"video": ["001", "a b"]}), users=crowd)
+    exclude = pd.DataFrame({"user": ["12", "1,200", "7", "007"]})
+    exclude["video"] = ["1", "a\N{NO-BREAK SPACE}b", "001", "a b"]
+    left = campaign.recommend(crowd, exclude).groupby("user").video.agg(set).to_dict()
+    assert left == {"0012": {"a b"}, "1200": {"001"}, "07": {"001", "a b"}, "7": {"a b"}}
+
+
 def test_past_the_budget_users_get_their_recommendation(start, users, clicks):
     campaign = start(budget=1000)
     campaign.record(clicks(campaign.assign(users(600))))
@@ -261,6 +271,7 @@ def test_a_file_in_pieces_reads_as_a_frame(start, users, tmp_path, monkeypatch):
     [
         ({"silence": "none"}, "Unknown silence"),
         ({"wait": "24"}, "a number and a unit"),
+        ({"incumbent": "age"}, "'age' names no card of the catalogue"),
         ({"budget": 0}, "budget must be"),
         ({"user_id": "person"}, "column is missing"),
         ({"agent": "RAGE"}, "RAGE cannot run a campaign"),

@@ -27,6 +27,7 @@ def run(tmp_path, monkeypatch, capsys):
 def test_a_campaign_from_files(run):
     assert json.loads(run("status c --json"))["lift"] == {"value": 0, "low": None, "high": None}
     assert "not known yet" in run("status c")
+    assert "order means nothing" in run("recommend c --users users.csv --out top.csv")
     Path("exclude.csv").write_text("user,video\n01,'=1+1\n")
     run("assign c --users users.csv --exclude exclude.csv --out shown.csv")
     shown = pd.read_csv("shown.csv", dtype=str)
@@ -48,7 +49,7 @@ def test_a_campaign_from_files(run):
     assert "<b>" not in page
     assert "<circle" in page
 
-    run("recommend c --users users.csv --exclude exclude.csv --out top.csv")
+    assert "nothing" not in run("recommend c --users users.csv --exclude exclude.csv --out top.csv")
     top = pd.read_csv("top.csv", dtype=str)
     assert top.video[:4].tolist() == ["'=1+1", "<b>bold</b>", "<b>bold</b>", "007"]
     assert "200 of them are past the budget" in run("assign c --users users.csv --out shown.csv")

@@ -81,3 +81,10 @@ def test_errors_are_one_line(reach, content, budget, cause):
     status, text = reach(content, "--budget", budget)
     assert (status, len(text.splitlines())) == (2, 1)
     assert cause in text
+
+
+def test_a_doubtful_number_in_the_costs_can_be_settled(reach, tmp_path):
+    (costs := tmp_path / "costs.csv").write_text('site,cost,min\na,1,"1,200"\n')
+    options = b"site,who\na,1\na,2\n", "--budget", "100", "--costs", str(costs)
+    assert "--decimal" in reach(*options)[1]
+    assert "minimum visits to 'a' cost 1,200" in reach(*options, "--decimal", ".")[1]

@@ -80,7 +80,7 @@ class Review:
                 f" {counts.late:,} reports came after their waiting window. They count now, but "
                 "while such reports are out, the figures understate long views."
             )
-        if counts.views >= counts.budget:
+        if counts.views >= counts.budget and evidence:
             advice += " The budget is spent, so most users now get their recommended card."
         self.status = Status(
             views=counts.views,

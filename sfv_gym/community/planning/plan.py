@@ -115,6 +115,9 @@ class ReachPlan:
 
         Returns:
             The expected number of people, indexed by k from 1. The first is `reach`.
+
+        Raises:
+            ValueError: If `most` is not a whole number from 1 to 1,000.
         """
         most = whole_number("most", most, high=1_000)
         people = frequency.frequencies(self._planner.forecaster, self.allocation, self.reach, most)
@@ -129,6 +132,9 @@ class ReachPlan:
         Returns:
             A row for each pair: the smaller `community`, the `other`, their `shared_people`, and
             the `share` of the smaller one's people that those are.
+
+        Raises:
+            ValueError: If `count` is not a positive whole number.
         """
         return frequency.overlaps(self.audience, whole_number("count", count))
 
@@ -175,6 +181,7 @@ def plan_reach(
     target: float | None = None,
     costs: Source | Mapping[object, float] | None = None,
     encoding: Encoding = None,
+    decimal: str | None = None,
 ) -> ReachPlan:
     """Split a budget over the communities of a visitor log, so as to meet the most people.
 
@@ -190,6 +197,7 @@ def plan_reach(
         costs: A table with the community's column, the `cost` of a visit, and optionally its `min`
             and `max` visits. A mapping from community to cost also serves.
         encoding: That of text files that are not UTF-8, or `"FILE=NAME"` for one file.
+        decimal: `"."` or `","`, for numbers in `costs` such as 1,200 that could be read both ways.
 
     Returns:
         The plan, with its forecast.
@@ -211,6 +219,6 @@ def plan_reach(
     goal = real_number("budget", budget) if target is None else real_number("target", target, 1)
     audience = read_visits(log, community=community, member=member, visit=visit, encoding=encoding)
     column = community or "community"
-    terms = None if costs is None else read_terms(costs, column, audience.names, encoding)
+    terms = None if costs is None else read_terms(costs, column, audience.names, encoding, decimal)
     planner = Planner(audience, terms)
     return ReachPlan(planner, planner.split(goal) if target is None else planner.least_for(goal))

@@ -83,7 +83,11 @@ class Terms:
 
 
 def read_terms(
-    source: Source | Mapping[object, float], column: str, names: Sequence[str], encoding: Encoding
+    source: Source | Mapping[object, float],
+    column: str,
+    names: Sequence[str],
+    encoding: Encoding,
+    decimal: str | None = None,
 ) -> Terms:
     """The terms of `names`, from a table with `column`, `cost` and perhaps `min` and `max`."""
     if isinstance(source, Mapping | pd.Series):
@@ -100,7 +104,9 @@ def read_terms(
             )
     given = pd.DataFrame({"name": canonical_ids(table[fold(column)])})
     for key, default in ("cost", np.nan), ("min", 0), ("max", np.inf):
-        values = as_numbers(table[key], key) if key in table else np.full(len(table), np.nan)
+        values = (
+            as_numbers(table[key], key, decimal) if key in table else np.full(len(table), np.nan)
+        )
         given[key] = np.where(np.isnan(values), default, values)
     given = given.drop_duplicates().fillna({"name": ""}).set_index("name")
 

@@ -26,6 +26,9 @@ def write_plan(plan: ReachPlan, folder: PathLike) -> Path:
 
     Returns:
         The page's path.
+
+    Raises:
+        ValueError: If a folder has the name of one of those files.
     """
     *tables, page = (Path(folder, name) for name in FILES)
     page.parent.mkdir(parents=True, exist_ok=True)

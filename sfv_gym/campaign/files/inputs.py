@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from sfv_gym.campaign.files.ids import CardIds, Ids, KnownIds, as_written
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Exclusions
 from sfv_gym.stats.arrays import Floats, Ints
@@ -26,27 +25,6 @@ from sfv_gym.tables import (
 _CELLS = 2_000_000  # of a file in memory at a time, where each is a Python string
 _SAMPLE = 150_000  # rows, from which an encoding is chosen
 _MAX_REWARD = 1e15  # past this a reward is a mistake, and its square would swamp every other
-
-Ids = NDArray[Any]  # as they came: whole numbers, or objects that are text
-
-
-class CardIds:
-    """The id of every card that there has been. A card's number in the ledger is its place here."""
-
-    def __init__(self, written: Sequence[str | int]) -> None:
-        self._written = np.array([*written, None], object)
-        self.canonical = pd.Index(canonical_ids(self._written[:-1]), dtype=object)
-
-    def __len__(self) -> int:
-        return len(self.canonical)
-
-    def numbers(self, ids: Any) -> Ints:
-        """The number of each id, or `NO_CARD`."""
-        return np.asarray(self.canonical.get_indexer(canonical_ids(ids)))
-
-    def written(self, numbers: Ints) -> Ids:
-        """The ids as they came, with None for `NO_CARD`."""
-        return id_array(self._written[numbers])
 
 
 @dataclass(frozen=True)
@@ -76,7 +54,7 @@ class Blocked:
         """By the ledger's numbers. A card that it does not have cannot be shown anyway."""
         if not len(self.rows):
             return Exclusions()
-        return Exclusions.of(self.rows, cards.numbers(self.card_ids)[self.cards])
+        return Exclusions.of(self.rows, cards.meant_by(self.card_ids)[self.cards])
 
 
 @dataclass(frozen=True)
@@ -139,10 +117,10 @@ class Reader:
         if source is None:
             return Blocked(*[np.empty(0, np.intp)] * 3)
         people, distinct = pd.factorize(users)
-        known, names, parts = pd.Index(distinct), [settings.user_id, settings.card_id], []
+        known, names, parts = KnownIds(distinct), [settings.user_id, settings.card_id], []
         cards: dict[str, int] = {}
         for frame in self.pieces(source, "exclusion table", names):
-            person = known.get_indexer(_keys(frame[settings.user_id], "exclusion table"))
+            person = known.meant_by(_keys(frame[settings.user_id], "exclusion table"))
             which, ids = pd.factorize(_keys(frame[settings.card_id], "exclusion table"))
             places = np.array([cards.setdefault(one, len(cards)) for one in ids], np.intp)
             parts.append(pd.DataFrame({"person": person, "card": places[which]})[person >= 0])
@@ -215,19 +193,6 @@ class Reader:
                 f"{_MAX_REWARD:g} in size"
             )
         return rewards
-
-
-def as_written(column: pd.Series) -> Ids:
-    """Ids in a type that SQLite keeps exactly."""
-    whole = column.dtype.kind == "i" or (column.dtype.kind == "u" and column.max() < 2**63)
-    return column.to_numpy(np.int64) if whole else as_text(column)
-
-
-def id_array(ids: Sequence[str | int | None] | Ids) -> Ids:
-    """Stored ids as a column: of whole numbers if all of them are."""
-    column = np.asarray(ids, object)
-    whole = pd.api.types.infer_dtype(column, skipna=False) == "integer"
-    return column.astype(np.int64) if whole else column
 
 
 def _keys(column: pd.Series, role: str) -> Ids:

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sfv_gym.campaign.inputs import CardIds, Ids, id_array
+from sfv_gym.campaign.files.ids import CardIds, Ids, id_array
 from sfv_gym.campaign.ledger import FILE, PIECE, Ledger
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.core.files import PathLike

@@ -1,0 +1,1 @@
+"""The tables that a campaign reads and writes, and the ids in them."""

@@ -1,0 +1,84 @@
+"""The ids of users and cards: how they are kept, and how they are looked up."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from sfv_gym.stats.arrays import Ints
+from sfv_gym.tables import as_text, canonical_ids
+
+Ids = NDArray[Any]  # as they came: whole numbers, or objects that are text
+
+_GROUPED_DIGITS = re.compile(r"\d{1,3}([,.' ]\d{3})+")
+
+
+class KnownIds:
+    """Distinct ids, in their `canonical` form."""
+
+    def __init__(self, canonical: Ids) -> None:
+        self.canonical = pd.Index(canonical, dtype=object)
+
+    def __len__(self) -> int:
+        return len(self.canonical)
+
+    def meant_by(self, keys: Ids) -> Ints:
+        """The place of each canonical id, or -1. One that is not known as it is written stands for
+        the only known id that a spreadsheet could have turned into it, or the other way round."""
+        places = np.asarray(self.canonical.get_indexer(keys))
+        if (unknown := places < 0).any():
+            which, distinct = pd.factorize(keys[unknown])
+            found = [self._unformatted.get(_unformatted(key), -1) for key in distinct]
+            places[unknown] = np.array(found)[which]
+        return places
+
+    @cached_property
+    def _unformatted(self) -> dict[str, int]:
+        places: dict[str, int] = {}
+        for place, key in enumerate(map(_unformatted, self.canonical)):
+            places[key] = -1 if key in places else place
+        return places
+
+
+class CardIds(KnownIds):
+    """The id of every card that there has been. A card's number in the ledger is its place here."""
+
+    def __init__(self, written: Sequence[str | int]) -> None:
+        self._written = np.array([*written, None], object)
+        super().__init__(canonical_ids(self._written[:-1]))
+
+    def numbers(self, ids: Any) -> Ints:
+        """The number of each id, or `NO_CARD`."""
+        return np.asarray(self.canonical.get_indexer(canonical_ids(ids)))
+
+    def written(self, numbers: Ints) -> Ids:
+        """The ids as they came, with None for `NO_CARD`."""
+        return id_array(self._written[numbers])
+
+
+def as_written(column: pd.Series) -> Ids:
+    """Ids in a type that SQLite keeps exactly."""
+    whole = column.dtype.kind == "i" or (column.dtype.kind == "u" and column.max() < 2**63)
+    return column.to_numpy(np.int64) if whole else as_text(column)
+
+
+def id_array(ids: Sequence[str | int | None] | Ids) -> Ids:
+    """Stored ids as a column: of whole numbers if all of them are."""
+    column = np.asarray(ids, object)
+    whole = pd.api.types.infer_dtype(column, skipna=False) == "integer"
+    return column.astype(np.int64) if whole else column
+
+
+def _unformatted(key: str) -> str:
+    """Without special forms of letters and spaces, and a number without its zeros and grouping."""
+    key = unicodedata.normalize("NFKC", key)
+    if _GROUPED_DIGITS.fullmatch(key):
+        key = re.sub(r"\D", "", key)
+    return key.lstrip("0") if key.isdigit() else key
