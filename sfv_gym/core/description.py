@@ -35,7 +35,8 @@ class Metric:
 
     Attributes:
         label: a short heading for tables and axes.
-        definition: one or two full sentences, for a reader of the report.
+        definition: one or two full sentences, for a reader of the report. The first also labels
+            the overall figure's axis.
         higher_is_better: its direction.
         lowest: the least that its expected value can be, if there is a least.
         highest: the most that its expected value can be, if there is a most.

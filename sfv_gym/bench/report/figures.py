@@ -80,18 +80,17 @@ class Figures:
             better = "higher" if metric.higher_is_better else "lower"
             axis = f"{one.scale} Below: the {what} in each setting, where {better} is better."
         else:
-            axis = f"{metric.label}: {in_sentence(metric.definition).partition('. ')[0]}"
+            meaning = in_sentence(metric.definition).partition(". ")[0]
+            axis = f"{metric.label}: {meaning}" if meaning else metric.label
         whole = f"Mean {one.score_name} over {len(one.settings)} settings"
         if manifest.n_seeds > 1:
             whole += f" and {manifest.n_seeds} seeds, with its {CONFIDENCE:.0%} interval"
-        parts = [
-            (whole, one.ranking.assign(high=one.ranking["high"].clip(None, metric.highest or 1)))
-        ]
+        parts = [(whole, one.ranking)]
         for setting in one.settings if len(one.settings) <= MOST_SETTINGS else ():
             means = self._means(setting, setting.rank_by).set_index("agent")
             parts.append((setting.label, means.loc[one.ranking["agent"]].reset_index()))
         title = manifest.description or manifest.name
-        figure = panels.overall_figure(title, parts, axis, self._styles, shared=not one.rescaled)
+        figure = panels.overall_figure(title, parts, axis, self._styles, metric.highest)
         caption = f"The mean {one.score_name} over all settings, and the {what} in each."
         return ReportFigure(name, f"{metric.label} at a glance", caption, figure)
 

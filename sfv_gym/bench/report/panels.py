@@ -126,13 +126,12 @@ def overall_figure(
     panels: Sequence[tuple[str, pd.DataFrame]],
     axis: str,
     styles: AgentStyles,
-    *,
-    shared: bool,
+    highest: float | None,
 ) -> Figure:
     """A wide panel of bars whose scale is explained by `axis`, and small ones below it.
 
     Each panel is its title and its rows, which have the same agents in the same order. All
-    have one scale if it is `shared`.
+    have one scale up to `highest`. Without it, the wide one ends at 1 and the rest scale freely.
     """
     (heading, overall), *parts = panels
     places, labels = range(len(overall)), [styles.label[name] for name in overall["agent"]]
@@ -147,11 +146,11 @@ def overall_figure(
     figure = Figure(figsize=(WIDTH, sum(bars) + 1.3 + down * 0.2 * lines), layout="constrained")
     figure.suptitle(textwrap.fill(short(title, 160), 85), size=10, weight="bold")
     grid = figure.add_gridspec(1 + down, across, height_ratios=bars, hspace=0.1)
-    means = pd.concat(rows["mean"] for _, rows in (panels if shared else panels[:1]))
-    scale, order = (min(0, means.min()), max(1, means.max())), (len(overall) - 0.4, -0.6)
+    means = pd.concat(rows["mean"] for _, rows in (panels[:1] if highest is None else panels))
+    scale, order = (min(0, means.min()), highest or 1), (len(overall) - 0.4, -0.6)
 
     top = figure.add_subplot(grid[0, :], xlim=scale, ylim=order)
-    _draw_bars(top, overall, places, styles)
+    _draw_bars(top, overall.assign(high=overall["high"].clip(None, scale[1])), places, styles)
     _write_values(top, overall["mean"], places, room=0.08, size=9, weight="bold")
     top.set_title(heading, weight="normal")
     top.set_xlabel(textwrap.fill(axis, room + 10))
@@ -159,7 +158,10 @@ def overall_figure(
     for place, (name, (_, rows)) in enumerate(zip(names, parts, strict=True)):
         axes = figure.add_subplot(grid[1 + place // across, place % across], ylim=order)
         _draw_bars(axes, rows, places, styles)
-        axes.set_xlim(scale if shared else (min(0, rows["mean"].min()), None))
+        if highest is None:
+            axes.set_xlim(left=min(0, rows["mean"].min()))
+        else:
+            axes.set_xlim(scale)
         _without_scale(axes, rows["mean"], places, room=0.09 * across)
         axes.set_title(name, weight="normal", size=8)
         axes.set_yticks(*(([], []) if place % across else (places, labels)))
@@ -283,6 +285,6 @@ def share_figure(table: pd.DataFrame, styles: AgentStyles) -> Figure:
     return figure
 
 
-def _brief(value: float, _place: int | None = None) -> str:
+def _brief(value: float, _place: float = 0) -> str:
     """0.25, 2,500 or 25k, so that the labels of a narrow panel do not overlap."""
     return _COMPACT(value) if abs(value) >= 10_000 else f"{round(value, 9) + 0:,.9g}"

@@ -89,7 +89,7 @@ class VerdictSection:
         one, rows = self.comparison, []
         for row in one.verdict.itertuples():
             test = chance = Cell()
-            if rows:  # each but the first is set against the first
+            if row.Index:  # each but the first is set against the first
                 test = cells.significance(row.p_value)
                 chance = cells.bracketed(row.improvement, row.improvement_low, row.improvement_high)
             rank = cells.rank(row.rank, one.verdict["rank"])
