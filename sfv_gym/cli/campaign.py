@@ -101,7 +101,7 @@ def _open(args: argparse.Namespace) -> campaign.Campaign:
 def _start(args: argparse.Namespace) -> str:
     """Start a campaign in a folder."""
     options = {name: value for name, value in vars(args).items() if value is not None}
-    del options["run"], options["execute"]
+    del options["run"]
     if wrong := [one for one in args.kind if "=" not in one]:
         raise ValueError(f"--kind takes COL=KIND, as in age=number, got {wrong[0]!r}")
     kinds = dict(one.rsplit("=", 1) for one in options.pop("kind"))
