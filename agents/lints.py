@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import blas, cholesky, get_blas_funcs
@@ -13,6 +14,7 @@ from sfv_gym import Problem, Recommendation
 from sfv_gym.core.records import Saved
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
+from sfv_gym.stats.samples import HeldExtremes, Samples
 from sfv_gym.stats.threads import one_thread
 
 MAX_PARAMETERS = 4_096  # a square matrix of this side takes 134 MB
@@ -31,7 +33,7 @@ class LinTS(CardAgent):
     Card x's mean reward for user u is modelled as (1, u)ᵀ Θ x, and each user gets a draw of their
     own. The Gaussian prior takes its centre and scale from the data, so the units of rewards and
     features do not matter. The published regret bound is for a fixed prior and a wider posterior
-    than this, and is not claimed. It never stops by itself.
+    than this, and is not claimed. A few wild rewards are capped. It never stops by itself.
 
     Args:
         problem: The cards and the goal.
@@ -53,6 +55,7 @@ class LinTS(CardAgent):
     """
 
     saved = Saved(
+        version=2,
         options={"exploration": "exploration"},
         state={
             "origin": "_origin",
@@ -61,6 +64,7 @@ class LinTS(CardAgent):
             "moment": "_moment",
             "reward_sum": "_reward_sum",
             "reward_squares": "_reward_squares",
+            "extremes": "_extremes",
             "mean": "_mean",
             "factor": "_factor",
             "spread": "_spread",
@@ -68,6 +72,7 @@ class LinTS(CardAgent):
         },
         rebuilt=("_shape", "_least_batch", "_estimate"),
     )
+    _builders: ClassVar = {"extremes": HeldExtremes.from_record}
 
     def __init__(
         self, problem: Problem, *, seed: int | None = None, exploration: float = 1.0
@@ -87,6 +92,7 @@ class LinTS(CardAgent):
         self._gram = np.zeros((size, size))  # symmetric, so only its lower triangle is kept up
         self._moment = np.zeros(size)
         self._reward_sum = self._reward_squares = 0.0
+        self._extremes = HeldExtremes(Samples.empty(terms - 1))  # outside the sums of rewards
         # The posterior in use: Θ = `_mean` + `_spread` × `_factor`⁻¹ z, for standard normal z.
         self._mean, self._factor = np.zeros(size), np.eye(size, dtype=np.float32, order="F")
         self._spread = np.eye(terms)[0]  # one for each row of Θ
@@ -116,20 +122,28 @@ class LinTS(CardAgent):
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
         if len(users) and not self._user_gram[0, 0]:
             self._origin = users[0].astype(float)
+        usual = self._extremes.exchange(Samples(users, shown, rewards))
         with one_thread():
             for block in blocks(len(users), len(self._mean), _BLOCK_CELLS):
-                self._add(self._terms(users[block]), shown[block], rewards[block])
+                self._add_to_gram(self._terms(users[block]), shown[block])
                 self._estimate = None
-        self._reward_sum += float(rewards.sum())
-        self._reward_squares += float(rewards @ rewards)
+            self._moment, self._reward_sum, self._reward_squares = self._sums_with(usual)
 
-    def _add(self, terms: Floats, shown: Ints, rewards: Floats) -> None:
-        """Add to the sums over features (1, u) ⊗ x. Views of one card are summed first."""
+    def _sums_with(self, samples: Samples) -> tuple[Floats, float, float]:
+        """Σ r (1, u) ⊗ x, Σ r and Σ r², over the rewards that are summed and those of `samples`."""
+        rewards, moment = samples.rewards, self._moment.copy()
+        for block in blocks(len(samples), len(moment), _BLOCK_CELLS):
+            weights = self._terms(samples.users[block]).T * rewards[block]
+            moment += (weights @ self._cards[samples.shown[block]]).ravel()
+        total, squares = float(rewards.sum()), float(rewards @ rewards)
+        return moment, self._reward_sum + total, self._reward_squares + squares
+
+    def _add_to_gram(self, terms: Floats, shown: Ints) -> None:
+        """Add the outer products of the features (1, u) ⊗ x. Views of one card are summed first."""
         used, which = np.unique(shown, return_inverse=True)
         by_card = csr_array((np.ones(len(shown)), (which, np.arange(len(shown)))))
         cards, rank = self._cards[used], self._shape[1]
         self._user_gram += terms.T @ terms
-        self._moment += ((by_card @ (terms * rewards[:, None])).T @ cards).ravel()
         for end, term in enumerate(terms.T, 1):
             weights = by_card @ (terms[:, :end] * term[:, None])
             weighted = (weights[:, :, None] * cards[:, None, :]).reshape(len(cards), -1)
@@ -164,8 +178,9 @@ class LinTS(CardAgent):
         between cards for the average user, and once more between users.
         """
         (terms, rank), n = self._shape, self.samples
-        level = self._reward_sum / n
-        variance = max(self._reward_squares / n - level**2, 1e-12 * level**2) or 1.0
+        moment, total, squares = self._sums_with(self._extremes.capped())
+        level = total / n
+        variance = max(squares / n - level**2, 1e-12 * level**2) or 1.0
         known = self.problem.noise
         noise = min(self._noise_variance, variance) if known is None else known**2
         noise = max(noise, _LEAST_NOISE * variance)
@@ -185,11 +200,11 @@ class LinTS(CardAgent):
         factor = cholesky(precision.T, overwrite_a=True, check_finite=False)
 
         centre = np.r_[level * self._cards.mean(axis=0), np.zeros((terms - 1) * rank)]
-        surprise = self._moment - blas.dsymv(1.0, self._gram.T, centre)
+        surprise = moment - blas.dsymv(1.0, self._gram.T, centre)
         solve = get_blas_funcs("trsv", (factor,))
         shift = solve(factor, solve(factor, surprise, trans=True))
         if known is None:
-            squares = self._reward_squares - centre @ (self._moment + surprise)
+            squares -= float(centre @ (moment + surprise))
             noise = (max(squares - shift @ surprise, 0.0) + variance) / (n + 1)
         return centre + shift, factor, float(noise)
 

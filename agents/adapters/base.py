@@ -14,6 +14,7 @@ from agents.baselines.card_means import CardLookup
 from sfv_gym import Problem
 from sfv_gym.core.files import PathLike
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, distinct_rows
+from sfv_gym.stats.rewards import cap_outliers
 from sfv_gym.stats.samples import Samples, SampleStore
 from sfv_gym.stats.threads import one_thread
 
@@ -98,6 +99,7 @@ class Adapter(CardAgent):
     def _review(self) -> None:
         self._next_review = self._within_budget(int(self.growth * self.samples) + 1)
         raw = self._store.all()
+        raw = raw.with_rewards(cap_outliers(raw.rewards))
         if not self._trained:
             if not np.ptp(raw.rewards):  # such as no click yet: there is no unit to be had
                 return

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import ClassVar
+
 import numpy as np
 
 from agents.base import SharedPolicyAgent
@@ -10,6 +12,7 @@ from sfv_gym import Problem
 from sfv_gym.core.records import Saved
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.least_squares import Tally
+from sfv_gym.stats.samples import HeldExtremes, Samples
 
 
 class PerCardAgent(SharedPolicyAgent):
@@ -23,15 +26,18 @@ class PerCardAgent(SharedPolicyAgent):
             "squares": "_tally.squares",
             "origin": "_origin",
             "shares": "_shares",
+            "extremes": "_extremes",
         },
         rebuilt=("_lookup",),
     )
+    _builders: ClassVar = {"extremes": HeldExtremes.from_record}
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         super().__init__(problem, seed=seed)
         self._lookup = CardLookup(self.problem)
-        # Rewards are measured from the first one, so that a large offset cancels exactly.
+        # Rewards are measured from an early one, so that a large offset cancels exactly.
         self._tally, self._origin = Tally.empty(len(self._cards)), 0.0
+        self._extremes = HeldExtremes(Samples.empty(0))
         self._show(self._lookup.worth_showing, np.ones(len(self._lookup.worth_showing)))
 
     def _probabilities(self) -> Floats:
@@ -48,11 +54,18 @@ class PerCardAgent(SharedPolicyAgent):
         return np.asarray(np.searchsorted(totals, points * totals[-1]))
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
+        usual = self._extremes.exchange(Samples(users[:, :0], shown, rewards))
         if len(rewards) and not self._tally.counts.any():
-            self._origin = float(rewards[0])
-        self._tally.add(shown, rewards - self._origin)
+            self._origin = float(np.median(self._extremes.capped().rewards))
+        self._tally.add(usual.shown, usual.rewards - self._origin)
+
+    def _totals(self) -> Tally:
+        """Of all the feedback, with any outliers capped."""
+        held = self._extremes.capped()
+        return self._tally + Tally.of(len(self._cards), held.shown, held.rewards - self._origin)
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
-        means = CardMeans.of(self._tally).means + self._origin
-        scores = self._lookup.scores(means[None], self._tally.counts, cards)
+        totals = self._totals()
+        means = CardMeans.of(totals).means + self._origin
+        scores = self._lookup.scores(means[None], totals.counts, cards)
         return scores, self.problem.goal.select(scores), np.zeros(len(users), np.intp)

@@ -43,6 +43,7 @@ class SuccessiveHalving(PerCardAgent):
     """
 
     saved = Saved(
+        version=2,
         options={"factor": "factor", "finalists": "finalists"},
         state={
             "survivors": "_survivors",
@@ -82,7 +83,7 @@ class SuccessiveHalving(PerCardAgent):
             self._start_round(0)
         elif self.samples >= self._round_end:
             self._start_round(self._round + 1)
-        had = (self._tally.counts - self._counts_before)[self._survivors]
+        had = (self._totals().counts - self._counts_before)[self._survivors]
         left = self._round_end - self.samples
         length = had.sum() + left
         self._show(self._survivors, np.maximum(length / len(had) - had, 0))
@@ -92,9 +93,9 @@ class SuccessiveHalving(PerCardAgent):
         cards = self._lookup.worth_showing
         if number:
             cards = self.rng.permutation(self._survivors)  # so that ties fall at random
-            order = np.argsort(-CardMeans.of(self._tally).means[cards], kind="stable")
+            order = np.argsort(-CardMeans.of(self._totals()).means[cards], kind="stable")
             cards = cards[order[: self._sizes[number]]]
         self._round, self._survivors = number, cards
-        self._counts_before = self._tally.counts.copy()
+        self._counts_before = self._totals().counts
         views = (self._pass_end - self.samples) / (len(self._sizes) - number)
         self._round_end = self.samples + math.ceil(views)

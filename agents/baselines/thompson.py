@@ -43,7 +43,7 @@ class Thompson(PerCardAgent):
         True
     """
 
-    saved = Saved(options={"top": "top", "exploration": "exploration"})
+    saved = Saved(version=2, options={"top": "top", "exploration": "exploration"})
 
     def __init__(
         self,
@@ -60,7 +60,7 @@ class Thompson(PerCardAgent):
 
     def _review(self) -> None:
         self._next_review = max(int(_GROWTH * self.samples), self.samples + _LEAST_BATCH)
-        cards, posterior = self._lookup.worth_showing, CardMeans.of(self._tally)
+        cards, posterior = self._lookup.worth_showing, CardMeans.of(self._totals())
         if self.top >= len(cards):
             return
         means, spreads = posterior.means[cards], self.exploration * posterior.spreads[cards]

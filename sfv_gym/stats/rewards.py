@@ -38,7 +38,7 @@ def beyond_fence(rewards: Floats, low: float, high: float) -> Ints:
     return np.flatnonzero((rewards < low - margin) | (rewards > high + margin))
 
 
-def cap_outliers(rewards: Floats) -> Floats:
+def cap_outliers(rewards: Floats, samples: int | None = None) -> Floats:
     """Bring a few wild rewards back to the edge of the others.
 
     At most three rewards at each end change, so a heavy tail still counts in the mean. The rule
@@ -46,6 +46,7 @@ def cap_outliers(rewards: Floats) -> Floats:
 
     Args:
         rewards: Finite rewards, of shape (samples,).
+        samples: The number of all the rewards, where only their `ends` are given.
 
     Returns:
         A copy in which the outliers are capped.
@@ -56,7 +57,7 @@ def cap_outliers(rewards: Floats) -> Floats:
         >>> cap_outliers(np.array([0, 1, 2, 3, 4, 5, 6, 86_400.0])).tolist()
         [0.0, 1.0, 2.0, 3.0, 4.0, 5.0, 6.0, 6.0]
     """
-    low, high = usual_range(rewards[ends(rewards)], len(rewards))
+    low, high = usual_range(rewards[ends(rewards)], samples or len(rewards))
     capped, wild = rewards.astype(float), beyond_fence(rewards, low, high)
     capped[wild] = capped[wild].clip(low, high)
     return capped

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.least_squares import Moments, Tally
+from sfv_gym.stats.rewards import cap_outliers, ends
 
 # Rewards that differ by less than this share of their size differ only by rounding.
 _ROUNDING = 1e-5
@@ -20,6 +23,15 @@ class Samples:
     users: Floats
     shown: Ints
     rewards: Floats
+
+    @classmethod
+    def empty(cls, n_features: int) -> Samples:
+        return cls(np.empty((0, n_features)), np.empty(0, np.intp), np.empty(0))
+
+    @classmethod
+    def joined(cls, parts: Iterable[Samples]) -> Samples:
+        columns = zip(*(vars(part).values() for part in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.shown)
@@ -48,6 +60,32 @@ class Samples:
 
 
 @dataclass
+class HeldExtremes:
+    """The samples with the most extreme of `seen` rewards, kept out of an agent's running sums.
+
+    Any of them may be an outlier. Only later rewards can tell, and a sum cannot give one back.
+    """
+
+    held: Samples
+    seen: int = 0
+
+    @classmethod
+    def from_record(cls, held: dict[str, Any], seen: int) -> HeldExtremes:
+        return cls(Samples(**held), seen)
+
+    def exchange(self, new: Samples) -> Samples:
+        """Take in `new` samples, and give those, new or held, that are safe to sum."""
+        pool = Samples.joined([self.held, new])
+        extreme = np.zeros(len(pool), bool)
+        extreme[ends(pool.rewards)] = True
+        self.held, self.seen = pool[extreme], self.seen + len(new)
+        return pool[~extreme]
+
+    def capped(self) -> Samples:
+        return self.held.with_rewards(cap_outliers(self.held.rewards, self.seen))
+
+
+@dataclass
 class SampleStore:
     """Samples in their order of arrival."""
 
@@ -58,11 +96,8 @@ class SampleStore:
         self._chunks.append(Samples(users.astype(float), shown.copy(), rewards.copy()))
 
     def all(self) -> Samples:
-        if not self._chunks:
-            return Samples(np.empty((0, self.n_features)), np.empty(0, np.intp), np.empty(0))
-        if len(self._chunks) > 1:
-            columns = zip(*(vars(chunk).values() for chunk in self._chunks), strict=True)
-            self._chunks = [Samples(*map(np.concatenate, columns))]
+        if len(self._chunks) != 1:
+            self._chunks = [Samples.joined([Samples.empty(self.n_features), *self._chunks])]
         return self._chunks[0]
 
     def trim(self, most: int) -> Samples:

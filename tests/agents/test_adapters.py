@@ -157,3 +157,11 @@ def test_a_missing_library_is_named_with_its_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "vowpalwabbit", None)
     with pytest.raises(ImportError, match="VowpalWabbit needs the extra `vowpalwabbit`"):
         VowpalWabbit(problem())
+
+
+@each
+def test_one_wild_reward_does_not_decide_the_answer(cls):
+    agent, worst = cls(problem(), seed=0), CARDS[:, 0].argmin()
+    agent.observe(YOUNG, [worst], [86_400.0])
+    play(agent)
+    assert CARDS[agent.recommend(YOUNG).best[0], 0] > 0.5 * CARDS[:, 0].max()

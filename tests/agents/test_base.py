@@ -114,3 +114,28 @@ def test_cards_that_have_only_ids_are_told_apart_or_refused(tmp_path):
     assert agents.load(tmp_path / "agent").recommend(USERS).cards_for(0) == ["c3"]
     with pytest.raises(ValueError, match="needs card features"):
         agents.LinTS(problem(3327))
+
+
+@pytest.mark.parametrize(("time", "wild"), [(0, 86_400.0), (70, -9_999.0), (70, 1e200)])
+@pytest.mark.parametrize("cls", [agents.LinTS, agents.Thompson, agents.SuccessiveHalving])
+def test_one_wild_reward_does_not_decide_the_answer(cls, time, wild, tmp_path):
+    rng, means = np.random.default_rng(0), np.array([0.0, 0.2, 0.4, 1.0])
+    agent = cls(Problem(np.eye(4), np.eye(4), 2), seed=0)
+    shown = np.arange(300) % 4
+    rewards = rng.normal(means[shown], 0.1)
+    shown[time], rewards[time] = 0 if wild > 0 else 3, wild
+    for part in np.split(np.arange(300), 10):
+        agent.observe(USERS[part], shown[part], rewards[part])
+    agent.save(tmp_path / "agent.npz")
+    scores = agents.load(tmp_path / "agent.npz").recommend(np.zeros(2)).scores[0]
+    assert scores == pytest.approx(means, abs=0.06)
+
+
+@pytest.mark.parametrize("cls", [agents.LinTS, agents.Thompson, agents.SuccessiveHalving])
+def test_an_honest_tail_counts_in_the_mean(cls):
+    agent, shown = cls(Problem(np.eye(2), np.eye(2), 1), seed=0), np.arange(4000) % 2
+    rewards = np.random.default_rng(0).normal(1.0 * shown, 0.1)
+    rewards[::100] += 100
+    for part in np.split(np.arange(4000), 40):
+        agent.observe(np.zeros((100, 1)), shown[part], rewards[part])
+    assert agent.recommend(np.zeros(1)).scores[0] == pytest.approx([2, 1], abs=0.06)

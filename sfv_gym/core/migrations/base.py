@@ -1,4 +1,4 @@
-"""Migrations of `CardAgent`, which every built-in card agent's record extends, and of `LinTS`."""
+"""Migrations of `CardAgent`, whose record the card agents extend, and of the simplest of those."""
 
 from __future__ import annotations
 
@@ -32,3 +32,9 @@ def lints(old: Record) -> Record:
     factor = np.asfortranarray(np.linalg.inv(old["_root"] + np.diag(~varied)), np.float32)
     spread = 1.0 * varied[:: old["_shape"][1]]
     return kept | {"exploration": old["exploration"], "factor": factor, "spread": spread}
+
+
+@migration("LinTS", "SuccessiveHalving", "Thompson", to=2)
+def without_held_extremes(old: Record) -> Record:
+    """Version 1 summed every reward, so `extremes` starts empty, as the constructor makes it."""
+    return old
