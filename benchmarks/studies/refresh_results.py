@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+import gymnasium as gym
 import pandas as pd
 from scipy.stats import t
 
@@ -24,7 +25,6 @@ METRICS = [
     *("best_card_rate", "spotlight_reward", "spotlight_auc", "set_reward", "found_in_low"),
     *("outside_high", "set_auc", "f1", "valid_share"),
 ]
-PERFECT = {"outside_high": 0, "found_in_low": 2.093}  # the latter: a user's wanted cards; else 1
 
 
 def markdown(head: list[str], rows: list[list[str]]) -> str:
@@ -50,9 +50,19 @@ def interval(values: pd.Series, form: str = ".3f") -> str:
     return f"{values.mean():{form}} ± {margin:{form.lstrip('+')}}".replace("-", "−")
 
 
+def wanted_cards(run: pd.Series) -> float:
+    """The most that `found_in_low` can be: how many cards a held-out user wants, up to k."""
+    env = gym.make(run.env, world=run.world, world_seed=run.seed, scenario=run.scenario).unwrapped
+    targets = env.world.scenarios[run.scenario].targets
+    wanted, _ = env.problem.goal.classes(env.means(slice(env.world.n_explored, None))[:, targets])
+    return wanted.sum(axis=1).clip(max=env.problem.k).mean()
+
+
 def paper_table(results: Results) -> str:
     # The scenarios of a seed share a world, so they are averaged before the interval is taken.
     means, rows = results.frame.groupby(["seed", "agent"])[METRICS].mean(), []
+    wanted = results.frame.query("agent == 'AAT'").apply(wanted_cards, axis=1).mean()
+    perfect = dict.fromkeys(METRICS, 1) | {"outside_high": 0, "found_in_low": wanted}
     for metric in METRICS:
         table = means[metric].unstack()
         best = (table[BANDITS].mean() * (-1 if metric == "outside_high" else 1)).idxmax()
@@ -61,7 +71,7 @@ def paper_table(results: Results) -> str:
         cells.append(interval(table.AAT - table.USST, "+.3f"))
         for rival in (best, "USST"):
             # The paper's measure: the share of the room for improvement that is closed.
-            room = (PERFECT.get(metric, 1) - table[rival]).mean()
+            room = (perfect[metric] - table[rival]).mean()
             cells.append(interval((table.AAT - table[rival]) / room, "+.0%"))
         rows.append([f"`{metric}`", *cells])
     head = ["Metric", "AAT", "USST", "Best bandit", "AAT − USST", "Gain on the bandit", "On USST"]
