@@ -28,17 +28,18 @@ def score(agent: Agent, truth: RewardModel, rows: Ints, users: Any, goal: Goal) 
     # Users with the same means and the same answer are scored once.
     alike = truth.kinds.take(rows) if truth.levels is None else rows
     n_alike, n_targets = int(alike.max()) + 1, truth.table.shape[1]
+    example = np.empty(n_alike, np.intp)
+    example[alike] = rows
     totals: dict[str, float] = {}
     for call, advice in _recommendations(agent, users, n_targets):
-        pairs = advice.groups * n_alike + alike[call]
-        pairs, which, counts = np.unique(pairs, return_inverse=True, return_counts=True)
-        examples = np.empty_like(pairs)
-        examples[which] = rows[call]
+        pairs, counts = np.unique(advice.groups * n_alike + alike[call], return_counts=True)
         for block in blocks(len(pairs), n_targets, 1 << 16):
-            means, group = truth.means(examples[block]), pairs[block] // n_alike
-            scores = advice.group_scores[group]
+            group, kind = np.divmod(pairs[block], n_alike)
+            means, scores = truth.means(example[kind]), advice.group_scores[group]
             sets, best = advice.group_sets[group], advice.group_best[group]
-            for name, values in user_metrics(means, scores, sets, best, goal).items():
+            # The groups are in order, and an answer that users share is sorted once.
+            ordered = np.sort(advice.group_scores[group[0] : group[-1] + 1])[group - group[0]]
+            for name, values in user_metrics(means, scores, ordered, sets, best, goal).items():
                 totals[name] = totals.get(name, 0.0) + float(counts[block] @ values)
     gain, best_gain = totals.pop("gain"), totals.pop("best_gain")
     # Where no choice of k cards is better than another, each is the best.
@@ -60,11 +61,11 @@ def _recommendations(
 
 
 def user_metrics(
-    rewards: Floats, scores: Floats, sets: Bools, best: Ints, goal: Goal
+    rewards: Floats, scores: Floats, ordered: Floats, sets: Bools, best: Ints, goal: Goal
 ) -> dict[str, Any]:
     """Every metric for each user. `rewards`, `scores` and `sets` have shape (users, targets).
 
-    `lift` is the users' total `gain` over their total `best_gain`.
+    `ordered` is `scores` sorted by row. `lift` is the users' total `gain` over their total `best_gain`.
     """
     n, n_targets = rewards.shape
     top, spotlight = rewards.max(axis=1), rewards[np.arange(n), best]
@@ -75,7 +76,6 @@ def user_metrics(
     size = np.bincount(owners, minlength=n)
     found = np.bincount(owners[wanted.take(chosen)], minlength=n)
     outside = np.bincount(owners[~allowed.take(chosen)], minlength=n)
-    ordered = np.sort(scores, axis=1)
     set_auc, n_wanted = _auc(scores, ordered, wanted)
     gain, best_gain = _gains(rewards, scores, ordered, goal.k)
     return {
@@ -98,7 +98,7 @@ def _gains(rewards: Floats, scores: Floats, ordered: Floats, k: int) -> tuple[Fl
     """Per row: how far the k highest-scoring cards, and the k best, beat the average card.
 
     Cards that tie for the last places share them, which is the average over breaking ties at
-    random. So the order of the cards gives nothing away. `ordered` is `scores` sorted by row.
+    random. So the order of the cards gives nothing away.
     """
     n, width = rewards.shape
     if k >= width:
@@ -118,7 +118,7 @@ def _gains(rewards: Floats, scores: Floats, ordered: Floats, k: int) -> tuple[Fl
 def _auc(scores: Floats, ordered: Floats, positive: Bools) -> tuple[Floats, Ints]:
     """Per row: the chance that a positive outscores a negative, and the number of positives.
 
-    A tie counts half, and a row with no negative counts 1. `ordered` is `scores` sorted by row.
+    A tie counts half, and a row with no negative counts 1.
     """
     n, width = scores.shape
     cells = np.flatnonzero(positive)

@@ -24,7 +24,7 @@ def test_every_metric_against_a_plain_calculation():
     rewards, scores = rng.random((80, 13)), rng.integers(6, size=(80, 13)).astype(float)
     sets, best = rng.random((80, 13)) < 0.6 * rewards**2, rng.integers(13, size=80)
     sets[np.arange(80), rewards.argmax(axis=1)] |= ~sets.any(axis=1)
-    got = user_metrics(rewards, scores, sets, best, Goal(5, 0.4, 0.04))
+    got = user_metrics(rewards, scores, np.sort(scores), sets, best, Goal(5, 0.4, 0.04))
     del got["gain"], got["best_gain"]
     for user, (row, chosen) in enumerate(zip(rewards, sets, strict=True)):
         gaps = row.max() - row
@@ -61,7 +61,8 @@ def test_every_metric_against_a_plain_calculation():
 )
 def test_validity_follows_the_goal(goal, chosen, valid):
     rewards, sets = np.array([[1, 0.9, 0.8, 0.6]]), np.isin(np.arange(4), chosen)[None]
-    assert user_metrics(rewards, rewards, sets, np.array([0]), goal)["valid_share"][0] == valid
+    got = user_metrics(rewards, rewards, np.sort(rewards), sets, np.array([0]), goal)
+    assert got["valid_share"][0] == valid
 
 
 def test_an_oracle_scores_as_in_the_paper():
