@@ -7,6 +7,7 @@ Run as `python benchmarks/studies/log_halves.py FOLDER`, where the folder has Ku
 from __future__ import annotations
 
 import argparse
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -14,11 +15,10 @@ import pandas as pd
 
 from sfv_gym.logs import fit_world
 
-ADJUSTMENTS = {"least squares": 0, "shrunk levels": 3}
 BANDS = {"100 or more": (100, np.inf), "10 to 30": (10, 30)}  # a video's views in the whole log
 
 
-def adjusted_means(log: pd.DataFrame, reward: str, prior_views: float) -> pd.Series:
+def two_way_means(log: pd.DataFrame, reward: str, prior_views: float) -> pd.Series:
     """The videos' means in an additive model, whose user levels `prior_views` shrink towards 0."""
     users, videos = (pd.factorize(log[key])[0] for key in ("user_id", "video_id"))
     rewards, levels = log[reward].to_numpy(float), np.zeros(users.max() + 1)
@@ -29,6 +29,21 @@ def adjusted_means(log: pd.DataFrame, reward: str, prior_views: float) -> pd.Ser
     return pd.Series(means, log.video_id.unique().astype(str))
 
 
+def centred_means(log: pd.DataFrame, reward: str) -> pd.Series:
+    """The videos' means, once each user's own mean is subtracted."""
+    centred = log[reward] - log.groupby("user_id")[reward].transform("mean")
+    return centred.groupby(log.video_id.astype(str)).mean() + log[reward].mean()
+
+
+ADJUSTMENTS = {
+    "least squares": partial(two_way_means, prior_views=0),
+    "less each user's mean": centred_means,
+    "levels shrunk by 1 view": partial(two_way_means, prior_views=1),
+    "levels shrunk by 3 views": partial(two_way_means, prior_views=3),
+    "levels shrunk by 10 views": partial(two_way_means, prior_views=10),
+}
+
+
 def one_split(folder: Path, log: pd.DataFrame, reward: str, seed: int) -> list[dict]:
     users = log.user_id.unique()
     first = log.user_id.isin(users[np.random.default_rng(seed).random(len(users)) < 0.5])
@@ -37,8 +52,8 @@ def one_split(folder: Path, log: pd.DataFrame, reward: str, seed: int) -> list[d
     world = fit_world(log[first], *tables, **names)
     fitted = pd.Series(world.means(slice(3_000)).mean(axis=0), world.card_ids)
     views, rows = log.video_id.astype(str).value_counts(), []
-    for adjustment, prior in ADJUSTMENTS.items():
-        own, other = (adjusted_means(half, reward, prior) for half in (log[first], log[~first]))
+    for adjustment, adjusted in ADJUSTMENTS.items():
+        own, other = (adjusted(half, reward) for half in (log[first], log[~first]))
         means = pd.DataFrame({"world": fitted, "own": own, "other": other, "views": views}).dropna()
         for band, limits in BANDS.items():
             some = means[means.views.between(*limits)]

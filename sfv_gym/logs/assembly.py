@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from sfv_gym.logs.models.truths import MAX_RESIDUALS, Truth, thinned
+from sfv_gym.logs.models.noise import MAX_KEPT, thinned
+from sfv_gym.logs.models.truths import Truth
 from sfv_gym.logs.reading.dataset import Dataset
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.stats.arrays import Floats, distinct_rows
@@ -82,7 +83,7 @@ def assemble_linear_world(
         scenarios=scenarios,
         n_scored=min(len(users) // 2, MAX_SCORED),
         noise=noise,
-        residuals=thinned(residuals, MAX_RESIDUALS),
+        residuals=thinned(residuals, MAX_KEPT),
         card_ids=[data.card_ids[card] for card in kept],
         **_shared_options(schema, called_for),
     )

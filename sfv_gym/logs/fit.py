@@ -201,7 +201,7 @@ def _fit(
             truth = table_truth(effects)
             trial = truth.with_stand_ins()
         else:
-            truth, trial = effects_truth(effects), effects_truth(chosen.effects, rows)
+            truth, trial = effects_truth(effects), effects_truth(chosen.effects_on(data), rows)
             known = effects.known
         world, called_for = assemble_world(data, truth, schema)
     findings = Findings(

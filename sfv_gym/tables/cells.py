@@ -28,6 +28,10 @@ _SCIENTIFIC = r"\d(?:[.,]\d+)?[eE]\+\d+"  # R writes the id 100000 as 1e+05
 _ROUNDED_FROM = 1e11  # spreadsheets round longer ids in that notation
 _ROUNDED = "an id lost digits when it was stored as a number. Export the ids again, as text: "
 _GUARDED = f"'({FORMULA_START}.*)"  # as `write_csv` writes it
+# Characters that come with pasted text. Around an id they are dropped, as spaces are.
+_UNSEEN = "\t\n\r\u200b\ufeff"
+NO_BREAK_SPACES = "\u00a0\u202f"  # inside an id, each is a space
+_AS_SPACES = str.maketrans(dict.fromkeys(NO_BREAK_SPACES, " "))
 _SPECIAL = re.compile(f"{_WHOLE}|({_SCIENTIFIC})|{_GUARDED}", re.ASCII)
 
 
@@ -67,15 +71,16 @@ def canonical_ids(values: Iterable[object]) -> Texts:
 
 def id_sql(cell: str) -> str:
     """SQL that does to the trimmed text `cell` what `canonical_ids` does."""
-    number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
+    spaced = f"regexp_replace({cell}, '[{NO_BREAK_SPACES}]', ' ', 'g')"
+    bare = f"nullif(trim({spaced}, ' {_UNSEEN}'), '')"
+    number = f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
     guarded = _GUARDED.replace("'", "''")
-    # CASE is lazy, so that an ordinary id meets no regular expression.
-    marks = " OR ".join(f"contains({cell}, '{mark}')" for mark in (".", ",", "+", "''"))
+    # CASE is lazy, so that an ordinary id meets only the first test.
     return (
-        f"nfc_normalize(CASE WHEN NOT ({marks}) THEN {cell} "
-        f"WHEN regexp_full_match({cell}, '{_SCIENTIFIC}') THEN if({number} < {_ROUNDED_FROM}, "
-        f"{number}::BIGINT::VARCHAR, error('{_ROUNDED}' || {cell})) "
-        f"ELSE regexp_replace({cell}, '^(?:{_WHOLE}|{guarded})$', '\\1\\2') END)"
+        f"nfc_normalize(CASE WHEN NOT regexp_matches({cell}, '[.,+''{NO_BREAK_SPACES}{_UNSEEN}]') "
+        f"THEN {cell} WHEN regexp_full_match({cell}, '\\s*{_SCIENTIFIC}\\s*') THEN if({number} < "
+        f"{_ROUNDED_FROM}, {number}::BIGINT::VARCHAR, error('{_ROUNDED}' || {cell})) "
+        f"ELSE regexp_replace({bare}, '^(?:{_WHOLE}|{guarded})$', '\\1\\2') END)"
     )
 
 
@@ -98,9 +103,9 @@ def tidy(text: str) -> str:
 
 
 def _canonical(text: str) -> str | None:
-    text = text.strip()
-    if text.isdigit():
+    if text.isalnum() and text.isascii():
         return text
+    text = text.strip().translate(_AS_SPACES).strip(" " + _UNSEEN)
     if special := _SPECIAL.fullmatch(text):
         whole, scientific, guarded = special.groups()
         number = float(scientific.replace(",", ".")) if scientific else 0

@@ -12,13 +12,12 @@ from operator import or_
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats
-from sfv_gym.tables.cells import distinct_texts, tidy
+from sfv_gym.tables.cells import NO_BREAK_SPACES, distinct_texts, tidy
 
 DECIMALS = (".", ",")
 # The last mark in a cell, as bits. A doubtful one could also group thousands: 1,234.
 DOUBTFUL_POINT, DOUBTFUL_COMMA, POINT, COMMA = 1, 2, 4, 8
 _DOUBTFUL = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
-_SPACES = " \u00a0\u202f"
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -113,7 +112,7 @@ def _grouped_forms(decimal: str | None) -> list[tuple[re.Pattern[str], str]]:
     endings = {
         ",": r"(\.\d*)" + "?" * (decimal == "."),
         ".": r"(,\d*)" + "?" * (decimal == ","),
-        _SPACES: r"([.,]\d*)?",
+        f" {NO_BREAK_SPACES}": r"([.,]\d*)?",
     }
     return [
         (re.compile(rf"[+-]?[1-9]\d{{0,2}}([{gaps}]\d{{3}})+{ending}"), gaps)

@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import json
 import math
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from sfv_gym.core.files import PathLike, atomic_write
 from sfv_gym.core.validation import one_of, real_number
 from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints
 from sfv_gym.tables.cells import canonical_ids, distinct_texts, tidy
+from sfv_gym.tables.editable import Editable
 from sfv_gym.tables.numbers import DECIMALS, as_numbers, parse_numbers
 from sfv_gym.tables.reading import read_table
 from sfv_gym.tables.sources import Encoding, Source
@@ -131,7 +129,7 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Schema:
+class Schema(Editable):
     """How a table's rows become feature vectors. `infer_schema` makes one.
 
     Attributes:
@@ -230,55 +228,9 @@ class Schema:
         ]
         return replace(self, features=[*self.features, *added])
 
-    def to_dict(self) -> dict[str, Any]:
-        """The schema as plain data.
-
-        Returns:
-            A dict in types that JSON has.
-        """
-        features = [{**asdict(one), "levels": list(one.levels)} for one in self.features]
-        return {**asdict(self), "features": features}
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> Schema:
-        """Build the schema again.
-
-        Args:
-            saved: What `to_dict` gave, perhaps edited.
-
-        Returns:
-            The schema.
-
-        Raises:
-            ValueError: If a part is missing, unknown or invalid.
-        """
-        try:
-            return cls(**{**saved, "features": [Feature(**one) for one in saved["features"]]})
-        except (TypeError, KeyError) as error:
-            raise ValueError(f"This is not a schema: {error}") from None
-
-    def save(self, path: PathLike) -> None:
-        """Write the schema as JSON, which can be edited by hand.
-
-        Args:
-            path: Where to write it.
-        """
-        write_json(self.to_dict(), path)
-
-    @classmethod
-    def load(cls, path: PathLike) -> Schema:
-        """Read a schema.
-
-        Args:
-            path: A file that `save` wrote, perhaps edited.
-
-        Returns:
-            The schema.
-
-        Raises:
-            ValueError: If the file is missing, or holds no schema.
-        """
-        return cls.from_dict(read_json(path))
+    @staticmethod
+    def _nested(saved: Any) -> dict[str, object]:
+        return {"features": [Feature(**one) for one in saved["features"]]}
 
     def __str__(self) -> str:
         notes = self.notes or {feature.column: feature.kind for feature in self.features}
@@ -289,15 +241,3 @@ class Schema:
 @lru_cache(maxsize=4096)
 def _tag(text: str) -> str:
     return re.sub(r"^(\d+)\.0$", r"\1", text.strip(" '\""))
-
-
-def write_json(content: Mapping[str, Any], path: PathLike) -> None:
-    with atomic_write(path) as file:
-        file.write(json.dumps(content, indent=2, ensure_ascii=False).encode() + b"\n")
-
-
-def read_json(path: PathLike) -> Any:
-    try:
-        return json.loads(Path(path).read_bytes())
-    except (OSError, ValueError) as error:
-        raise ValueError(f"Cannot read the schema {path}: {error}") from None

@@ -65,7 +65,7 @@ def user_metrics(
 ) -> dict[str, Any]:
     """Every metric for each user. `rewards`, `scores` and `sets` have shape (users, targets).
 
-    `ordered` is `scores` sorted by row. `lift` is the users' total `gain` over their total `best_gain`.
+    `ordered` is `scores` sorted by row. `lift` is the total `gain` over the total `best_gain`.
     """
     n, n_targets = rewards.shape
     top, spotlight = rewards.max(axis=1), rewards[np.arange(n), best]

@@ -170,6 +170,27 @@ def test_a_table_of_ratings_gives_a_table_world():
     assert FitReport.of(world).model == "table"
 
 
+@pytest.mark.parametrize("step", [1, 0.001], ids=["stars", "a share that was watched"])
+def test_rewards_on_a_scale_stay_on_it(step):
+    rng = np.random.default_rng(12)
+    who, shown = random_pairs(rng, 6_000, 60)
+    scores = 3.6 + rng.normal(0, 0.5, N_USERS)[who] + rng.normal(0, 0.5, 60)[shown]
+    rewards = (step * (rng.normal(scores, 0.8) / step).round()).clip(1, 5)
+    world = fit(who, shown, rewards)
+    drawn = world.draw(world.means(slice(None)), rng)
+    assert np.isin(drawn, rewards).all()
+    assert [drawn.mean(), drawn.std()] == pytest.approx([rewards.mean(), rewards.std()], abs=0.05)
+    assert FitReport.of(world).trust == "yes"
+
+
+def test_a_few_very_long_views_do_not_hide_the_cards():
+    for seed in range(3):
+        rng = np.random.default_rng(seed)
+        who, shown = random_pairs(rng, 10_000, 200)
+        rewards = rng.lognormal(0, 0.6, 200)[shown] * rng.lognormal(0, 2, 10_000)
+        assert FitReport.of(fit(who, shown, rewards, wild_rewards="keep")).held_out.cards_matter
+
+
 def test_a_log_without_user_ids_has_a_user_for_each_row():
     rng = np.random.default_rng(7)
     phone, shown = rng.integers(2, size=3_000), rng.integers(4, size=3_000)

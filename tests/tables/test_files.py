@@ -48,6 +48,12 @@ def test_python_and_the_engine_agree_on_ids():
     decomposed = unicodedata.normalize("NFD", "Köln")
     pairs = {"7.0": "7", " 7": "7", "7,00": "7", "007": "007", "7.5": "7.5", "1.000": "1.000"}
     pairs |= {"1e+05": "100000", "18_24": "18_24", decomposed: "Köln", "'=x": "=x", "1e5": "1e5"}
+    pairs |= {
+        "\u00a0a\u00a0b\u202f": "a b",
+        "\t7.0\n": "7",
+        "\ufeffx \u200b": "x",
+        "1e+05\t": "100000",
+    }
     assert canonical_ids(list(pairs)).tolist() == list(pairs.values())
     assert engine_ids(pd.DataFrame({"id": list(pairs)})) == list(pairs.values())
 

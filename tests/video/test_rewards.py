@@ -55,6 +55,16 @@ def test_a_logs_ratios_are_drawn_from_the_band_of_the_mean(way):
     assert [low.mean(), high.mean()] == pytest.approx([1, 10], rel=0.03)
 
 
+def test_observed_rewards_take_only_their_outcomes_and_keep_the_mean(way):
+    means, pools = [1, 1.5, 2, 3.4, 4.9, 5], [[3, 4, 5], [1, 2, 3]]
+    table = rewards_of(means, way, rewards="observed", outcomes=pools)
+    values = [{1}, {1, 2, 3}, {1, 2, 3}, {1, 2, 3, 4, 5}, {3, 4, 5}, {5}]
+    assert list(map(set, table.T)) == values
+    assert table.mean(axis=0) == pytest.approx(means, abs=0.02)
+    with pytest.raises(ValueError, match=r"all lie in \[1, 5\]"):
+        rewards_of([2, 6], way, rewards="observed", outcomes=pools)
+
+
 def test_residuals_are_centred_and_scaled(way):
     assert set(rewards_of([5, 5], way, residuals=[10, 30], noise=2).ravel()) == {3, 7}
 

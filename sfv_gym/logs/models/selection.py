@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,8 +22,13 @@ SWEEPS = 8  # enough to compare models
 LEVEL_FOLDS = 4  # a held-out user's level is learned from all but one of these parts of the rows
 # A term counts when its gain is this many standard errors, which allows for trying a few models.
 CLEAR = 2.5
+EVIDENT = 3  # the same for the keener test of the cards, which also feels a trace of who saw what
 # In a large log any trifle is clear, so tastes must also add this share of what the cards add.
 WORTHWHILE = 0.05
+ALWAYS_WORTHWHILE = 0.01  # unless they add this share of the variance
+# To compare models, rewards are cut at this many times the 99th percentile of their distances from
+# the median, if that takes this share off their variance.
+FAR, DROWNING = 2, 0.15
 
 
 @dataclass(frozen=True)
@@ -38,6 +43,8 @@ class HeldOut:
         error: The standard error of what the tastes add.
         levels: The share with the users' levels alone.
         card_error: The standard error of what the cards add.
+        card_evidence: What a quarter of the cards' effects adds, in standard errors. That tells
+            better whether there are any, because the errors of their estimates hardly count.
     """
 
     users: int
@@ -47,16 +54,18 @@ class HeldOut:
     error: float
     levels: float = 0.0
     card_error: float = 0.0
+    card_evidence: float = 0.0
 
     @property
     def cards_matter(self) -> bool:
         """Whether some cards are clearly better than others, for everybody."""
-        return self.pooled - self.levels > max(CLEAR * self.card_error, 1e-6)
+        gain = self.pooled - self.levels
+        return gain > 1e-6 and (gain > CLEAR * self.card_error or self.card_evidence > EVIDENT)
 
     @property
     def tastes_matter(self) -> bool:
         """Whether the segments clearly differ in which cards they like."""
-        worthwhile = max(min(WORTHWHILE * (self.pooled - self.levels), 0.01), 1e-6)
+        worthwhile = max(min(WORTHWHILE * (self.pooled - self.levels), ALWAYS_WORTHWHILE), 1e-6)
         return self.segmented - self.pooled > max(CLEAR * self.error, worthwhile)
 
 
@@ -71,6 +80,12 @@ class TrialFit:
 
     def with_link(self, link: Link) -> TrialFit:
         return TrialFit(self.data, link, self.method, self.segmenter)
+
+    def effects_on(self, data: Dataset) -> Effects:
+        """The same model of the training users of `data`, whose far rewards were not cut."""
+        if self.data is data.sample:
+            return self.effects
+        return Effects(data.training, self.segment, self.link, SWEEPS)
 
     def beats(self, other: TrialFit) -> bool:
         """Whether it predicts better, by more than a standard error."""
@@ -96,12 +111,20 @@ class TrialFit:
             error=float(self._standard_error(pooled - segmented) / total),
             levels=explained(levels),
             card_error=float(self._standard_error(levels - pooled) / total),
+            card_evidence=single._card_evidence,
         )
 
     @cached_property
     def _without_cards(self) -> Floats:
         table = self.effects.table
         return self._losses(np.broadcast_to(self._averages(table), table.shape).copy())
+
+    @cached_property
+    def _card_evidence(self) -> float:
+        table = self.effects.table
+        faint = table / 4 - self._averages(table / 4) + self._averages(table)
+        gains = self._without_cards - self._losses(faint)
+        return float(gains.sum() / (self._standard_error(gains) or np.inf))
 
     @cached_property
     def _without_tastes(self) -> Floats:
@@ -138,7 +161,7 @@ def select(
 
     If a segmentation cannot be tried, it adds the reason to `notes`.
     """
-    links = _links(data)
+    links, data = _links(data), _tamed(data.sample)
     single = _best_link(TrialFit(data, links[0], "none", one_segment), links)
     tried = [TrialFit(data, single.link, *way) for way in _segmenters(single, options, notes)]
     tried = [candidate for candidate in tried if candidate.effects.tastes]
@@ -154,6 +177,17 @@ def select(
         for candidate, own in scores.items()
     }
     return best, best.scores(single), gains
+
+
+def _tamed(data: Dataset) -> Dataset:
+    """In squared errors, a few very long views would drown what all the other rows show."""
+    rewards = data.views.rewards
+    median = np.median(rewards)
+    reach = FAR * np.quantile(np.abs(rewards[rewards != median] - median), 0.99)
+    cut = rewards.clip(median - reach, median + reach)
+    if cut.var() > (1 - DROWNING) * rewards.var():
+        return data
+    return replace(data, views=replace(data.views, rewards=cut))
 
 
 def _links(data: Dataset) -> list[Link]:

@@ -9,7 +9,8 @@ import numpy as np
 
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.lasso import cross_validated_lasso
-from sfv_gym.logs.models.links import ODDS, SCALE, SHIFT
+from sfv_gym.logs.models.links import ODDS, SHIFT
+from sfv_gym.logs.models.noise import noise_like, residual_noise, reward_limits
 from sfv_gym.logs.reading.dataset import N_FOLDS, N_TRAINING_FOLDS, Dataset
 from sfv_gym.logs.reading.views import LogRows
 from sfv_gym.stats.arrays import Floats, Ints
@@ -17,10 +18,6 @@ from sfv_gym.stats.least_squares import Moments, Tally
 from sfv_gym.video.worlds.model import RewardModel
 from sfv_gym.video.worlds.tables import MAX_MEANS
 
-MAX_RESIDUALS = 50_000
-N_BANDS, BAND_ROWS = 8, 100  # bands of the mean that have their own noise, and the least rows each
-POWERS = np.linspace(0.8, 1.5, 36)
-DEAD = 0.05  # a mean below this share of the average may never give a reward
 DENSE = 0.8  # a table has this share of its cells
 REPEATS = 1.05  # and no more rows than this for each of them
 
@@ -60,22 +57,16 @@ def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
         levels = np.where(data.user_counts > 0, levels, theirs)
     middle = np.median(levels)
     table, levels = table + middle, levels - middle
-    rewards = effects.data.views.rewards
+    low, high = (None, None) if link is ODDS else reward_limits(data)
     model = RewardModel(
         link.mean(table),
         effects.segment,
         levels=levels if link is SHIFT else np.exp(levels),
         link=link.name,
-        low=0.0 if link is SHIFT and rewards.min() >= 0 else None,
+        low=low,
+        high=high,
     )
-    if link is ODDS:
-        return Truth(model, {"rewards": "clicks", "noise": float(rows.rewards.std())})
-    means = paired_means(model, rows)
-    noise: dict[str, Any] = _residual_noise(rows, means) | {"noise": effects.noise}
-    below_zero = np.mean(np.searchsorted(noise["residuals"], -means) / len(noise["residuals"]))
-    if link is SCALE or (model.low == 0 and below_zero > 0.001):
-        return Truth(model, _ratio_noise(rows, means, effects.noise))
-    return Truth(model, noise)
+    return Truth(model, noise_like(rows, paired_means(model, rows), model, effects.noise))
 
 
 def is_table(data: Dataset) -> bool:
@@ -123,54 +114,4 @@ def linear_truth(data: Dataset, segment: Ints) -> Truth:
     own = zip(counts, sums, strict=True)
     thetas = np.array([lasso(*(totals if totals[0].any() else pooled)) for totals in own])
     model, rows = RewardModel(thetas @ cards.T, segment), data.sample.views
-    return Truth(model, _residual_noise(rows, paired_means(model, rows)), thetas)
-
-
-def _residual_noise(rows: LogRows, means: Floats) -> dict[str, Any]:
-    errors = rows.rewards - means
-    return {"noise": float(errors.std()), "residuals": thinned(errors, MAX_RESIDUALS)}
-
-
-def _ratio_noise(rows: LogRows, means: Floats, noise: float) -> dict[str, Any]:
-    """The rewards over their means, in bands of the mean, each with enough positive ones.
-
-    A fit is closer to its own rows than the truth is, so a power widens them to the true `noise`.
-    """
-    order = np.argsort(means, kind="stable")
-    means = np.maximum(means, 1e-6 * means.mean())
-    positive = np.flatnonzero(rows.rewards[order] > 0)
-    n_bands = int(np.clip(len(positive) // BAND_ROWS, 1, N_BANDS))
-    cuts = positive[len(positive) * np.arange(1, n_bands) // n_bands]
-    # Cards that nobody watches get a band of their own, so that they keep their zeros.
-    dead = min(positive[0], np.count_nonzero(means < DEAD * means.mean()))
-    cuts = np.r_[dead, cuts] if dead >= BAND_ROWS else cuts
-    bands = np.split(order, cuts)
-    size = min(MAX_RESIDUALS // n_bands, 4 * max(map(len, bands)))
-    # A row counts by its mean, so that a small mean's large ratio is not lent to larger means.
-    ratios = np.array([thinned(rows.rewards[one] / means[one], size, means[one]) for one in bands])
-    ratios = ratios.clip(0)  # of rounding
-    if not ratios[
-        0
-    ].any():  # it must still reach its mean, by rare rewards of at most the usual size
-        share = means[bands[0]].max() / rows.rewards[order[positive]].mean()
-        ratios[0, -1 - int(size * share) :] = 1
-    squares = np.array([band @ band for band in np.split(means[order], cuts)]) / len(means)
-
-    def excess(power: float) -> float:
-        powers = ratios**power
-        return float(squares @ (powers.var(axis=1) / powers.mean(axis=1) ** 2) - noise**2)
-
-    ratios **= min(POWERS, key=lambda power: abs(excess(power)))
-    edges = (1 + 1e-9) * means[order[cuts - 1]]  # just above each band's highest mean
-    return {"rewards": "heavy_tailed", "ratios": ratios, "ratio_edges": edges, "noise": noise}
-
-
-def thinned(values: Floats, size: int, weights: Floats | None = None) -> Floats:
-    """At most `size` values with the distribution of `values`: the means of equal shares."""
-    order = np.argsort(values, kind="stable")
-    if weights is None and len(values) <= size:
-        return np.asarray(values[order])
-    shares = np.ones(len(values)) if weights is None else weights[order]
-    shares = shares / shares.sum()
-    below, totals = (np.r_[0, one.cumsum()] for one in (shares, shares * values[order]))
-    return np.asarray(np.diff(np.interp(np.linspace(0, 1, size + 1), below, totals)) * size)
+    return Truth(model, residual_noise(rows, paired_means(model, rows)), thetas)

@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from sfv_gym.core.files import PathLike
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.tables import Encoding, Schema, Source
-from sfv_gym.tables.schema import read_json, write_json
+from sfv_gym.tables.editable import Editable
 from sfv_gym.video.worlds.world import World
 
 
 @dataclass(frozen=True, kw_only=True)
-class LogSchema:
+class LogSchema(Editable):
     """All that is decided about a log's columns before it is fitted. It is plain data.
 
     `infer_log_schema` makes one. Print it, save it, edit the file, and pass it to `fit_world`.
@@ -54,55 +53,9 @@ class LogSchema:
         """
         return cls.from_dict(fitted_part(world, "schema"))
 
-    def to_dict(self) -> dict[str, object]:
-        """The schema as plain data.
-
-        Returns:
-            A dict in types that JSON has.
-        """
-        return vars(self) | {"users": self.users.to_dict(), "cards": self.cards.to_dict()}
-
-    @classmethod
-    def from_dict(cls, saved: Mapping[str, Any]) -> LogSchema:
-        """Build the schema again.
-
-        Args:
-            saved: What `to_dict` gave, perhaps edited.
-
-        Returns:
-            The schema.
-
-        Raises:
-            ValueError: If a part is missing or unknown.
-        """
-        try:
-            parts = {name: Schema.from_dict(saved[name]) for name in ("users", "cards")}
-            return cls(**{**saved, **parts})
-        except (TypeError, KeyError) as error:
-            raise ValueError(f"This is not the schema of a log: {error!r}") from None
-
-    def save(self, path: PathLike) -> None:
-        """Write the schema as JSON, which can be edited by hand.
-
-        Args:
-            path: Where to write it.
-        """
-        write_json(self.to_dict(), path)
-
-    @classmethod
-    def load(cls, path: PathLike) -> LogSchema:
-        """Read a schema.
-
-        Args:
-            path: A file that `save` wrote, perhaps edited.
-
-        Returns:
-            The schema.
-
-        Raises:
-            ValueError: If the file is missing, or holds no schema.
-        """
-        return cls.from_dict(read_json(path))
+    @staticmethod
+    def _nested(saved: Any) -> dict[str, object]:
+        return {name: Schema.from_dict(saved[name]) for name in ("users", "cards")}
 
     def __str__(self) -> str:
         named = [f"{role}: {name}" for role, name in vars(self).items() if isinstance(name, str)]

@@ -64,7 +64,7 @@ class Findings:
                 f"Do not trust this world. In {self.held_out.rows:,} held-out rows, the choice of "
                 f"card makes no measurable difference to {self.reward}, so the log shows nothing "
                 "for agents to learn."
-                + " Users differ in how much they respond, but not in what to."
+                + " Users differ in how much they respond, but that is no taste for any card."
                 * levels
             )
         if self.segments_help:

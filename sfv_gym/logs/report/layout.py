@@ -108,13 +108,15 @@ def _resemblance(report: Findings) -> Section:
         for one in alike.measures
     ]
     note = "The held-out users were shown the same cards in a world fitted without them."
-    if alike.correlation is not None:
+    # Where cards do nothing, their means agree only because the same users saw them.
+    points = () if report.trust == "no" else alike.card_means
+    if points and alike.correlation is not None:
         note += (
             f" For the {len(alike.card_means)} most viewed cards, the world's means and the log's "
             f"have a correlation of {alike.correlation:.2f}."
         )
     header = "", "log", "world", "alike"
-    return Section("The world beside held-out rows", rows, note, header, alike.card_means)
+    return Section("The world beside held-out rows", rows, note, header, points)
 
 
 def _world(report: Findings) -> Section:
@@ -126,7 +128,7 @@ def _world(report: Findings) -> Section:
         ("default budget", f"{report.budget:,} views"),
         ("explorable cards", "; ".join(f"{name} {n:,}" for name, n in report.scenarios.items())),
     ]
-    if report.model == "effects":
+    if report.model == "effects" and report.trust != "no":
         rows.insert(3, ("settled by the log", f"{report.known:.0%} of the variance between cards"))
     return Section("The world", rows)
 
@@ -138,7 +140,7 @@ def _segments(report: Findings) -> Section:
             f"{one.users:,} users ({one.users / report.n_users:.1%}), {one.rows:,} rows\n"
             f"cards' mean {report.reward}: {_number(one.worst)} to {_number(one.best)}\n"
             f"who: {'; '.join(one.traits) or 'everybody'}\n"
-            f"likes: {'; '.join(one.likes)}",
+            f"likes: {'no card clearly' if report.trust == 'no' else '; '.join(one.likes)}",
         )
         for number, one in enumerate(report.segments)
     ]

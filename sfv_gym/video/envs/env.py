@@ -48,7 +48,7 @@ class VideoEnv(gym.Env[Any, Any]):
     - `scenario`: which cards may be shown; one of `world.scenarios`.
     - `noise`, `budget`, `k`, `eps_high`, `eps_low`, `among_top`, `delta`: as in `Problem`.
     - `noise_known`: whether agents are told the noise.
-    - `rewards`: `gaussian`, `clicks` or `heavy_tailed`.
+    - `rewards`: `gaussian`, `clicks`, `heavy_tailed` or `observed`.
     - `drift`: `gradual`, `sudden`, a size from 0 to 1, or a dict with `kind` and its times.
     - `delay`: a number of steps, or a dict with `kind` (`fixed`, `random`, `view_time`) and `mean`.
     - `scored_users`: score on at most this many of the held-out users.

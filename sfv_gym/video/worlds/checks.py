@@ -97,9 +97,10 @@ def _check_rewards(world: Any) -> None:
         raise ValueError(f"noise_known must be True or False, got {world.noise_known!r}")
     if world.residuals is not None:
         checked["residuals"] = as_matrix("residuals", [np.ravel(world.residuals)])[0]
-    if world.ratios is not None and world.rewards != "heavy_tailed":
-        raise ValueError(f"ratios are for rewards='heavy_tailed', not {world.rewards!r}")
-    for name in ("ratios", "ratio_edges"):
+    for name, kind in (("ratios", "heavy_tailed"), ("outcomes", "observed")):
+        if checked[name] is not None and world.rewards != kind:
+            raise ValueError(f"{name} are for rewards={kind!r}, not {world.rewards!r}")
+    for name in ("ratios", "ratio_edges", "outcomes"):
         checked[name] = None if checked[name] is None else np.array(checked[name], float)
     require_suitable(world.model, world.rewards, kind_of_rewards(world))
 

@@ -19,7 +19,7 @@ from sfv_gym.stats.arrays import Floats, as_matrix
 from sfv_gym.video.worlds.model import RewardModel
 
 # `view_time` is another name for `gaussian`.
-REWARD_KINDS = ("gaussian", "clicks", "heavy_tailed", "view_time")
+REWARD_KINDS = ("gaussian", "clicks", "heavy_tailed", "observed", "view_time")
 MAX_TAIL = 3.0  # past this, nearly all of the mean comes from views too rare for a run to meet
 _ROUNDING = 1e-9  # how far a mean may stray past the limits of its kind of reward
 
@@ -103,7 +103,42 @@ class ObservedRatios:
         return mean * self._pools[np.searchsorted(self._edges, mean, "right"), draw.astype(np.intp)]
 
 
-Rewards = Gaussian | Clicks | HeavyTailed | ObservedRatios
+class Observed:
+    """One of a log's own `outcomes`, which come in pools.
+
+    It is from one of the two pools whose averages lie around the mean, with the chances that keep
+    that mean. The lowest and the highest outcome are pools too, so every mean between has two.
+    """
+
+    noise = None
+
+    def __init__(self, outcomes: Floats | None) -> None:
+        if outcomes is None:
+            raise ValueError("rewards='observed' needs a world that has outcomes")
+        pools = as_matrix("outcomes", np.atleast_2d(outcomes))
+        if not pools.size or not np.ptp(pools):
+            raise ValueError("outcomes needs two different values or more")
+        self.limits = float(pools.min()), float(pools.max())
+        pools = np.vstack([pools, *(np.full(pools.shape[1], end) for end in self.limits)])
+        self._averages, first = np.unique(pools.mean(axis=1), return_index=True)
+        self._pools, self._gaps = pools[first], np.diff(self._averages)
+        self._edges: list[float] = self._averages[1:-1].tolist()
+
+    def draws(self, rng: np.random.Generator, n: int) -> Floats:
+        """The whole part of a draw chooses within a pool, and its fraction between the two."""
+        return rng.random(n) * len(self._pools[0])
+
+    def reward(self, mean: Any, draw: Any) -> Any:
+        if type(mean) is float:
+            pool, place = bisect_right(self._edges, mean), math.floor(draw)
+            pool += (draw - place) * self._gaps.item(pool) < mean - self._averages.item(pool)
+            return self._pools.item(pool, place)
+        pools, places = self._averages[1:-1].searchsorted(mean, "right"), draw.astype(np.intp)
+        pools += (draw - places) * self._gaps.take(pools) < mean - self._averages.take(pools)
+        return self._pools.take(pools * len(self._pools[0]) + places)
+
+
+Rewards = Gaussian | Clicks | HeavyTailed | ObservedRatios | Observed
 
 
 def kind_of_rewards(world: Any, name: str | None = None, noise: float | None = None) -> Rewards:
@@ -118,6 +153,8 @@ def kind_of_rewards(world: Any, name: str | None = None, noise: float | None = N
         )
     if name == "clicks":
         return Clicks()
+    if name == "observed":
+        return Observed(world.outcomes)
     if world.ratios is None:
         return HeavyTailed(world.zero_share, world.tail)
     return ObservedRatios(world.ratios, world.ratio_edges)

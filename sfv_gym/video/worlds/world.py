@@ -49,7 +49,7 @@ class World:
         scenarios: which cards are explorable and which are targets, by name; the first is the
             default. Unless given, the paper's four are drawn from `cards`.
         n_scored: how many users are held out; half, unless given.
-        rewards: `gaussian`, `clicks` or `heavy_tailed`.
+        rewards: `gaussian`, `clicks`, `heavy_tailed` or `observed`.
         noise: the standard deviation of a Gaussian reward.
         noise_known: the environment's default for whether agents are told the noise.
         residuals: if given, that noise is drawn from these instead, centred and scaled to `noise`.
@@ -58,6 +58,8 @@ class World:
         ratios: if given, a heavy-tailed reward is its mean times one of these, scaled to average 1.
             With shape (bands, n), each band of the mean has its own.
         ratio_edges: the means at which one band ends and the next begins.
+        outcomes: the values that `observed` rewards take. With shape (pools, n), a reward comes
+            from the pools whose averages are nearest to its mean.
         budget: the environment's default number of views.
         goal: its default goal. A relative goal's tolerances become shares of the average best mean.
         drift: its default `drift`.
@@ -93,6 +95,7 @@ class World:
     tail: float = 1.0
     ratios: Floats | None = None
     ratio_edges: Floats | None = None
+    outcomes: Floats | None = None
     budget: int = PAPER_BUDGET
     goal: Goal = PAPER_GOAL
     drift: DriftSetting = None
