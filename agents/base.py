@@ -23,6 +23,7 @@ from sfv_gym.stats.threads import one_thread
 
 _ANY_BATCH = 10_000  # asked for when no decision waits on the feedback
 _INBOX = 1_024  # single observations held back, to be recorded together
+_SOON_AFTER = 1.1  # a review waits for a budget that ends within this multiple of its samples
 
 
 class CardAgent(Agent):
@@ -193,9 +194,11 @@ class CardAgent(Agent):
         """
         if policy := getattr(self, "policy", None):
             return np.asarray(policy(users).sample(self.rng, allowed))
-        shown = np.array(self._choose(users))
-        masks = np.broadcast_to(allowed, (len(users), len(self._cards)))
-        barred = np.flatnonzero(~masks[np.arange(len(users)), shown])
+        return self._replace_barred(np.array(self._choose(users)), allowed)
+
+    def _replace_barred(self, shown: Ints, allowed: Bools) -> Ints:
+        masks = np.broadcast_to(allowed, (len(shown), len(self._cards)))
+        barred = np.flatnonzero(~masks[np.arange(len(shown)), shown])
         even = Policy(np.full((1, len(self._cards)), 1 / len(self._cards)), np.zeros_like(barred))
         shown[barred] = even.sample(self.rng, allowed if allowed.ndim == 1 else allowed[barred])
         return shown
@@ -231,7 +234,7 @@ class CardAgent(Agent):
     def _within_budget(self, mark: float) -> float:
         """`mark`, or the end of the budget if that comes first or soon after: a last review."""
         budget = self.problem.budget or 0
-        return budget if self.samples < budget < 1.1 * mark else mark
+        return budget if self.samples < budget < _SOON_AFTER * mark else mark
 
     @cached_property
     def _whitener(self) -> Floats | None:

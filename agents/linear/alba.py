@@ -15,10 +15,12 @@ from agents.linear.regression import Regression
 from sfv_gym import Problem
 from sfv_gym.core.records import Saved
 from sfv_gym.core.validation import real_number
-from sfv_gym.stats import minimax_design
 from sfv_gym.stats.arrays import Floats, Ints, squared_distances, squared_norms
+from sfv_gym.stats.design import direction_design
 from sfv_gym.stats.least_squares import information
 from sfv_gym.stats.span import RANK_TOLERANCE
+
+CHANCE_DIVERGENCE = 20  # beyond one for each card, more than a true sample of a design shows
 
 
 class ALBA(StoppingAgent, SharedPolicyAgent):
@@ -117,7 +119,7 @@ class ALBA(StoppingAgent, SharedPolicyAgent):
             return
         cards = self._cards[usable] @ basis
         self._usable, self._weights = usable, np.zeros(len(self._cards))
-        design = minimax_design(cards, cards, DESIGN_TOLERANCE, None, DESIGN_STEPS)
+        design = direction_design(cards, cards, DESIGN_TOLERANCE, None, DESIGN_STEPS)
         self._weights[usable] = design.weights
         values, vectors = np.linalg.eigh(information(cards, design.weights))
         self._root = basis @ vectors / np.sqrt(values)
@@ -127,7 +129,7 @@ class ALBA(StoppingAgent, SharedPolicyAgent):
         # Late feedback may not follow the design, and then the step is repeated. Twice this
         # divergence is about χ², with a degree of freedom a card, so a true sample passes.
         divergence = rel_entr(fresh.counts, fresh.samples * self._weights).sum()
-        if divergence >= np.count_nonzero(self._weights) + 20:
+        if divergence >= np.count_nonzero(self._weights) + CHANCE_DIVERGENCE:
             self._start_round(self._size)
             return
         # The estimator divides by the design's matrix, not by that of the cards that were drawn.

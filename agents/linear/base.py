@@ -28,7 +28,8 @@ from sfv_gym.stats.threads import one_thread
 # a few percent of samples and no confidence.
 DESIGN_TOLERANCE, DESIGN_STEPS = 0.03, 150
 RESTART_SHARE = 0.01  # of δ, for all the attempts after the first
-RECHECK = 0.25  # an answer is checked again each time the samples have grown by this share
+RECHECK = 0.25  # an answer is checked again each time the samples have grown by this share,
+LEAST_RECHECK = 20  # and by this many
 ALL_EQUAL = "all rewards so far are equal, which may be an outage or a run without clicks"
 PARTIAL = "the top k is more than the set that it established"
 
@@ -162,7 +163,7 @@ class StoppingAgent(CardAgent):
         """Keep the answer until the next check. Without an objection, the agent is done."""
         self._objection = objection or (PARTIAL if self._partial() else "")
         self._done = not self._objection
-        self._start_round(max(int(RECHECK * self._log.samples), 20))
+        self._start_round(max(int(RECHECK * self._log.samples), LEAST_RECHECK))
 
     def _partial(self) -> bool:
         k = min(self.problem.k, len(self._targets))

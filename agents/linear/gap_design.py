@@ -22,9 +22,10 @@ from agents.linear.gaps import HUGE, Proposal, direction_variances, unit_directi
 from agents.linear.regression import Regression
 from sfv_gym import Problem
 from sfv_gym.core.records import Record, Saved
-from sfv_gym.stats import Schedule, minimax_design, round_design
+from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
 from sfv_gym.stats.assumptions import lack_of_fit, user_effect
+from sfv_gym.stats.design import direction_design
 from sfv_gym.stats.least_squares import TINY_RIDGE, Fit, information, inverse_root
 from sfv_gym.stats.noise import noise_ceiling
 from sfv_gym.stats.rewards import cap_outliers
@@ -33,6 +34,7 @@ from sfv_gym.stats.threads import one_thread
 NOISE_SHARE = UNIT_SHARE = 0.1  # of δ, for a noise that is not given and for a relative goal's unit
 REJECT_BELOW = 0.01  # the p-value at which an assumption fails; a false alarm only delays the stop
 FEWEST_TO_TEST = 300  # views, without which the tests of the assumptions would miss too much
+PRECISE = 4  # the range of the cards' means, in standard deviations, at which few views test them
 
 # These set the pace. The proof holds for any values.
 SMALLEST = 2.5  # samples a feature in the smallest batch: fewer would round too coarsely
@@ -238,7 +240,7 @@ class GapDesign(StoppingAgent):
             length = UNIT_WEIGHT * math.sqrt(squared_norms(self._aims).max() / (unit @ unit))
             self._aims = np.vstack([self._aims, length * unit])
         steps = STEPS if len(unit) <= MANY_FEATURES else FEW_STEPS
-        design = minimax_design(self._cards, self._aims, TOLERANCE, self._weights, steps)
+        design = direction_design(self._cards, self._aims, TOLERANCE, self._weights, steps)
         self._weights, left = design.weights, design.value * scale**2
         size = int(np.clip(STRIDE * left, LEAST_GROWTH * self._used, MOST_GROWTH * self._used))
         size = int(self._within_budget(self.samples + max(size, self._smallest))) - self.samples
@@ -259,7 +261,7 @@ class GapDesign(StoppingAgent):
         if lack_of_fit(self._cards, pooled.sums, pooled.fitted, self.problem.noise) < REJECT_BELOW:
             return "the cards' mean rewards are not linear in their features"
         # So few views reveal a card's own offset only if the noise is small beside the means.
-        precise = np.ptp(pooled.fitted) > 4 * pooled.noise
+        precise = np.ptp(pooled.fitted) > PRECISE * pooled.noise
         testable = (users != users[:1]).any() or (
             precise and len(self._cards) > len(pooled.fit.theta)
         )
@@ -271,11 +273,7 @@ class GapDesign(StoppingAgent):
         return self._serve(super()._choose(users))
 
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
-        self._serve(np.empty(0, np.intp))
-        before = self._pending.copy(), self._n_pending
-        shown = super()._choose_allowed(users, allowed)
-        self._pending, self._n_pending = before
-        return self._serve(shown)
+        return self._serve(self._replace_barred(super()._choose(users), allowed))
 
     def _choose_one(self, user: list[float]) -> int:
         if len(self._inbox) > self._n_pending:

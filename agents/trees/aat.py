@@ -23,6 +23,7 @@ from sfv_gym.stats.threads import one_thread
 from sfv_gym.video.segments import Segments
 
 _OPTIONS = ("constants", "impurity", "lipschitz", "crowded", "max_leaves")
+_FIRST, _FIRST_PER_FEATURE = 20, 3  # the random samples before the first look
 
 
 class AAT(CardAgent):
@@ -96,7 +97,7 @@ class AAT(CardAgent):
         )
         self._bins.tree.value.schedule.offset = self.rng.random()
         self._answers: list[tuple[Floats, Ints | None]] | None = None
-        self._next_review = self._within_budget(3 * self._cards.shape[1] + 20)
+        self._next_review = self._within_budget(_FIRST_PER_FEATURE * self._cards.shape[1] + _FIRST)
 
     @property
     def status(self) -> str:

@@ -16,7 +16,7 @@ from sfv_gym.stats.design import pair_design
 from sfv_gym.stats.least_squares import Fit
 from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.trees.node import Node
-from sfv_gym.stats.trees.regression import leaf_groups
+from sfv_gym.stats.trees.regression import leaf_moments
 from sfv_gym.stats.trees.split import Split, best_split, between
 
 
@@ -65,7 +65,7 @@ class PaperTree(BinTree[PaperBin]):
         bin_ = leaf.value
         if bin_.in_epoch < bin_.quota:
             return
-        fit = samples.moments(self.cards).fit()
+        fit = samples.moments(self.cards).fit
         pure = self.measure(bin_, samples, fit) * math.sqrt(16 * bin_.rho) <= bin_.margin
         if pure or (split := self.find_split(samples)) is None:
             self.eliminate(bin_, fit)
@@ -158,5 +158,5 @@ class PaperTree(BinTree[PaperBin]):
         return f"{len(waiting)} of {len(self.bins)} bins are open, from epoch {min(waiting)} on"
 
     def answers(self) -> list[tuple[Floats, Ints | None]]:
-        groups = leaf_groups(self.tree, self.cards, self.samples())
-        return [(own.fit.theta, b.answer) for own, b in zip(groups, self.bins, strict=True)]
+        moments = leaf_moments(self.tree, self.cards, self.samples())
+        return [(own.fit.theta, b.answer) for own, b in zip(moments, self.bins, strict=True)]

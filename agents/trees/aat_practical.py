@@ -28,8 +28,8 @@ from sfv_gym.stats.noise import noise_bound
 from sfv_gym.stats.rewards import RewardSums
 from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.trees.node import Node
-from sfv_gym.stats.trees.regression import leaf_groups, leaf_thetas, place_cuts, pool_alike
-from sfv_gym.stats.trees.split import Group, Split, best_split
+from sfv_gym.stats.trees.regression import leaf_moments, leaf_thetas, place_cuts, pool_alike
+from sfv_gym.stats.trees.split import Split, best_split
 
 _GROWTH = 1.35  # the bins are looked at each time the samples have grown this much
 _KEPT_ROWS = 200_000  # older samples survive only as their bin's totals
@@ -51,8 +51,8 @@ class PracticalBin(Bin):
     archive: Moments | None = None  # the samples that are no longer kept one by one
     doubt: str = ""  # why it had no answer at the last look
 
-    def with_archive(self, group: Group) -> Group:
-        return group if self.archive is None else Group(group.moments + self.archive)
+    def with_archive(self, kept: Moments) -> Moments:
+        return kept if self.archive is None else kept + self.archive
 
 
 class PracticalTree(BinTree[PracticalBin]):
@@ -69,16 +69,14 @@ class PracticalTree(BinTree[PracticalBin]):
         self.archive()
         kept = self.samples()
         if self.tree.children:
-            place_cuts(self.tree, self.cards, kept, leaf_thetas(self.groups()))
-        groups = dict(
-            zip(self.tree.leaves(), leaf_groups(self.tree, self.cards, kept), strict=True)
-        )
-        self.undo_splits(groups)
+            place_cuts(self.tree, self.cards, kept, leaf_thetas(self.all_moments()))
+        moments = {x: own.moments(self.cards) for x, own in self.leaf_samples(self.tree, kept)}
+        self.undo_splits(moments)
         # Until the first split, the test's levels sum to under δ over all looks. After it users
         # are known to differ, and a split that was chance is undone.
         share = 1 if self.tree.children else 2 / ((self.look + 3) * (self.look + 4))
         for leaf, own in self.leaf_samples(self.tree, kept):
-            self.examine(leaf, own, groups.pop(leaf), share * self.problem.delta, rng)
+            self.examine(leaf, own, moments.pop(leaf), share * self.problem.delta, rng)
         self.done = self.may_stop(samples, kept.users)
         return math.ceil((_GROWTH if samples < _KEPT_ROWS else _GROWTH**2) * samples)
 
@@ -97,21 +95,21 @@ class PracticalTree(BinTree[PracticalBin]):
         self,
         leaf: Node[PracticalBin],
         samples: Samples,
-        group: Group,
+        moments: Moments,
         level: float,
         rng: np.random.Generator,
     ) -> None:
         """Lines 9 to 20: split the bin if a cut is significant, and otherwise eliminate cards."""
-        split = best_split(self.cards, samples, group)
+        split = best_split(self.cards, samples, moments)
         divided = split is not None and split.p_value < level
         if split and divided and len(self.bins) < self.max_leaves:
             self.split(leaf, split, samples)
             for child, own in self.leaf_samples(leaf, samples):
                 child.value.schedule = Schedule(child.value.weights, rng.random())
-                self.examine(child, own, Group(own.moments(self.cards)), level, rng)
+                self.examine(child, own, own.moments(self.cards), level, rng)
             return
         bin_ = leaf.value
-        fit = bin_.with_archive(group).fit
+        fit = bin_.with_archive(moments).fit
         scores = self.scores(fit.theta)
         # The residuals' own spread steers the design. Only a safe bound on the noise may stop it.
         verdict, widths = self.bound(fit, scores, math.sqrt(fit.noise_variance))
@@ -179,32 +177,32 @@ class PracticalTree(BinTree[PracticalBin]):
         """Lines 16 to 18, with the cut then placed exactly."""
         leaf.value.archive = None
         self.divide(leaf, split)
-        place_cuts(leaf, self.cards, samples, leaf_thetas(leaf_groups(leaf, self.cards, samples)))
+        place_cuts(leaf, self.cards, samples, leaf_thetas(leaf_moments(leaf, self.cards, samples)))
 
-    def undo_splits(self, groups: dict[Node[PracticalBin], Group]) -> None:
-        """Join sister bins, and their `groups`, where the samples no longer tell them apart."""
+    def undo_splits(self, moments: dict[Node[PracticalBin], Moments]) -> None:
+        """Join sister bins, and their `moments`, where the samples no longer tell them apart."""
         for node in reversed(list(self.tree.nodes())):
             if len(node.leaves()) != 2:
                 continue
             sisters = node.children
-            left, right = (x.value.with_archive(groups[x]) for x in sisters)
+            left, right = (x.value.with_archive(moments[x]) for x in sisters)
             if len(pool_alike([left, right], _UNDO_BELOW)[1]) == 1:
                 archives = [x.value.archive for x in sisters if x.value.archive]
-                larger = sisters[left.moments.samples <= right.moments.samples]
+                larger = sisters[left.samples <= right.samples]
                 node.value, node.children = larger.value, []
                 node.value.archive = reduce(add, archives) if archives else None
-                groups[node] = Group(add(*(groups.pop(x).moments for x in sisters)))
+                moments[node] = moments.pop(sisters[0]) + moments.pop(sisters[1])
 
     def archive(self) -> None:
         """Keep the latest samples one by one, and the others as their bin's totals."""
         samples = self.samples()
         if len(old := samples[: len(self.store.trim(_KEPT_ROWS))]):
-            for bin_, own in zip(self.bins, leaf_groups(self.tree, self.cards, old), strict=True):
-                bin_.archive = bin_.with_archive(own).moments
+            for bin_, own in zip(self.bins, leaf_moments(self.tree, self.cards, old), strict=True):
+                bin_.archive = bin_.with_archive(own)
 
-    def groups(self) -> list[Group]:
+    def all_moments(self) -> list[Moments]:
         """Of each bin's samples, kept or archived."""
-        kept = leaf_groups(self.tree, self.cards, self.samples())
+        kept = leaf_moments(self.tree, self.cards, self.samples())
         return list(map(PracticalBin.with_archive, self.bins, kept))
 
     def read_bin(self, record: Record) -> PracticalBin:
@@ -217,8 +215,8 @@ class PracticalTree(BinTree[PracticalBin]):
 
     def answers(self) -> list[tuple[Floats, Ints | None]]:
         """Pooled and shrunk estimates or, at a stop, the least squares that gave each answer."""
-        groups = self.groups()
+        moments = self.all_moments()
         return [
             (own.fit.theta, bin_.answer) if self.done and bin_.answer is not None else (theta, None)
-            for bin_, own, theta in zip(self.bins, groups, leaf_thetas(groups), strict=True)
+            for bin_, own, theta in zip(self.bins, moments, leaf_thetas(moments), strict=True)
         ]

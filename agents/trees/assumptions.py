@@ -75,7 +75,7 @@ def _is_impure(problem: Problem, cards: Floats, samples: Samples) -> bool:
     noise = problem.noise or 0.0
     if noise and samples.piled_up:
         return False
-    fit = samples.moments(cards).fit()
+    fit = samples.moments(cards).fit
     error = np.std(samples.residuals(cards, fit.theta) ** 2) / math.sqrt(len(samples))
     room = -ndtri(problem.delta / 10) * error + samples.least_variance
     return bool(fit.noise_variance > noise**2 + room)

@@ -18,7 +18,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.samples import SampleStore
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.stats.trees.node import Node
-from sfv_gym.stats.trees.regression import grow_tree, leaf_groups, leaf_thetas, place_cuts
+from sfv_gym.stats.trees.regression import grow_tree, leaf_moments, leaf_thetas, place_cuts
 from sfv_gym.video.segments import Segments
 
 _GROWTH_ROWS = 250_000  # the latest this many samples shape the tree; all of them fit its leaves
@@ -94,6 +94,6 @@ class USST(CardAgent):
             cards, samples = basis.features(self._cards), basis.centred(self._store.all())
             latest = samples[-_GROWTH_ROWS:]
             tree = grow_tree(cards, latest, self.problem.delta, self._max_leaves)
-            place_cuts(tree, cards, latest, leaf_thetas(leaf_groups(tree, cards, latest)))
-            self._model = tree, basis, leaf_thetas(leaf_groups(tree, cards, samples))
+            place_cuts(tree, cards, latest, leaf_thetas(leaf_moments(tree, cards, latest)))
+            self._model = tree, basis, leaf_thetas(leaf_moments(tree, cards, samples))
         return self._model

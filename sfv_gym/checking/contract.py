@@ -62,7 +62,7 @@ def check_agent(cls: type[Agent], **options: object) -> list[Outcome]:
     return outcomes
 
 
-def run_checks(cls: type[Agent], **options: object) -> list[Outcome]:
+def run_checks(cls: type[Agent], **options: Any) -> list[Outcome]:
     """What `check_agent` finds, without raising.
 
     It stops at the first failure, because later checks rely on earlier ones.

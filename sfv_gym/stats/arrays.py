@@ -28,6 +28,8 @@ def as_matrix(
     try:
         with np.errstate(over="ignore"):
             matrix: Floats = np.asarray(values)
+            if matrix.dtype.kind in "mM":
+                raise ValueError("convert its dates or durations to a unit, such as seconds")
             matrix = matrix.astype(dtype, order="C" if copy else "K", copy=copy)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a table of numbers: {error}") from None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from scipy.linalg import blas, lapack, solve_triangular
@@ -111,7 +112,7 @@ def inverse_root(matrix: Floats, ridge: float = 0.0) -> Floats:
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Σ x xᵀ, Σ r x, Σ r² and the number of samples. Unlike a `Tally`, cheap to fit again."""
+    """Σ x xᵀ, Σ r x, Σ r² and the number of samples. They are fitted only once."""
 
     gram: Floats
     moment: Floats
@@ -125,14 +126,18 @@ class Moments:
         )
 
     def __add__(self, other: Moments) -> Moments:
-        return Moments(*map(operator.add, vars(self).values(), vars(other).values()))
+        return Moments(*map(operator.add, self._sums(), other._sums()))
 
     def __sub__(self, other: Moments) -> Moments:
-        return Moments(*map(operator.sub, vars(self).values(), vars(other).values()))
+        return Moments(*map(operator.sub, self._sums(), other._sums()))
+
+    def _sums(self) -> tuple[Floats, Floats, float, float]:
+        return self.gram, self.moment, self.squares, self.samples
 
     def rss(self, theta: Floats) -> float:
         return max(self.squares - float(theta @ (2 * self.moment - self.gram @ theta)), 0.0)
 
+    @cached_property
     def fit(self) -> Fit:
         root = inverse_root(self.gram, TINY_RIDGE)
         theta = root @ (self.moment @ root)
@@ -160,4 +165,4 @@ class Moments:
 
 def least_squares(cards: Floats, tally: Tally) -> Fit:
     """`Moments.fit` for the samples of `tally`."""
-    return Moments.of(cards, tally).fit()
+    return Moments.of(cards, tally).fit

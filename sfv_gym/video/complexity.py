@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sfv_gym.core.validation import probability
 from sfv_gym.stats.arrays import Floats, as_matrix, distinct_rows
-from sfv_gym.stats.design import minimax_design, pair_design
+from sfv_gym.stats.design import direction_design, pair_design
 from sfv_gym.stats.goal import TIE
 from sfv_gym.video.problem import Problem
 
@@ -44,7 +44,7 @@ def sample_floor(problem: Problem, theta: ArrayLike) -> float:
         return math.inf
     whitener = problem.span.whitener
     directions = (targets[best] - targets[others]) @ whitener / gaps[:, None]
-    design = minimax_design(problem.explore_cards @ whitener, directions)
+    design = direction_design(problem.explore_cards @ whitener, directions)
     kl = (1 - 2 * delta) * math.log((1 - delta) / delta)
     return 2 * problem.noise**2 * design.lower_bound * kl
 

@@ -139,3 +139,8 @@ def test_an_honest_tail_counts_in_the_mean(cls):
     for part in np.split(np.arange(4000), 40):
         agent.observe(np.zeros((100, 1)), shown[part], rewards[part])
     assert agent.recommend(np.zeros(1)).scores[0] == pytest.approx([2, 1], abs=0.06)
+
+
+def test_durations_must_be_given_a_unit():
+    with pytest.raises(ValueError, match=r"rewards.*such as seconds"):
+        FirstCard(PROBLEM).observe(USERS[:2], [0, 1], np.array([1, 2], "timedelta64[s]"))

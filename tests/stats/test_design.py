@@ -1,6 +1,7 @@
 from itertools import combinations, product
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from sfv_gym.stats import minimax_design, xy_design
@@ -71,3 +72,20 @@ def test_one_distinct_target_needs_no_samples():
 def test_bad_input(cards, targets, message):
     with pytest.raises(ValueError, match=message):
         xy_design(cards, targets)
+
+
+def test_a_minimax_design_does_not_depend_on_the_features_units():
+    design = minimax_design(np.diag([1e9, 1e-3]), np.diag([1e9, 3e-3]))
+    assert design.weights == pytest.approx([0.1, 0.9], abs=0.01)
+    assert design.value == pytest.approx(10, rel=0.01)
+
+
+def test_a_direction_that_no_card_covers_is_refused():
+    with pytest.raises(ValueError, match="do not span"):
+        minimax_design([[1, 0], [2, 0]], [[0, 1]])
+
+
+def test_frames_with_their_columns_in_another_order_are_refused():
+    cards = pd.DataFrame({"a": [1.0, 0], "b": [0, 2.0]})
+    with pytest.raises(ValueError, match="same columns"):
+        xy_design(cards, cards[["b", "a"]])

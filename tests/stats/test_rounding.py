@@ -29,3 +29,22 @@ def test_a_schedule_does_not_depend_on_how_it_is_read():
     pieces = Schedule(weights)
     read = [*pieces.take(3000), *(pieces.next() for _ in range(3000)), *pieces.take(9000)]
     assert read == Schedule(weights).take(15_000).tolist()
+
+
+def test_weights_may_be_a_list():
+    assert round_design([0.25, 0.75], 4).tolist() == [1, 3]
+    assert sorted(Schedule([1, 2]).take(3)) == [0, 1, 1]
+
+
+@pytest.mark.parametrize("weights", [[0, 0], [1, -0.5], [1, np.nan], [], [[1]], ["a"]])
+def test_weights_that_are_no_design_are_refused(weights):
+    for call in (Schedule, lambda weights: round_design(weights, 4)):
+        with pytest.raises(ValueError, match="weights must"):
+            call(weights)
+
+
+@pytest.mark.parametrize("count", [-1, 2.5, np.nan])
+def test_a_count_must_be_whole(count):
+    for call in (Schedule([1, 1]).take, lambda count: round_design([1, 1], count)):
+        with pytest.raises(ValueError, match="whole number"):
+            call(count)

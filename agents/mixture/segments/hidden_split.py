@@ -24,7 +24,7 @@ def hidden_split(
     errors = residuals.rewards
     if len(errors) < 50 or np.mean(errors**2) < 1.2 * noise**2 + residuals.least_variance:
         return None
-    fit = residuals.moments(cards).fit()
+    fit = residuals.moments(cards).fit
     rank = len(errors) - fit.freedom
     if len(errors) < 8 * rank:
         return None

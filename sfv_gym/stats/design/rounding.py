@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from sfv_gym.stats.arrays import Floats, Ints
 
@@ -12,7 +13,7 @@ _GOLDEN = (5**0.5 - 1) / 2
 _SLICE = 2_048  # showings prepared at a time
 
 
-def round_design(weights: Floats, samples: int) -> Ints:
+def round_design(weights: ArrayLike, samples: int) -> Ints:
     """Turn a design into whole numbers of showings, by Pukelsheim's efficient apportionment.
 
     With p cards in the support and samples ≥ p, each gets at least (samples − p) times its weight,
@@ -24,7 +25,11 @@ def round_design(weights: Floats, samples: int) -> Ints:
 
     Returns:
         How often to show each card.
+
+    Raises:
+        ValueError: A weight is negative or not finite, all are 0, or `samples` is not a count.
     """
+    weights, samples = _as_weights(weights), _as_count("samples", samples)
     support = np.flatnonzero(weights)
     shares = weights[support] / weights.sum()
     counts = np.ceil(max(samples - len(support) / 2, 0) * shares).astype(np.int64)
@@ -48,6 +53,9 @@ class Schedule:
     Attributes:
         weights: Each card's share, or its number of showings.
         offset: A number between 0 and 1 that shifts the phases.
+
+    Raises:
+        ValueError: A weight is negative or not finite, or all are 0.
     """
 
     weights: Floats | Ints
@@ -55,6 +63,9 @@ class Schedule:
     _slices: int = 0
     _ready: Ints = field(default_factory=lambda: np.empty(0, np.intp))
     _position: int = 0
+
+    def __post_init__(self) -> None:
+        self.weights = _as_weights(self.weights)
 
     def next(self) -> int:
         """Take one card.
@@ -75,7 +86,11 @@ class Schedule:
 
         Returns:
             Their indices.
+
+        Raises:
+            ValueError: `n` is not a count.
         """
+        n = _as_count("n", n)
         while (short := self._position + n - len(self._ready)) > 0:
             fresh = self._following(-(-short // _SLICE))
             self._ready, self._position = np.concatenate([self._ready[self._position :], fresh]), 0
@@ -94,3 +109,17 @@ class Schedule:
         which = np.repeat(np.arange(len(cards)), after - before)
         turns = np.arange(len(which)) + (after - np.cumsum(after - before))[which]
         return cards[which[np.argsort((turns + phases[which]) / shares[which], kind="stable")]]
+
+
+def _as_weights(weights: ArrayLike) -> Floats:
+    array = np.asarray(weights)
+    numbers = array.ndim == 1 and array.dtype.kind in "fiub"
+    if not (numbers and 0 < array.sum() < np.inf and array.min() >= 0):
+        raise ValueError(f"weights must be finite numbers of at least 0, not all 0, got {array}")
+    return array
+
+
+def _as_count(name: str, value: float) -> int:
+    if not (value >= 0 and value % 1 == 0):
+        raise ValueError(f"{name} must be a whole number of at least 0, got {value!r}")
+    return int(value)

@@ -9,11 +9,13 @@ bound is the certificate.
 from __future__ import annotations
 
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sfv_gym.stats.arrays import (
+    MAX_CARDS,
     MAX_TARGETS,
     Floats,
     Ints,
@@ -73,15 +75,57 @@ def xy_design(explore_cards: ArrayLike, target_cards: ArrayLike, tolerance: floa
         >>> design.weights.round(2).tolist(), round(design.value)
         ([0.75, 0.25], 16)
     """
-    explore = as_cards("explore_cards", explore_cards)
-    targets = as_cards("target_cards", target_cards, explore.shape[1], MAX_TARGETS)
-    if not tolerance > 0:
-        raise ValueError(f"tolerance must be positive, got {tolerance!r}")
+    explore, targets = _checked(
+        tolerance, MAX_TARGETS, explore_cards=explore_cards, target_cards=target_cards
+    )
     with one_thread():
         span = Span.of(explore)
         span.require("target_cards", targets)
         centred = (targets - targets[0]) @ span.whitener
         return pair_design(explore @ span.whitener, centred, tolerance)
+
+
+def minimax_design(
+    cards: ArrayLike,
+    directions: ArrayLike,
+    tolerance: float = 0.01,
+    start: Floats | None = None,
+    max_steps: int = MAX_STEPS,
+) -> Design:
+    """Find the design with the smallest largest variance of some directions.
+
+    Args:
+        cards: The cards that may be shown, of shape (cards, features).
+        directions: One direction a row. The cards themselves give the G-optimal design.
+        tolerance: The share by which the value may exceed the lower bound.
+        start: Weights to start from, such as those for similar directions.
+        max_steps: The most steps to take.
+
+    Returns:
+        The best design that it found, with a lower bound on the optimum.
+
+    Raises:
+        ValueError: A table is malformed, `tolerance` is not positive, or the cards do not span the
+            directions.
+    """
+    explore, rows = _checked(tolerance, MAX_CARDS, cards=cards, directions=directions)
+    with one_thread():
+        span = Span.of(explore)
+        span.require("the directions and 0", np.vstack([0 * rows[0], rows]))
+        whitened = explore @ span.whitener, rows @ span.whitener
+        return direction_design(*whitened, tolerance, start, max_steps)
+
+
+def _checked(tolerance: float, most: int, **tables: ArrayLike) -> tuple[Floats, Floats]:
+    """Two tables with the same features, of which the second has at `most` so many rows."""
+    if not (isinstance(tolerance, Real) and tolerance > 0):
+        raise ValueError(f"tolerance must be positive, got {tolerance!r}")
+    columns = [list(x.columns) for x in tables.values() if hasattr(x, "columns")]
+    if columns[1:] not in ([], columns[:1]):
+        raise ValueError(f"{' and '.join(tables)} must have the same columns, in the same order")
+    (first, cards), (second, others) = tables.items()
+    checked = as_cards(first, cards)
+    return checked, as_cards(second, others, checked.shape[1], most)
 
 
 @one_thread()
@@ -93,7 +137,7 @@ def pair_design(
     max_steps: int = MAX_STEPS,
     prune: bool = True,
 ) -> Design:
-    """`xy_design` without its checks, for cards of full column rank; optionally warm-started.
+    """`xy_design` without its checks, for whitened cards; optionally warm-started.
 
     Without `prune` the tiniest weights are left in, which is quicker.
     """
@@ -104,25 +148,14 @@ def pair_design(
 
 
 @one_thread()
-def minimax_design(
+def direction_design(
     cards: Floats,
     directions: Floats,
     tolerance: float = 0.01,
     start: Floats | None = None,
     max_steps: int = MAX_STEPS,
 ) -> Design:
-    """Find the design with the smallest largest variance of some directions.
-
-    Args:
-        cards: The cards that may be shown, of shape (cards, features) and of full column rank.
-        directions: One direction a row. The cards themselves give the G-optimal design.
-        tolerance: The share by which the value may exceed the lower bound.
-        start: Weights to start from, such as those for similar directions.
-        max_steps: The most steps to take.
-
-    Returns:
-        The best design that it found, with a lower bound on the optimum.
-    """
+    """`minimax_design` without its checks, for whitened cards."""
     goal = _Directions(directions)
     return _pruned(cards, goal, _solve(cards, goal, tolerance, start, max_steps), tolerance)
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.least_squares import TINY_RIDGE
+from sfv_gym.stats.least_squares import TINY_RIDGE, Moments
 from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.trees.node import Node
-from sfv_gym.stats.trees.split import Group, best_split
+from sfv_gym.stats.trees.split import best_split
 
 
 def grow_tree(cards: Floats, samples: Samples, alpha: float, max_leaves: int) -> Node[None]:
@@ -29,15 +29,15 @@ def grow_tree(cards: Floats, samples: Samples, alpha: float, max_leaves: int) ->
                     fresh |= set(map(id, leaf.children))
         open_leaves = fresh
         if fresh:
-            place_cuts(tree, cards, samples, leaf_thetas(leaf_groups(tree, cards, samples)))
+            place_cuts(tree, cards, samples, leaf_thetas(leaf_moments(tree, cards, samples)))
     return tree
 
 
-def leaf_groups(tree: Node[Any], cards: Floats, samples: Samples) -> list[Group]:
-    return [Group(samples[rows].moments(cards)) for rows in tree.partition(samples.users)]
+def leaf_moments(tree: Node[Any], cards: Floats, samples: Samples) -> list[Moments]:
+    return [samples[rows].moments(cards) for rows in tree.partition(samples.users)]
 
 
-def leaf_thetas(groups: list[Group]) -> Floats:
+def leaf_thetas(groups: list[Moments]) -> Floats:
     """Each leaf's preference, shape (leaves, features), for whitened cards.
 
     Greedy cuts often part users who agree, so leaves that look alike pool their samples. Each pool
@@ -47,17 +47,17 @@ def leaf_thetas(groups: list[Group]) -> Floats:
     pool_of, pools, variance = pool_alike(groups)
     if len(pools) == 1:
         return np.array([pools[0].fit.theta])[pool_of]
-    centre = reduce(add, (pool.moments for pool in pools)).theta()
+    centre = reduce(add, pools).theta()
     thetas = []
-    for pool, fit in ((pool.moments, pool.fit) for pool in pools):
-        chance = variance * (pool.samples - fit.freedom)
-        signal = max(pool.rss(centre) - fit.rss - chance, 0.1 * chance) + 1e-300
+    for pool in pools:
+        chance = variance * (pool.samples - pool.fit.freedom)
+        signal = max(pool.rss(centre) - pool.fit.rss - chance, 0.1 * chance) + 1e-300
         ridge = variance * float(np.trace(pool.gram)) / signal
         thetas.append(pool.theta(max(ridge, TINY_RIDGE), centre))
     return np.array(thetas)[pool_of]
 
 
-def pool_alike(groups: list[Group], limit: float = 2.0) -> tuple[Ints, list[Group], float]:
+def pool_alike(groups: list[Moments], limit: float = 2.0) -> tuple[Ints, list[Moments], float]:
     """Each group's pool, the pools, and the residual variance within the groups.
 
     From the largest down, a group joins the pool that predicts it best, unless the F statistic
@@ -66,13 +66,13 @@ def pool_alike(groups: list[Group], limit: float = 2.0) -> tuple[Ints, list[Grou
     fits = [group.fit for group in groups]
     variance = sum(fit.rss for fit in fits) / max(sum(fit.freedom for fit in fits), 1.0)
     pool_of = np.empty(len(groups), np.intp)
-    pools: list[Group] = []
-    for i in np.argsort([-group.moments.samples for group in groups], kind="stable"):
+    pools: list[Moments] = []
+    for i in np.argsort([-group.samples for group in groups], kind="stable"):
         own, pool_of[i] = groups[i], len(pools)
         if pools:
-            nearest = int(np.argmin([own.moments.rss(pool.fit.theta) for pool in pools]))
-            apart, joint = pools[nearest].fit, Group(pools[nearest].moments + own.moments)
-            rss, freedom = joint.moments.residual()
+            nearest = int(np.argmin([own.rss(pool.fit.theta) for pool in pools]))
+            apart, joint = pools[nearest].fit, pools[nearest] + own
+            rss, freedom = joint.residual()
             saved = freedom - apart.freedom - own.fit.freedom
             if rss - apart.rss - own.fit.rss <= limit * variance * saved:
                 pool_of[i], pools[nearest] = nearest, joint

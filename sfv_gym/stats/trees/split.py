@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 from scipy.special import chdtrc, fdtrc, ndtri
@@ -15,17 +14,6 @@ from sfv_gym.stats.samples import Samples
 N_CUTS = 31  # quantiles tried for each feature; `best_cut` then places the chosen one exactly
 _SHORTLIST = 2  # features whose best screened cut gets two real regressions
 _TIE = 1e-5  # relative; differences below it could come from the processor's rounding
-
-
-@dataclass(frozen=True, eq=False)
-class Group:
-    """The moments of some users' samples, with their regression, which is solved only once."""
-
-    moments: Moments
-
-    @cached_property
-    def fit(self) -> Fit:
-        return self.moments.fit()
 
 
 @dataclass(frozen=True)
@@ -44,13 +32,13 @@ class Split:
 
 
 def best_split(
-    cards: Floats, samples: Samples, group: Group | None = None, *, exhaustive: bool = False
+    cards: Floats, samples: Samples, moments: Moments | None = None, *, exhaustive: bool = False
 ) -> Split | None:
     """The best split of `samples`, or None if their users are all alike.
 
     Every cut is screened by its score statistic, which needs no regression. `exhaustive` fits
     every cut instead, on the rewards as they are, and so maximises equation 9 over the cuts.
-    `group` is that of `samples`, where the caller has it already.
+    `moments` are those of `samples`, where the caller has them already.
     """
     grids = [quantile_cuts(column) for column in samples.users.T] if len(samples) else []
     offered = sum(map(len, grids))
@@ -59,8 +47,8 @@ def best_split(
     floor, inflation, sparse = samples.least_variance, 1.0, samples.piled_up and not exhaustive
     used, shown = np.unique(samples.shown, return_inverse=True)
     cards, samples = cards[used], Samples(samples.users, shown, samples.rewards)
-    group = group or Group(samples.moments(cards))
-    whole, parent = group.moments, group.fit
+    whole = moments or samples.moments(cards)
+    parent = whole.fit
     if exhaustive:
         candidates = [(feature, cut) for feature, grid in enumerate(grids) for cut in grid]
     else:

@@ -53,7 +53,7 @@ def test_sample_sizes_allocations_eliminations_and_the_stop():
 def test_the_three_impurity_measures_by_hand():
     users, rewards = np.array([[0.0, 0], [3, 0], [0, 4], [3, 4]]), np.array([1.0, 3, 0, 0])
     samples = Samples(users, np.array([0, 0, 1, 2]), rewards)
-    bin_, fit = PaperBin(np.ones(3, bool), None, None, epoch=1), samples.moments(CARDS).fit()
+    bin_, fit = PaperBin(np.ones(3, bool), None, None, epoch=1), samples.moments(CARDS).fit
     shared = Problem(2 * CARDS, CARDS, 2, noise=0.5), CARDS, CARDS, "any", 64
     measured = [
         PaperTree(*shared, impurity=impurity, lipschitz=3).measure(bin_, samples, fit)

@@ -54,7 +54,7 @@ def answers(agent):
 def test_each_width_is_student_s_bound_at_the_stated_level():
     tree = best_card()._bins
     shown = np.repeat(np.arange(5), [10, 40, 20, 20, 20])
-    fit = Samples(np.zeros((110, 1)), shown, np.ones(110)).moments(tree.cards).fit()
+    fit = Samples(np.zeros((110, 1)), shown, np.ones(110)).moments(tree.cards).fit
     tree.look = 3
     widths = tree.bound(fit, LEVELS, 2.0)[1](np.array([0]))
     assert widths[0, 1] == pytest.approx(t.isf(0.05 / 20, 105) * 2 * (1 / 10 + 1 / 40) ** 0.5)

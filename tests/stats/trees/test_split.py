@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.trees.regression import grow_tree, leaf_groups, leaf_thetas, pool_alike
+from sfv_gym.stats.trees.regression import grow_tree, leaf_moments, leaf_thetas, pool_alike
 from sfv_gym.stats.trees.split import best_cut, best_split
 
 CARDS = np.random.default_rng(0).normal(size=(30, 4))
@@ -61,7 +61,7 @@ def test_a_tree_finds_its_cuts_and_pools_the_leaves_that_agree():
         [2e5, 6e5], rel=0.01
     )
     assert tree.importances(3).tolist() == [0, 1, 0]
-    groups = leaf_groups(tree, CARDS, samples)
+    groups = leaf_moments(tree, CARDS, samples)
     low, middle, high = pool_alike(groups, limit=5)[0]
     assert low == high != middle
     assert leaf_thetas(groups) == pytest.approx(np.outer([-1, 1, -1], np.ones(4)), abs=0.04)
