@@ -19,7 +19,8 @@ from scipy import special
 from sfv_gym.stats.arrays import Floats, Ints
 
 RARE = 4  # people seen more often than this say little about those never seen
-_USUAL_UNEVENNESS, _ITS_VARIANCE = 0.4, 0.5  # the prior, which spans equal rates and power laws
+# The prior. A narrower one would pull power laws toward gamma rates, and forecast them too low.
+_USUAL_UNEVENNESS, _ITS_VARIANCE = 0.4, 4.0
 _BETWEEN_GROUPS = 0.1  # the variance of the unevenness among the groups of one log
 _EVEN, _MOST_UNEVEN = 1e-6, 8.0
 
