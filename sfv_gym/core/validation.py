@@ -14,6 +14,8 @@ from numpy.typing import NDArray
 
 def whole_number(name: str, value: Any, low: int = 1, high: float = math.inf) -> int:
     """`value` as an int in [low, high]. A float is accepted when it is whole, such as 1e6."""
+    if type(value) is int and low <= value <= high:  # the usual case, without the slow checks
+        return value
     whole = isinstance(value, Integral) or (isinstance(value, Real) and float(value).is_integer())
     if isinstance(value, bool) or not whole or not low <= value <= high:
         limit = f"of at least {low:,}" if high == math.inf else f"from {low:,} to {high:,.0f}"

@@ -46,14 +46,18 @@ class Snapshot:
         return cls(digest(key, sorted(files.key for files in modules.values())), pickled, modules)
 
     @contextmanager
-    def opened(self, scratch: Path) -> Iterator[Any]:
-        """A new copy of the value, whose modules can be imported while the block lasts."""
+    def importable(self, scratch: Path) -> Iterator[None]:
+        """Its modules can be imported, and so its value rebuilt, while the block lasts."""
         with ExitStack() as stack:
             for name, files in self.modules.items():
                 folder = stack.enter_context(files.importable(scratch))
                 if files.path.suffix and name != files.path.stem:  # imported by its path
                     files.import_file(folder, name)
-            yield pickle.loads(self.pickled)
+            yield
+
+    def rebuild(self) -> Any:
+        """A new copy of the value."""
+        return pickle.loads(self.pickled)
 
 
 class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]

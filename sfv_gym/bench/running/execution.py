@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 import json
+import math
 import platform
 import random
 import sys
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from functools import cache, lru_cache
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
@@ -47,19 +48,19 @@ class JobRunner:
             return self._attempt(job, on_start, curve=False)  # the agent cannot be copied
 
     def _attempt(self, job: Job, on_start: Callable[[], None], *, curve: bool) -> RunRecord:
-        had_torch = "torch" in sys.modules
-        with ExitStack() as stack:
-            stack.enter_context(self._snapshots[job.environment].opened(self._scratch))
-            cls, options = stack.enter_context(self._snapshots[job.agent].opened(self._scratch))
+        environment, learner = self._snapshots[job.environment], self._snapshots[job.agent]
+        with environment.importable(self._scratch), learner.importable(self._scratch):
+            cls, options = learner.rebuild()
+            had_torch = _has_torch()
             _seed_global_generators(job.seed)
             env = self._environment(job)
             base, parts = env.unwrapped, range(1, job.checkpoints + 1)
-            marks = [-(-base.horizon * part // job.checkpoints) for part in parts]
+            marks = [math.ceil(base.horizon * part / job.checkpoints) for part in parts]
             on_start()
             agent = cls(base.problem, seed=job.seed, **options)
-            if had_torch == ("torch" in sys.modules):
+            if _has_torch() == had_torch:
                 result = run(env, agent, seed=job.seed, checkpoints=marks[:-1] if curve else ())
-            if had_torch == ("torch" in sys.modules):
+            if _has_torch() == had_torch:
                 outcome = _outcome(result, marks) | _segments(agent)
                 return job.record(**outcome, floor=_floor(base), versions=_versions())
         # The agent has only now imported torch, whose generator was therefore not seeded.
@@ -79,8 +80,12 @@ class JobRunner:
         return self._object(environment).make(arguments)
 
     def _open(self, key: str) -> Any:
-        with self._snapshots[key].opened(self._scratch) as value:
-            return value
+        with self._snapshots[key].importable(self._scratch):
+            return self._snapshots[key].rebuild()
+
+
+def _has_torch() -> bool:
+    return "torch" in sys.modules
 
 
 def _seed_global_generators(seed: int) -> None:
