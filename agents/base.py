@@ -129,7 +129,9 @@ class CardAgent(Agent):
         """
         user = self._single(users)
         if user is not None and isinstance(rewards, float) and math.isfinite(rewards):
-            self._inbox.append((user, index("action", actions, len(self._cards)), float(rewards)))
+            if type(actions) is not int or not 0 <= actions < len(self._cards):
+                actions = index("action", actions, len(self._cards))
+            self._inbox.append((user, actions, float(rewards)))
             self.samples += 1
             if len(self._inbox) == _INBOX:
                 self._flush()
@@ -139,7 +141,6 @@ class CardAgent(Agent):
             self._record(*feedback)
             self.samples += len(feedback[0])
         if self.samples >= self._next_review:
-            self._flush()
             self._decide()
 
     def warm_start(self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike) -> None:
@@ -215,7 +216,8 @@ class CardAgent(Agent):
         """Decide what to show next and whether to stop."""
 
     def _decide(self) -> None:
-        """Worth overriding where a review is too short to repay limiting the threads."""
+        """Worth overriding where a review is too short to repay flushing and limiting threads."""
+        self._flush()
         with one_thread():
             self._review()
 

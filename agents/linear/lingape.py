@@ -51,7 +51,7 @@ class LinGapE(StoppingAgent):
     saved = Saved(
         options={"sets": "_sets", "rule": "_rule", "S": "_given_norm", "batch_size": "_batch"},
         state=private("unread updates_left noise norm unit_bounds planned served"),
-        rebuilt=("_ridge", "_ahead", "_ratios"),
+        rebuilt=("_ridge", "_ahead", "_ratios", "_noted"),
     )
 
     def __init__(
@@ -77,6 +77,7 @@ class LinGapE(StoppingAgent):
         self._ridge: OnlineRidge | None = None
         self._ahead: OnlineRidge | None = None  # the ridge as if the planned cards had been shown
         self._unread: list[tuple[int, float]] = []  # feedback that the ridge has yet to add
+        self._noted = 0  # how much of the inbox has been through `_note`
         self._planned: list[int] = []
         self._ratios: dict[bytes, tuple[Ints, Floats]] = {}
         self._updates_left = self._served = 0
@@ -89,12 +90,19 @@ class LinGapE(StoppingAgent):
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
         super()._record(users, shown, rewards)
-        self._updates_left = self._updates_left - len(shown) if len(shown) <= FEW else 0
+        noted, self._noted = self._noted, 0
+        self._note(list(zip(shown[noted:].tolist(), rewards[noted:].tolist(), strict=True)))
+
+    def _note(self, feedback: list[tuple[int, float]]) -> None:
+        """Keep `feedback` for the ridge, unless an exact fit is due."""
+        self._updates_left = self._updates_left - len(feedback) if len(feedback) <= FEW else 0
         if self._updates_left > 0:
-            self._unread += zip(shown.tolist(), rewards.tolist(), strict=True)
+            self._unread += feedback
 
     def _decide(self) -> None:
         """Most decisions follow rank-one updates. Only an exact fit, in `_step`, can stop."""
+        self._note([(card, reward) for _, card, reward in self._inbox[self._noted :]])
+        self._noted = len(self._inbox)
         if self._ridge is not None and self._updates_left > 0 and len(self._unread) <= FEW:
             for card, reward in self._unread:
                 self._ridge.add(card, reward)
@@ -199,6 +207,7 @@ class LinGapE(StoppingAgent):
         return self._planned[turn]
 
     def _to_record(self) -> Record:
+        self._flush()
         ridge = self._ridge and dict(list(vars(self._ridge).items())[2:])  # all but the cards
         return super()._to_record() | {"ridge": ridge}
 

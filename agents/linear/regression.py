@@ -37,8 +37,8 @@ class RewardLog:
 
     @classmethod
     def empty(cls, n_cards: int) -> RewardLog:
-        shown, rewards = np.empty(0, np.intp), np.empty(0)
-        return cls(RewardSums.of(n_cards, shown, rewards), shown, rewards)
+        none = RewardSums(np.zeros(n_cards), np.zeros(n_cards), np.zeros((3, n_cards)), np.empty(0))
+        return cls(none, np.empty(0, np.intp), np.empty(0))
 
     @classmethod
     def from_record(cls, summed: dict[str, Any], shown: Ints, rewards: Floats) -> RewardLog:
@@ -63,7 +63,7 @@ class RewardLog:
 
     def outliers(self, cards: Floats, noise: float | None) -> Caps:
         """The rewards that are far outside the others' range, and far from what those predict."""
-        known = np.append(self.summed.extremes, self.rewards)
+        known = np.concatenate([self.summed.extremes, self.rewards])
         suspects = beyond_fence(self.rewards, *usual_range(known[ends(known)], self.samples))
         if not len(suspects):
             return {}
@@ -80,12 +80,16 @@ class RewardLog:
         rewards = self.rewards.copy()
         for (card, reward), capped in caps.items():
             rewards[(self.shown == card) & (self.rewards == reward)] = capped
-        rows = RewardSums.of(len(self.summed.counts), self.shown, rewards)
-        return self.summed + rows if len(self.summed.extremes) else rows
+        return self._summed_with(self.shown, rewards)
 
     def _without(self, rows: Ints) -> RewardSums:
-        others = np.delete(self.shown, rows), np.delete(self.rewards, rows)
-        return self.summed + RewardSums.of(len(self.summed.counts), *others)
+        others = np.ones(len(self.shown), bool)
+        others[rows] = False
+        return self._summed_with(self.shown[others], self.rewards[others])
+
+    def _summed_with(self, shown: Ints, rewards: Floats) -> RewardSums:
+        rows = RewardSums.of(len(self.summed.counts), shown, rewards)
+        return self.summed + rows if len(self.summed.extremes) else rows
 
 
 @dataclass(frozen=True, eq=False)

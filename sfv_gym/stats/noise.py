@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 import numpy as np
-from scipy.special import chdtrc, chdtri
+from scipy.special import chdtrc
 
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import MOST_OUTLIERS, RewardSums, usual_range
@@ -75,7 +75,7 @@ def _unlike_gaussian(
         return rss > 0
     ends, n = sums.extremes, sums.samples
     piled = n > MOST_OUTLIERS and (ends[0] == ends[2] or ends[-1] == ends[-3])
-    large = rss > noise**2 * chdtri(max(freedom, 1), _FALSE_ALARM)
+    large = chdtrc(max(freedom, 1), rss / noise / noise) < _FALSE_ALARM
     # Σ z⁴ has mean 3n and variance 96n. The last term is room for a single z of 5.
     heavy = fourth > noise**4 * (3 * n + 6 * math.sqrt(96 * n) + 5**4)
     return bool(piled or large or heavy)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,10 +18,10 @@ FENCE = 3.0
 def ends(values: Floats, count: int = MOST_OUTLIERS + 1) -> Ints:
     """The positions of the `count` lowest and the `count` highest values, from low to high."""
     if len(values) <= 2 * count:
-        return np.argsort(values, kind="stable")
-    order = np.argpartition(values, (count - 1, len(values) - count))
+        return values.argsort(kind="stable")
+    order = values.argpartition((count - 1, len(values) - count))
     outer = np.concatenate([order[:count], order[-count:]])
-    return outer[np.argsort(values[outer], kind="stable")]
+    return outer[values[outer].argsort(kind="stable")]
 
 
 def usual_range(extremes: Floats, samples: float) -> tuple[float, float]:
@@ -35,7 +36,7 @@ def usual_range(extremes: Floats, samples: float) -> tuple[float, float]:
 def beyond_fence(rewards: Floats, low: float, high: float) -> Ints:
     """The positions of the rewards that lie far outside the usual range, if that has any width."""
     margin = FENCE * (high - low) if high > low else np.inf
-    return np.flatnonzero((rewards < low - margin) | (rewards > high + margin))
+    return ((rewards < low - margin) | (rewards > high + margin)).nonzero()[0]
 
 
 def cap_outliers(rewards: Floats, samples: int | None = None) -> Floats:
@@ -90,7 +91,7 @@ class RewardSums:
         central = np.array([np.bincount(shown, power, n_cards) for power in powers], float)
         return cls(counts, means, central, rewards[ends(rewards)])
 
-    @property
+    @cached_property
     def samples(self) -> float:
         """The number of rewards."""
         return float(self.counts.sum())
