@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -13,7 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from sfv_gym.bench.experiment.definition import AgentEntry, Experiment
 from sfv_gym.bench.experiment.manifest import RunRecord
-from sfv_gym.bench.experiment.plan import Job, log, make_plan
+from sfv_gym.bench.experiment.plan import Job, make_plan
 from sfv_gym.bench.experiment.recipe import command_line
 from sfv_gym.bench.report.results import Results
 from sfv_gym.bench.running.cluster import cluster_backend
@@ -25,6 +26,7 @@ from sfv_gym.core.validation import whole_number
 if TYPE_CHECKING:
     from sfv_gym.video.worlds.world import World
 
+log = logging.getLogger(__name__)
 MAX_WORKERS = 1_024
 
 

@@ -19,7 +19,7 @@ from sfv_gym.bench.experiment.sweeps import MAX_RUNS, Table, as_list
 from sfv_gym.core.sources import digest
 from sfv_gym.core.validation import one_of
 
-log = logging.getLogger("sfv_gym.bench")
+log = logging.getLogger(__name__)
 Agents = dict[str, AgentSpec]
 
 

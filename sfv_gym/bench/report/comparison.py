@@ -14,6 +14,7 @@ import pandas as pd
 from sfv_gym.bench.experiment.manifest import Manifest, SettingInfo
 from sfv_gym.bench.report import statistics
 from sfv_gym.bench.report.cells import in_sentence
+from sfv_gym.bench.report.statistics import mean_interval
 from sfv_gym.core.description import Metric
 from sfv_gym.stats.arrays import Floats
 
@@ -79,13 +80,7 @@ class Comparison:
         p_values = statistics.paired_p_values(by_seed)
         ranks = statistics.shared_ranks(by_seed.mean(axis=1), p_values)
         rows = [
-            (
-                agent,
-                rank,
-                *statistics.mean_interval(own),
-                *statistics.mean_interval(own - by_seed[0]),
-                p,
-            )
+            (agent, rank, *mean_interval(own), *mean_interval(own - by_seed[0]), p)
             for agent, rank, own, p in zip(self.scores, ranks, by_seed, p_values[0], strict=True)
         ]
         names = "agent rank mean low high gap gap_low gap_high p_value"

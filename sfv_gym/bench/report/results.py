@@ -114,15 +114,9 @@ class Results:
             one.verdict.assign(
                 metric=one.settings[0].rank_by, settings="; ".join(s.label for s in one.settings)
             )
-            for one in comparison.across_settings(
-                comparison.each_setting(self.manifest, self.frame)
-            )
+            for one in comparison.across_settings(self._singles)
         ]
-        return (
-            pd.concat(tables, ignore_index=True)
-            if tables
-            else pd.DataFrame(columns=["agent", "rank"])
-        )
+        return pd.concat(tables or [pd.DataFrame(columns=["agent", "rank"])], ignore_index=True)
 
     def views_to_match(self) -> pd.DataFrame:
         """The views that each agent needs to do as well as another does in the end.
@@ -136,13 +130,16 @@ class Results:
         curves = dict(list(self.curves.groupby("setting")))
         rows = [
             row
-            for single in comparison.each_setting(self.manifest, self.frame)
+            for single in self._singles
             if len(single.values) > 1
             for row in comparison.views_to_match(single, curves[single.settings[0].label])
         ]
-        return pd.DataFrame(
-            rows, columns=["setting", "agent", "other", "views", "share", "at_most"]
-        )
+        names = ["setting", "agent", "other", "views", "share", "at_most"]
+        return pd.DataFrame(rows, columns=names)
+
+    @cached_property
+    def _singles(self) -> list[comparison.Comparison]:
+        return comparison.each_setting(self.manifest, self.frame)
 
     @property
     def _measured(self) -> list[str]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,10 +10,11 @@ from typing import Any
 
 from sfv_gym import __version__
 from sfv_gym.bench.experiment.manifest import RunRecord
-from sfv_gym.bench.experiment.plan import Job, log
+from sfv_gym.bench.experiment.plan import Job
 from sfv_gym.bench.experiment.snapshot import Snapshot
 from sfv_gym.bench.running.pool import Backend, WorkerPool
 
+log = logging.getLogger(__name__)
 _CONNECT_SECONDS = 10
 
 

@@ -9,6 +9,7 @@ from __future__ import annotations
 import csv
 import io
 import json
+import logging
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
@@ -18,11 +19,11 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from sfv_gym.bench.experiment.manifest import FORMAT_VERSION, Manifest, RunRecord, columns
-from sfv_gym.bench.experiment.plan import log
 from sfv_gym.bench.experiment.sweeps import Table
 from sfv_gym.core.files import atomic_write
 from sfv_gym.core.migrations import upgrade
 
+log = logging.getLogger(__name__)
 MANIFEST, JOURNAL, TABLE, REPORT = "manifest.json", "runs.jsonl", "results.csv", "report.html"
 FIGURE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("tex", "csv")
 _COMMON_FIGURES = (r"overall(-\d+)?", "sweeps", "segments")  # the rest are environments' charts
@@ -56,12 +57,8 @@ def open_store(folder: Path, manifest: Manifest) -> Iterator[RunStore]:
     """Lock `folder` for this experiment. One with someone else's files of our names is refused."""
     if folder.exists() and not folder.is_dir():
         raise ValueError(f"out must be a folder, but {folder} is a file")
-    ours = [
-        folder / JOURNAL,
-        folder / TABLE,
-        folder / "results.new.csv",
-        *_report_files(folder, manifest),
-    ]
+    ours = [folder / JOURNAL, folder / TABLE, _spare(folder / TABLE)]
+    ours += _report_files(folder, manifest)
     if (folder / MANIFEST).exists():
         read_manifest(folder)
     elif taken := [path for path in ours if path.exists()]:
@@ -125,7 +122,7 @@ class RunStore:
 def write_output(path: Path, content: bytes) -> Path:
     """Write `path` or, while another program holds it as Excel does, `NAME.new.EXT` beside it."""
     path.parent.mkdir(exist_ok=True)
-    spare = path.with_suffix(f".new{path.suffix}")
+    spare = _spare(path)
     try:
         with atomic_write(path) as file:
             file.write(content)
@@ -138,6 +135,10 @@ def write_output(path: Path, content: bytes) -> Path:
     with suppress(FileNotFoundError, PermissionError):
         spare.unlink()
     return path
+
+
+def _spare(path: Path) -> Path:
+    return path.with_suffix(f".new{path.suffix}")
 
 
 def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
@@ -157,9 +158,8 @@ def file_name(name: str) -> str:
 def _report_files(folder: Path, manifest: Manifest) -> list[Path]:
     """The files in `folder` with names that the report of `manifest` may use."""
     charts = {file_name(chart.name) for one in manifest.settings for chart in one.scoring.charts}
-    figures = (
-        rf"figures/({'|'.join([*charts, *_COMMON_FIGURES])})(\.new)*\.({'|'.join(FIGURE_FORMATS)})"
-    )
+    names = "|".join([*charts, *_COMMON_FIGURES])
+    figures = rf"figures/({names})(\.new)*\.({'|'.join(FIGURE_FORMATS)})"
     tables = rf"tables/{_TABLES}(\.new)*\.({'|'.join(TABLE_FORMATS)})"
     found = [*folder.glob("figures/*"), *folder.glob("tables/*")]
     ours = [p for p in found if re.fullmatch(f"{figures}|{tables}", f"{p.parent.name}/{p.name}")]
