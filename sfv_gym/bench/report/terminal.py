@@ -22,6 +22,20 @@ def print_results(results: Results) -> None:
     """The leaderboards and the verdict, and on standard error each agent's first failure."""
     width, boards = None if sys.stdout.isatty() else _PIPE_WIDTH, Leaderboards(results)
     console = Console(markup=False, emoji=False, highlight=False, width=width)
+    with console.capture() as text:  # at a closed pipe Rich would exit as if a run had failed
+        _print_summary(console, boards)
+    print(text.get(), end="")
+    for agent, failures in results.failures.groupby("agent", sort=False):
+        first = failures.iloc[0]
+        print(
+            f"\n{agent} failed in {len(failures)} of its runs. On {first.setting}, seed "
+            f"{first.seed}: {first.error}\n{first.traceback}".rstrip(),
+            file=sys.stderr,
+        )
+
+
+def _print_summary(console: Console, boards: Leaderboards) -> None:
+    folder = boards.results.folder
     for board in boards.tables[: 2 * MOST_SETTINGS]:
         _print_table(console, board)
     if (more := len(boards.tables) - 2 * MOST_SETTINGS) > 0:
@@ -32,16 +46,9 @@ def print_results(results: Results) -> None:
         console.print(" ".join(verdict.sentences), end="\n\n")
     console.print(
         f"{boards.tables[0].caption} Agents share a rank (=) until a test parts them.\n"
-        f"Results: {results.folder / TABLE}\nReport: {results.folder / REPORT}",
+        f"Results: {folder / TABLE}\nReport: {folder / REPORT}",
         soft_wrap=True,
     )
-    for agent, failures in results.failures.groupby("agent", sort=False):
-        first = failures.iloc[0]
-        print(
-            f"\n{agent} failed in {len(failures)} of its runs. On {first.setting}, seed "
-            f"{first.seed}: {first.error}\n{first.traceback}".rstrip(),
-            file=sys.stderr,
-        )
 
 
 def _print_table(console: Console, table: ResultTable) -> None:
