@@ -30,7 +30,7 @@ _ROUNDED = "an id lost digits when it was stored as a number. Export the ids aga
 _GUARDED = f"'({FORMULA_START}.*)"  # as `write_csv` writes it
 # Characters that come with pasted text. Around an id they are dropped, as spaces are.
 _UNSEEN = "\t\n\r\u200b\ufeff"
-NO_BREAK_SPACES = "\u00a0\u202f"  # inside an id, each is a space
+NO_BREAK_SPACES = "\u00a0\u202f"  # inside an id or a level, each is a space
 _AS_SPACES = str.maketrans(dict.fromkeys(NO_BREAK_SPACES, " "))
 _SPECIAL = re.compile(f"{_WHOLE}|({_SCIENTIFIC})|{_GUARDED}", re.ASCII)
 
@@ -90,15 +90,17 @@ def distinct_texts(values: Any) -> tuple[Ints, list[str]]:
         values = pd.Series(list(values), dtype=object)
     if values.dtype == object and pd.api.types.infer_dtype(values) != "string":
         values = pd.Series(values).map(_text, na_action="ignore")  # a list has no hash
-    which, distinct = pd.factorize(getattr(values, "array", values))
+    array = getattr(values, "array", values)
+    plain = type(array) is pd.arrays.NumpyExtensionArray  # which pandas 2.2 will not factorize
+    which, distinct = pd.factorize(np.asarray(array) if plain else array)
     # As a Python float, the single-precision 0.1 would be 0.10000000149.
     cells = np.asarray(distinct, None if distinct.dtype.kind == "f" else object)
     return which, [cell if type(cell) is str else _text(cell) for cell in cells]
 
 
 def tidy(text: str) -> str:
-    """Without surrounding spaces, with accents composed, and empty for `NA` and its like."""
-    text = text.strip()
+    """Trimmed, with plain spaces and composed accents, and empty for `NA` and its like."""
+    text = text.strip() if text.isascii() else text.strip().translate(_AS_SPACES)
     return "" if text in MISSING_WORDS else unicodedata.normalize("NFC", text)
 
 

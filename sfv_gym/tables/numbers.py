@@ -73,6 +73,7 @@ def parse_numbers(texts: Sequence[str], decimal: str | None) -> Floats:
 
 
 def _number(text: str, decimal: str | None) -> float:
+    text = text.replace("\uff0e", ".")  # the point of full-width digits, which `float` reads
     plain = text if decimal == "." else text.replace(",", ".")
     for pattern, separators in _grouped_forms(decimal):
         if pattern.fullmatch(text):

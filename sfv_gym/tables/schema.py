@@ -213,7 +213,7 @@ class Schema(Editable):
             ValueError: If a column is missing.
         """
         frame = read_table(table, role, needs=self.columns)
-        known = {(f.column, level) for f in self.features for level in f.levels}
+        known = {(f.column, level) for f in self.features for level in f._places}
         listed = {f.column: f for f in self.features if not f.numeric}
         ranked = sorted(
             (-count, name, level)

@@ -28,6 +28,9 @@ def soare(dimension: int = 5, angle: float = 0.01) -> World:
 
     Returns:
         The world.
+
+    Raises:
+        ValueError: if an argument is out of range.
     """
     axes = np.eye(whole_number("dimension", dimension, 2, MAX_FEATURES))
     cards = np.vstack([axes, _tilted(axes[0], axes[1], angle)])
@@ -65,6 +68,9 @@ def circle(n_cards: int = 200, *, seed: int = 0) -> World:
 
     Returns:
         The world.
+
+    Raises:
+        ValueError: if an argument is out of range.
     """
     crowd = _generator(seed).uniform(0, 0.1, whole_number("n_cards", n_cards, 3, MAX_TARGETS) - 2)
     angles = np.r_[0, 3 * np.pi / 4, np.pi / 4 + crowd]
@@ -85,6 +91,9 @@ def sphere(
 
     Returns:
         The world.
+
+    Raises:
+        ValueError: if an argument is out of range.
     """
     dimension = whole_number("dimension", dimension, 2, MAX_FEATURES)
     n_explore = whole_number("n_explore", n_explore, dimension, MAX_CARDS)

@@ -206,6 +206,9 @@ class Problem:
 
         Returns:
             The problem with that goal.
+
+        Raises:
+            ValueError: `eps` or `slack` is negative.
         """
         eps_high = real_number("eps", eps) + real_number("slack", slack)
         goal: dict[str, Any] = {"k": len(target_cards), "eps_high": eps_high, "eps_low": eps}

@@ -89,6 +89,9 @@ class Recommendation:
 
         Returns:
             The recommendation with those scores.
+
+        Raises:
+            ValueError: A score is not finite, or a frame's columns are not the targets.
         """
         if np.shape(scores)[-1:] == (len(problem.target_cards),):
             scores = by_name("scores", scores, problem.target_ids)
@@ -140,6 +143,9 @@ class Recommendation:
 
         Returns:
             A recommendation with the same scores, whose sets and best cards are allowed.
+
+        Raises:
+            ValueError: The mask has another shape, or leaves a user no card.
         """
         advice = self.as_edited()
         n_cards = advice.n_cards

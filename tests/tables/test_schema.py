@@ -49,3 +49,11 @@ def test_pairs_beside_semicolons_are_ambiguous_unless_the_name_tells(tmp_path):
     assert infer_schema(tmp_path / "cards.csv", columns=["tag"]).features[0].kind == "tags"
     with pytest.raises(ValueError, match="--kind x=tags"):
         kind(tmp_path / "cards.csv", "x")
+
+
+def test_pasted_spaces_and_full_width_digits_are_read_as_plain_ones():
+    plain = pd.DataFrame({"town": ["New York", "Bonn"] * 3, "x": ["1.5", "2", "7.25"] * 2})
+    pasted = plain.replace({"New York": "New\u00a0York", "1.5": "\uff11\uff0e\uff15"})
+    schema = infer_schema(plain)
+    assert infer_schema(pasted) == schema
+    assert np.array_equal(schema.encode(pasted), schema.encode(plain))

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from sfv_gym.logs.models.links import ODDS, SHIFT, Link
 from sfv_gym.logs.reading.dataset import Dataset
 from sfv_gym.logs.reading.views import LogRows
 from sfv_gym.stats.arrays import Floats
@@ -22,13 +23,15 @@ AT_CEILING, FEW_VALUES = 0.01, 10
 NEARLY_EXACT = 0.1  # bands of outcomes add noise of about this share of the rewards' deviation
 
 
-def reward_limits(data: Dataset) -> tuple[float | None, float | None]:
+def reward_limits(data: Dataset, link: Link) -> tuple[float | None, float | None]:
     """The least and the greatest mean: the ends of a scale such as 1 to 5, or just 0 for a time."""
+    if link is ODDS:
+        return None, None
     rewards = data.sample.views.rewards
     values, counts = np.unique(rewards, return_counts=True)
     if len(values) <= FEW_VALUES or counts[-1] > max(AT_CEILING * len(rewards), 1):
         return float(values[0]), float(values[-1])
-    return (0.0 if data.views.rewards.min() >= 0 else None), None
+    return (0.0 if link is SHIFT and data.views.rewards.min() >= 0 else None), None
 
 
 def noise_like(rows: LogRows, means: Floats, model: RewardModel, noise: float) -> dict[str, Any]:
@@ -37,7 +40,7 @@ def noise_like(rows: LogRows, means: Floats, model: RewardModel, noise: float) -
         return {"rewards": "clicks", "noise": float(rows.rewards.std())}
     if model.high is not None and noise > NEARLY_EXACT * rows.rewards.std():
         return {"rewards": "observed", "outcomes": _outcomes(rows, means), "noise": noise}
-    added = residual_noise(rows, means) | {"noise": noise}
+    added: dict[str, Any] = residual_noise(rows, means) | {"noise": noise}
     negative = np.mean(np.searchsorted(added["residuals"], -means) / len(added["residuals"]))
     if model.link == "scale" or (model.low == 0 and negative > RARELY_NEGATIVE):
         return _ratio_noise(rows, means, noise)

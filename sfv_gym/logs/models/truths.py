@@ -9,7 +9,7 @@ import numpy as np
 
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.lasso import cross_validated_lasso
-from sfv_gym.logs.models.links import ODDS, SHIFT
+from sfv_gym.logs.models.links import SHIFT
 from sfv_gym.logs.models.noise import noise_like, residual_noise, reward_limits
 from sfv_gym.logs.reading.dataset import N_FOLDS, N_TRAINING_FOLDS, Dataset
 from sfv_gym.logs.reading.views import LogRows
@@ -31,7 +31,7 @@ class Truth:
     thetas: Floats = field(default_factory=lambda: np.empty(0))  # of a linear model's segments
 
     def means(self, rows: LogRows) -> Floats:
-        return paired_means(self.model, rows)
+        return _paired_means(self.model, rows)
 
     def with_stand_ins(self) -> Truth:
         """A table in which each held-out user has the ratings of a user who is not held out."""
@@ -40,7 +40,7 @@ class Truth:
         return replace(self, model=replace(self.model, kinds=kinds))
 
 
-def paired_means(model: RewardModel, rows: LogRows) -> Floats:
+def _paired_means(model: RewardModel, rows: LogRows) -> Floats:
     return model.adjust(model.paired_tastes(model.kinds[rows.users], rows.cards), rows.users)
 
 
@@ -57,7 +57,7 @@ def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
         levels = np.where(data.user_counts > 0, levels, theirs)
     middle = np.median(levels)
     table, levels = table + middle, levels - middle
-    low, high = (None, None) if link is ODDS else reward_limits(data)
+    low, high = reward_limits(data, link)
     model = RewardModel(
         link.mean(table),
         effects.segment,
@@ -66,7 +66,7 @@ def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
         low=low,
         high=high,
     )
-    return Truth(model, noise_like(rows, paired_means(model, rows), model, effects.noise))
+    return Truth(model, noise_like(rows, _paired_means(model, rows), model, effects.noise))
 
 
 def is_table(data: Dataset) -> bool:
@@ -74,9 +74,8 @@ def is_table(data: Dataset) -> bool:
     cells = len(data.users) * np.count_nonzero(data.card_counts)
     if not DENSE * cells <= len(data.views) <= REPEATS * cells or cells > MAX_MEANS:
         return False
-    views = data.views
-    filled = 1 + np.count_nonzero(np.diff(views.users) | np.diff(views.cards))
-    return bool(filled >= DENSE * cells and len(views) <= REPEATS * filled)
+    filled = len(_cell_starts(data.views))
+    return bool(filled >= DENSE * cells and len(data.views) <= REPEATS * filled)
 
 
 def table_truth(effects: Effects) -> Truth:
@@ -89,7 +88,7 @@ def table_truth(effects: Effects) -> Truth:
         )
     table = effects.link.mean(effects.table[effects.segment] + effects.levels.values[:, None])
     table.clip(views.rewards.min(), views.rewards.max(), out=table)
-    starts = np.r_[0, 1 + np.flatnonzero(np.diff(views.users) | np.diff(views.cards))]
+    starts = _cell_starts(views)
     counts = np.diff(starts, append=len(views))
     table[views.users[starts], views.cards[starts]] = (
         np.add.reduceat(views.rewards, starts) / counts
@@ -114,4 +113,9 @@ def linear_truth(data: Dataset, segment: Ints) -> Truth:
     own = zip(counts, sums, strict=True)
     thetas = np.array([lasso(*(totals if totals[0].any() else pooled)) for totals in own])
     model, rows = RewardModel(thetas @ cards.T, segment), data.sample.views
-    return Truth(model, residual_noise(rows, paired_means(model, rows)), thetas)
+    return Truth(model, residual_noise(rows, _paired_means(model, rows)), thetas)
+
+
+def _cell_starts(views: LogRows) -> Ints:
+    """The first row of each pair of a user and a card."""
+    return np.asarray(np.r_[0, 1 + np.flatnonzero(np.diff(views.users) | np.diff(views.cards))])

@@ -76,9 +76,9 @@ def cap_weights(views: LogRows, reading: Reading) -> None:
     reading.notes.append(
         f"Rows are weighted by 1 / propensity, which leaves the precision of "
         f"{len(weights) ** 2 / (weights @ weights):,.0f} equal rows."
-        + f" The weights of {capped:,} rows were capped."
-        * bool(capped)
     )
+    if capped:
+        reading.notes.append(f"The weights of {capped:,} rows were capped.")
 
 
 def keep_active(views: LogRows, reading: Reading, options: Options) -> LogRows:
@@ -95,7 +95,8 @@ def keep_active(views: LogRows, reading: Reading, options: Options) -> LogRows:
     least = MINUTE[unit or "other"] if least is None else least
     skipped = "The 60-second filter was not applied: {}. Set --reward-unit or --min-total."
     if not least:
-        reading.notes += [skipped.format("the reward's unit is unknown")] * guessed
+        if guessed:
+            reading.notes.append(skipped.format("the reward's unit is unknown"))
         return views
     users, cards = (np.bincount(key, views.rewards) for key in (views.users, views.cards))
     enough = least * (1 - 1e-9)  # a total of exactly `least` passes, whatever rounding did to it

@@ -12,7 +12,7 @@ from sfv_gym.logs.reading.cleaning import cap_weights, cap_wild_rewards, keep_ac
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import LogTables
 from sfv_gym.logs.reading.views import LogRows, Reading, read_views
-from sfv_gym.stats.arrays import MAX_CARDS, MAX_CELLS, Floats, Ints
+from sfv_gym.stats.arrays import MAX_CARDS, MAX_CELLS, Bools, Floats, Ints
 from sfv_gym.tables import fold
 
 N_FOLDS = 10  # as in the paper. User i is in fold i % N_FOLDS
@@ -75,37 +75,22 @@ def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tupl
 
     users, cards = np.zeros(people.count, bool), np.zeros(catalogue.count, bool)
     users[views.users] = True
-    for first in np.flatnonzero(users)[MAX_CELLS // len(schema.users.names) :][:1]:
-        reading.dropped["user past the limit on memory"] = int(np.sum(views.users >= first))
-        users[first:], views = False, views[views.users < first]
+    if len(surplus := np.flatnonzero(users)[MAX_CELLS // len(schema.users.names) :]):
+        reading.dropped["user past the limit on memory"] = int(np.sum(views.users >= surplus[0]))
+        users[surplus], views = False, views[views.users < surplus[0]]
     cards[views.cards] = True
     if users.sum() < N_FOLDS or cards.sum() < 2:
         raise ValueError(
             f"Only {users.sum()} users and {cards.sum()} cards have usable rows in "
             f"{tables.log.label}, and a fit needs {N_FOLDS} users and 2 cards"
         )
-    most = min(MAX_CARDS, MAX_CELLS // len(schema.cards.names))
-    if cards.sum() > most:
-        raise ValueError(
-            f"{cards.sum():,} cards of {len(schema.cards.names):,} features are past the limit of "
-            f"{most:,}. Drop little-seen cards with --min-total, or name fewer --card-features"
-        )
-    if unseen := catalogue.count - int(cards.sum()):
-        # A world that is mostly cards of which nothing is known would say little of the log.
-        unfiltered = options.model in ("auto", "effects") and not options.min_total
-        unfiltered &= "too little total reward" not in reading.dropped
-        cards |= unfiltered and catalogue.count <= min(2 * cards.sum(), most)
-        reading.notes += [f"{unseen:,} cards without a usable row are left out."] * (
-            not cards.all()
-        )
+    cards = _kept_cards(cards, len(schema.cards.names), reading, options)
     cap_weights(views, reading)
-    used = {*map(fold, schema.users.notes), *map(fold, schema.cards.notes)}
-    if unused := [c for c in tables.log.columns if c not in tables.named and not c.is_index]:
-        names = sorted(c.name for c in unused if fold(c.name) not in used)
-        reading.notes += [
+    if unused := _unused_columns(tables, schema):
+        reading.notes.append(
             f"These columns of the log are not features, which must never change within a user or "
-            f"within a card, and come from its own table if it has one: {', '.join(names)}."
-        ] * bool(names)
+            f"within a card, and come from its own table if it has one: {', '.join(unused)}."
+        )
 
     user_numbers, card_numbers = np.cumsum(users) - 1, np.cumsum(cards) - 1
     for part in views.parts():
@@ -117,3 +102,26 @@ def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tupl
         catalogue.ids(np.flatnonzero(cards)),
     )
     return data, reading
+
+
+def _kept_cards(seen: Bools, n_features: int, reading: Reading, options: Options) -> Bools:
+    """The cards that were `seen`, and the rest of the catalogue too where it is the lesser part."""
+    n_seen, most = int(seen.sum()), min(MAX_CARDS, MAX_CELLS // n_features)
+    if n_seen > most:
+        raise ValueError(
+            f"{n_seen:,} cards of {n_features:,} features are past the limit of {most:,}. "
+            "Drop little-seen cards with --min-total, or name fewer --card-features"
+        )
+    filtered = options.min_total or "too little total reward" in reading.dropped
+    # A world that is mostly cards of which nothing is known would say little of the log.
+    if options.model in ("auto", "effects") and not filtered and len(seen) <= min(2 * n_seen, most):
+        return np.ones_like(seen)
+    if n_seen < len(seen):
+        reading.notes.append(f"{len(seen) - n_seen:,} cards without a usable row are left out.")
+    return seen
+
+
+def _unused_columns(tables: LogTables, schema: LogSchema) -> list[str]:
+    used = {*map(fold, schema.users.notes), *map(fold, schema.cards.notes)}
+    free = (c.name for c in tables.log.columns if c not in tables.named and not c.is_index)
+    return sorted(name for name in free if fold(name) not in used)

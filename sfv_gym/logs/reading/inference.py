@@ -84,9 +84,9 @@ def _feature_columns(
     tested = [*free * (len(found) < len(ROLES)), *(c for own in in_log.values() for c in own)]
     steady = {role: _steady_columns(tables, tables.keys[role], tested) for role in ROLES}
     for role in sorted(ROLES, key=lambda role: steady[role][0]):
-        for column in set(in_log.get(role, ())) - set(steady[role][1]):
+        if changing := [c.name for c in in_log.get(role, ()) if c not in steady[role][1]]:
             raise ValueError(
-                f"Column {column.name!r} of {log.label} changes between the rows of one {role}, so "
+                f"Column {changing[0]!r} of {log.label} changes between the rows of one {role}, so "
                 f"it is no {role} feature. Leave it out, or pass a table with one row for each "
                 f"{role} as --{role}s"
             )

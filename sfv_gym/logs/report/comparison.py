@@ -57,19 +57,15 @@ def compare(truth: Truth, rows: LogRows, seed: int) -> Resemblance:
     real = _measures(rows)
     replays = [_measures(replace(rows, rewards=world.draw(means, rng))) for _ in range(REPLAYS)]
     deviation, measures = real["standard deviation"], []
+    # What `TOLERANCE` is a share of. Any other measure is judged against the rewards' deviation.
+    units = {name: max(real[name], 0.1 * deviation) for name in real if "spread" in name}
+    units["share of zeros"] = 0.25
+    units["99th percentile"] = max(deviation, abs(real["99th percentile"] - real["mean"]))
     for name, value in real.items():
         own = np.array([replay[name] for replay in replays])
-        # Sizes are judged against themselves, and places against the rewards' deviation.
-        unit = 0.25 if "share" in name else value if "spread" in name else deviation
-        unit = max(
-            unit,
-            abs(value - real["mean"]) * ("percentile" in name),
-            0.1 * deviation * ("spread" in name),
-        )
-        allowed = TOLERANCE * unit + CHANCE * own.std() * np.sqrt(2)
-        measures.append(
-            Measure(name, value, float(own.mean()), bool(abs(own.mean() - value) <= allowed))
-        )
+        allowed = TOLERANCE * units.get(name, deviation) + CHANCE * own.std() * np.sqrt(2)
+        alike = bool(abs(own.mean() - value) <= allowed)
+        measures.append(Measure(name, value, float(own.mean()), alike))
     counts = np.bincount(rows.cards)
     shown = np.argsort(-counts, kind="stable")[: min(MAX_POINTS, np.count_nonzero(counts))]
     pairs = [np.bincount(rows.cards, one)[shown] / counts[shown] for one in (means, rows.rewards)]

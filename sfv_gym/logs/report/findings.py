@@ -12,6 +12,7 @@ from sfv_gym.logs.report.profiles import Profile
 
 WORRYING_LOSS = 0.1  # the share of rows that may fail to join, or lack a reward, without a caveat
 WELL_KNOWN = 0.5  # the log must settle this share of the variance between cards
+NOTABLE_LEVELS = 0.01  # the share of the variance from which users' levels are worth a word
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,14 +60,14 @@ class Findings:
     def verdict(self) -> str:
         """`trust` in words, with its reasons."""
         if self.trust == "no":
-            levels = self.held_out.levels > 0.01
-            return (
+            verdict = (
                 f"Do not trust this world. In {self.held_out.rows:,} held-out rows, the choice of "
                 f"card makes no measurable difference to {self.reward}, so the log shows nothing "
                 "for agents to learn."
-                + " Users differ in how much they respond, but that is no taste for any card."
-                * levels
             )
+            if self.held_out.levels > NOTABLE_LEVELS:
+                verdict += " Users differ in how much they respond, which is no taste for any card."
+            return verdict
         if self.segments_help:
             found = f"Its {len(self.segments)} segments of users like different cards."
         else:
@@ -123,10 +124,9 @@ class Findings:
     def _doubts(self) -> list[str]:
         if self.resemblance is None:
             return ["It has not been compared with its log: fit the log again."]
-        unlike = [measure.name for measure in self.resemblance.measures if not measure.alike]
-        doubts = [f"It differs from held-out rows in the {' and the '.join(unlike)}."] * bool(
-            unlike
-        )
+        doubts = []
+        if unlike := [measure.name for measure in self.resemblance.measures if not measure.alike]:
+            doubts.append(f"It differs from held-out rows in the {' and the '.join(unlike)}.")
         if self.known < WELL_KNOWN:
             doubts.append(
                 f"Most cards have few views, so the log settles only {self.known:.0%} of the "

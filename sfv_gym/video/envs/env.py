@@ -87,6 +87,10 @@ class VideoEnv(gym.Env[Any, Any]):
 
     _left: int
     delays: Ints | None
+    feedback: tuple[Any, ...]
+    # Single steps' late feedback, by the budget that is left when it is due. It is None once a
+    # batch has been withheld, after which the traffic holds every view.
+    _held: dict[int, Feedback] | None
 
     def __init__(self, *, render_mode: str | None = None, **settings: Any) -> None:
         if render_mode is not None:
@@ -172,6 +176,9 @@ class VideoEnv(gym.Env[Any, Any]):
 
         Returns:
             Their features, shape (n, user features).
+
+        Raises:
+            ValueError: if `n` is negative, or no episode is under way.
         """
         if not self._left:
             self._refuse(n)
@@ -185,6 +192,9 @@ class VideoEnv(gym.Env[Any, Any]):
 
         Returns:
             The rewards that single steps would give.
+
+        Raises:
+            ValueError: if an action is not a card, or the budget has too few views left.
         """
         n = np.size(actions)
         if n > self._left or not self._started:
@@ -273,11 +283,7 @@ class VideoEnv(gym.Env[Any, Any]):
         self._display = Display(self.problem, self.horizon) if self.render_mode else None
         self.delayed, self.withhold = bool(dynamics.delay), True
         self._per_reward = dynamics.delay.per_reward if dynamics.delay else 0.0
-        # Single steps' late feedback, by the budget that is left when it is due. It is None once a
-        # batch has been withheld, after which the traffic holds every view.
-        self._held: dict[int, Feedback] | None = {}
-        self.feedback: tuple[Any, ...] = [], [], []
-        self.delays = None
+        self._held, self.feedback, self.delays = {}, ([], [], []), None
 
     def _refuse(self, n: int) -> None:
         if not self._started:

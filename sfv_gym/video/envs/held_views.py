@@ -112,7 +112,7 @@ class ViewCalendar:
 def _sorted(keys: Ints) -> tuple[Ints, Ints]:
     """`keys` in order, and their places. Sorting both as one number is quicker than `argsort`."""
     bits = len(keys).bit_length()
-    kind = np.uint32 if keys.max(initial=0) < 2.0 ** (32 - bits) else np.uint64
+    kind: Any = np.uint32 if keys.max(initial=0) < 2.0 ** (32 - bits) else np.uint64
     packed: Ints = keys.astype(kind) << bits | np.arange(len(keys), dtype=kind)
     packed.sort()
     return packed >> bits, packed & (1 << bits) - 1

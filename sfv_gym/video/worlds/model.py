@@ -89,6 +89,7 @@ class RewardModel:
 
     @property
     def n_kinds(self) -> int:
+        """How many kinds of user there are."""
         return len(self.table if self.mixes is None else self.mixes)
 
     @property
