@@ -11,7 +11,7 @@ from __future__ import annotations
 import numpy as np
 
 from sfv_gym.logs.models.exposure import Exposure
-from sfv_gym.logs.models.links import ODDS, SCALE, Link
+from sfv_gym.logs.models.links import ODDS, SCALE, SHIFT, Link
 from sfv_gym.logs.models.terms import ScoreSums, Term
 from sfv_gym.logs.reading.dataset import Dataset
 from sfv_gym.logs.reading.views import LogRows
@@ -82,7 +82,7 @@ class Effects:
         levels, rows = Term.zero(self.link, users), rows[used]
         levels.shrinkage = self.levels.shrinkage
         levels.expected[:] = levels.values[:] = levels.shrinkage.predict(users)
-        for _ in range(NEWTON_STEPS):
+        for _ in range(1 if self.link is SHIFT else NEWTON_STEPS):  # a sum is solved at once
             sums = self._sums(rows, table, levels.values, by_user=True, fitted=False)[0]
             levels.update(ScoreSums(*sums), refit=False)
         return levels
@@ -116,11 +116,12 @@ class Effects:
     ) -> tuple[Floats, Floats]:
         """The parts of the `ScoreSums` on each user, or on each cell of the table.
 
-        Also the sums of the squared errors, and of the link's variances.
+        Also the sums of the squared errors, and of the link's variances. If the `views` were
+        `fitted`, the other terms have taken a part of each.
         """
         link, totals = self.link, np.zeros(2)
         tastes = np.array([term.leverage for term in self.tastes] or [np.zeros(1)])
-        leverage = fitted * (self.common.leverage + tastes if by_user else self.levels.leverage)
+        leverage = self.common.leverage + tastes if by_user else self.levels.leverage
         sums = np.zeros((6, len(levels) if by_user else table.size))
         for rows in views.parts():
             users, cells = rows.users.astype(np.intp), self._cells(rows).astype(np.intp)
@@ -130,9 +131,10 @@ class Effects:
             variances = link.variance(means)
             totals += rows.weighted(errors) @ errors, rows.weighted(variances).sum()
             weights = rows.weighted(slopes / variances)
-            taken = weights * slopes * leverage.take(other)
-            left = np.maximum(1 - taken, _LEAST_FREE)
-            if link is SCALE:
+            left = np.ones(1)
+            if fitted:
+                left = np.maximum(1 - weights * slopes * leverage.take(other), _LEAST_FREE)
+            if fitted and link is SCALE:
                 # A long view raises its own mean, and so would lower its own weight, which evens
                 # out the effects. So its weight comes from the mean that the other rows give.
                 apart = np.maximum(1 - (1 / left - 1) * errors / means, _LEAST_APART)

@@ -40,11 +40,13 @@ def noise_like(rows: LogRows, means: Floats, model: RewardModel, noise: float) -
         return {"rewards": "clicks", "noise": float(rows.rewards.std())}
     if model.high is not None and noise > NEARLY_EXACT * rows.rewards.std():
         return {"rewards": "observed", "outcomes": _outcomes(rows, means), "noise": noise}
-    added: dict[str, Any] = residual_noise(rows, means) | {"noise": noise}
-    negative = np.mean(np.searchsorted(added["residuals"], -means) / len(added["residuals"]))
-    if model.link == "scale" or (model.low == 0 and negative > RARELY_NEGATIVE):
+    if model.link == "scale":
         return _ratio_noise(rows, means, noise)
-    return added
+    added = residual_noise(rows, means)
+    negative = np.mean(np.searchsorted(added["residuals"], -means) / len(added["residuals"]))
+    if model.low == 0 and negative > RARELY_NEGATIVE:
+        return _ratio_noise(rows, means, noise)
+    return added | {"noise": noise}
 
 
 def residual_noise(rows: LogRows, means: Floats) -> dict[str, Any]:

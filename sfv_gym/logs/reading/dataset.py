@@ -56,8 +56,10 @@ class Dataset:
 
     @cached_property
     def card_counts(self) -> Ints:
-        counts = (np.bincount(part.cards, None, len(self.cards)) for part in self.views.parts())
-        return np.asarray(sum(counts))
+        counts = np.zeros(len(self.cards), int)
+        for part in self.views.parts():
+            np.add.at(counts, part.cards, 1)
+        return counts
 
 
 def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tuple[Dataset, Reading]:

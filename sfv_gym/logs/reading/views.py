@@ -15,7 +15,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
 from sfv_gym.tables import Column, id_sql
 from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
 
-PART_ROWS = 250_000  # worked on at a time, so that what is worked out stays in the cache
+PART_ROWS = 32_768  # worked on at a time, so that what is worked out stays in the cache
 _FETCHED_ROWS = 4_000_000  # sorted at a time
 _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
 
