@@ -74,7 +74,8 @@ def pool_alike(groups: list[Moments], limit: float = 2.0) -> tuple[Ints, list[Mo
             apart, joint = pools[nearest].fit, pools[nearest] + own
             rss, freedom = joint.residual()
             saved = freedom - apart.freedom - own.fit.freedom
-            if rss - apart.rss - own.fit.rss <= limit * variance * saved:
+            # If no parameter is saved, the two have seen too few cards to disagree on any.
+            if saved < 0.5 or rss - apart.rss - own.fit.rss <= limit * variance * saved:
                 pool_of[i], pools[nearest] = nearest, joint
                 continue
         pools.append(own)

@@ -74,3 +74,12 @@ def test_rare_clicks_raise_no_false_alarms():
         clicks = 1.0 * (rng.random(400) < np.array([0.002, 0.002, 0.002, 0.01, 0.03])[shown])
         alarms += best_split(np.eye(5), Samples(rng.random((400, 2)), shown, clicks)).p_value < 0.05
     assert alarms <= 3
+
+
+def test_groups_that_share_no_direction_cannot_disagree_and_are_pooled():
+    cards, shown = np.eye(4), np.repeat(np.arange(4), 3)
+    samples = Samples(np.zeros((12, 1)), shown, np.random.default_rng(0).normal(shown))
+    assert pool_alike([samples[:6].moments(cards), samples[6:].moments(cards)])[0].tolist() == [
+        0,
+        0,
+    ]
