@@ -20,7 +20,7 @@ def ends(values: Floats, count: int = MOST_OUTLIERS + 1) -> Ints:
     if len(values) <= 2 * count:
         return values.argsort(kind="stable")
     order = values.argpartition((count - 1, len(values) - count))
-    outer = np.concatenate([order[:count], order[-count:]])
+    outer: Ints = np.concatenate([order[:count], order[-count:]])
     return outer[values[outer].argsort(kind="stable")]
 
 
