@@ -19,6 +19,15 @@ ROOT = Path(sfv_gym.__file__).parent.parent
 # What a user meets first must show how it is used.
 WITH_EXAMPLE = """Agent Problem Recommendation run check_agent World Campaign run_experiment
 fit_world plan_reach optimal_allocation xy_design load SegmentMixture AAT GapDesign LinTS"""
+CHECKS = {
+    "whole_number",
+    "real_number",
+    "probability",
+    "one_of",
+    "index",
+    "indices",
+    "atomic_write",
+}
 
 
 def exported(package):
@@ -95,7 +104,9 @@ def raises(function):
     if function.__code__.co_filename.startswith("<"):  # written by `dataclass`
         return False
     tree = ast.parse(textwrap.dedent(inspect.getsource(function)))
-    return any(isinstance(node, ast.Raise) for node in ast.walk(tree))
+    called = [node.func for node in ast.walk(tree) if isinstance(node, ast.Call)]
+    checks = any(getattr(name, "id", None) in CHECKS for name in called)
+    return checks or any(isinstance(node, ast.Raise) for node in ast.walk(tree))
 
 
 PUBLIC = public()

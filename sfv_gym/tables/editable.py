@@ -49,6 +49,9 @@ class Editable(ABC):
 
         Args:
             path: Where to write it.
+
+        Raises:
+            ValueError: If `path` is not in a folder that exists.
         """
         with atomic_write(path) as file:
             file.write(json.dumps(self.to_dict(), indent=2, ensure_ascii=False).encode() + b"\n")

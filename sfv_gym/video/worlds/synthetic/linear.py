@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import numpy as np
 from numpy.random import Generator
-from scipy.cluster.vq import kmeans2
 from scipy.special import softmax
 
 from sfv_gym.stats.arrays import Floats, Ints, distinct_rows, squared_distances
@@ -114,6 +113,8 @@ def _population(rng: Generator) -> tuple[Floats, Floats]:
 
 def _k_means(points: Floats, k: int) -> Floats:
     """Centres, ordered so that their cells' sizes rank as the published shares do."""
+    from scipy.cluster.vq import kmeans2  # slow to import, and few worlds need it
+
     centres, cells = kmeans2(points, points[:k], iter=20, minit="matrix")
     by_size = np.argsort(np.bincount(cells, minlength=k))
     return np.asarray(centres[by_size[SHARES.argsort().argsort()]])
