@@ -28,6 +28,7 @@ KINDS: dict[str, dict[str, Any]] = {
     "fixed delay": {"delay": 200},
     "random delay": {"delay": {"kind": "random", "mean": 200}},
     "view-time delay": {"delay": {"kind": "view_time", "mean": 200}},
+    "heavy tails, drift and delay": {"world": "view_times", "drift": "gradual", "delay": 200},
 }
 
 
@@ -71,6 +72,20 @@ def play_vector(envs: Any, actions: Any) -> None:
     envs.reset(seed=0)
     for cards in actions:
         envs.step(cards)
+
+
+def late_batches(kind: str, size: int) -> Timed:
+    actions = np.random.default_rng(0).integers(400, size=(CALLS, size))
+
+    def serve(env: Any) -> None:
+        env.reset(seed=0)
+        for cards in actions:
+            env.upcoming(size)
+            env.step_batch(cards)
+
+    late, prompt = (gym.make(ID, budget=actions.size, **own).unwrapped for own in (KINDS[kind], {}))
+    subject, baseline = partial(serve, late), partial(serve, prompt)
+    return Timed(subject, baseline, "the linear world", actions.size, "step")
 
 
 def late_run(steps: int) -> Timed:
@@ -177,6 +192,10 @@ CASES: list[Case] = [
     *(Case(f"video vector step, {n:,} envs", partial(vector_step, n)) for n in (64, 1_024)),
     *(Case(f"world kind: {kind}, step", partial(kind_step, kind)) for kind in KINDS),
     *(Case(f"world kind: {kind}, 1,024 envs", partial(kind_step, kind, 1_024)) for kind in KINDS),
+    *(
+        Case(f"world kind: {kind}, batches of 1,024", partial(late_batches, kind, 1_024))
+        for kind in ("fixed delay", "random delay")
+    ),
     Case("world kind: random delay, LinTS run", partial(late_run, 75_110)),
     Case("world kind: building a 1,411 × 3,327 table", partial(table_world, None)),
     Case("world kind: building it with drift", partial(table_world, "sudden")),
