@@ -131,7 +131,7 @@ class Effects:
             variances = link.variance(means)
             totals += rows.weighted(errors) @ errors, rows.weighted(variances).sum()
             weights = rows.weighted(slopes / variances)
-            left = np.ones(1)
+            left: Floats = np.ones(1)
             if fitted:
                 left = np.maximum(1 - weights * slopes * leverage.take(other), _LEAST_FREE)
             if fitted and link is SCALE:
@@ -140,7 +140,8 @@ class Effects:
                 apart = np.maximum(1 - (1 / left - 1) * errors / means, _LEAST_APART)
                 weights /= np.sqrt(apart)
             scores, information = weights * errors, weights * slopes
-            parts = [scores, information, information * left, scores**2, np.ones(len(rows))]
+            parts: list[Floats] = [scores, information, information * left, scores**2]
+            parts += [np.ones(len(rows))]
             parts += [] if rows.weights is None else [rows.weighted(parts[2])]
             if by_user:  # a user's rows are together, which makes a quicker sum
                 starts = np.r_[0, 1 + np.flatnonzero(users[1:] != users[:-1])]
