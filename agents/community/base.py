@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
-from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +10,7 @@ from numpy.typing import ArrayLike
 from sfv_gym import Agent
 from sfv_gym.community import CommunityProblem
 from sfv_gym.community.shares import encode
+from sfv_gym.core.agent import Info
 from sfv_gym.stats.arrays import Floats, Ints
 
 
@@ -61,7 +60,7 @@ class CommunityAgent(Agent):
         observation: ArrayLike,
         action: ArrayLike,
         reward: ArrayLike,
-        info: Mapping[str, Any] | None = None,
+        info: Info = None,
     ) -> None:
         """Learn from one step. Only the learners do, and they need every step, in order.
 

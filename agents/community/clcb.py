@@ -52,12 +52,15 @@ class CLCB(SizeLearner):
         return self._bounds if explore and self.radius else self._means
 
     def _record(self, community: int, members: list[int]) -> None:
-        chain = [*self._unpaired[community], *members]
+        chain = self._unpaired[community]
+        chain.extend(members)
+        if len(chain) < 2:
+            return
         stride = 2 if self.problem.feedback == "round" else 1
         seconds = chain[1::stride]
         self._pairs[community] += len(seconds)
         self._collisions[community] += sum(map(operator.eq, chain[::stride], seconds))
-        self._unpaired[community] = chain[stride * len(seconds) :]
+        del chain[: stride * len(seconds)]
 
     def _forget_ids(self) -> None:
         self._unpaired: list[list[int]] = [[] for _ in self._pairs]

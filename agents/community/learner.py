@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from numpy.typing import ArrayLike
 from agents.community.base import CommunityAgent
 from sfv_gym.community import CommunityProblem
 from sfv_gym.community.optimum import greedy_split, priced_split, worth_per_cost
+from sfv_gym.core.agent import Info
 from sfv_gym.core.records import Saved
 from sfv_gym.core.validation import index
 from sfv_gym.stats.arrays import Floats, Ints
@@ -33,35 +33,21 @@ class SizeLearner(CommunityAgent):
 
     def observe(
         self,
-        observation: Any,
-        action: Any,
+        observation: ArrayLike,
+        action: ArrayLike,
         reward: ArrayLike,
-        info: Mapping[str, Any] | None = None,
+        info: Info = None,
     ) -> None:
-        key, m = "member" if self.problem.adaptive else "members", self.problem.n_communities
-        if not info or key not in info or np.asarray(observation).ndim != 1:
+        key, state = "member" if self.problem.adaptive else "members", np.asarray(observation)
+        if not info or key not in info or state.ndim != 1:
             raise ValueError(
                 f"{type(self).__name__} learns from info[{key!r}]: call "
                 "observe(observation, action, reward, info) with one step's values"
             )
-        if self.problem.adaptive:
-            community, left = index("action", action, m), float(observation[-1])
-            costs, budget = self.problem.costs, self.problem.budget
-            if left == (np.float32(budget) if costs else budget):
-                self._begin_round(info)
-            if costs is None or info[key] >= 0:
-                self._record(community, [info[key]])
-                self._visits[community] += 1
-                self._round_visits[community] += 1
-            if not (info["round_over"] if costs else left <= 1):
-                return
-        else:
-            if len(info[key]) != m:
-                raise ValueError(f"info[{key!r}] has {len(info[key])} lists, but {m} are needed")
-            self._begin_round(info)
-            for community, members in enumerate(info[key]):
-                self._record(community, members)
-            self._visits += [len(members) for members in info[key]]
+        if not self.problem.adaptive:
+            self._observe_round(info)
+        elif not self._observe_visit(action, state.item(-1), info):
+            return
         self.rounds += 1
         self._round_visits[:] = 0
         self._end_round()
@@ -82,7 +68,28 @@ class SizeLearner(CommunityAgent):
     def _end_round(self) -> None:
         """Revise the rates."""
 
-    def _begin_round(self, info: Mapping[str, Any]) -> None:
+    def _observe_visit(self, action: object, left: float, info: dict[str, Any]) -> bool:
+        """Note a visit that was chosen with `left` of the budget, and say if it ended the round."""
+        problem, member = self.problem, info["member"]
+        community = index("action", action, problem.n_communities)
+        if left == (np.float32(problem.budget) if problem.costs else problem.budget):
+            self._begin_round(info)
+        if problem.costs is None or member >= 0:
+            self._record(community, [member])
+            self._visits[community] += 1
+            self._round_visits[community] += 1
+        return info["round_over"] if problem.costs else left <= 1
+
+    def _observe_round(self, info: dict[str, Any]) -> None:
+        met, m = info["members"], self.problem.n_communities
+        if len(met) != m:
+            raise ValueError(f"info['members'] has {len(met)} lists, but {m} are needed")
+        self._begin_round(info)
+        for community, members in enumerate(met):
+            self._record(community, members)
+        self._visits += [len(members) for members in met]
+
+    def _begin_round(self, info: dict[str, Any]) -> None:
         self._round_visits[:] = 0
         # Even full feedback keeps ids only for an episode.
         if self.problem.feedback == "round" or info.get("round") == 0:

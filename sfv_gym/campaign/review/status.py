@@ -65,7 +65,7 @@ class Review:
     def __init__(
         self, ledger: Ledger, settings: CampaignSettings, learner: CampaignLearner
     ) -> None:
-        counts, self._learner = ledger.counts, learner
+        counts, self._learner, self._wait = ledger.counts, learner, settings.wait
         settled = ledger.settled_views(max(counts.settled - WINDOW, 0), len(settings.users.names))
         self.views = views = settled.rewarded(settings.silence)
         self.evidence = evidence = _evidence(ledger, learner, views) if len(views) else None
@@ -106,7 +106,11 @@ class Review:
     ) -> tuple[bool, str]:
         slight = _SLIGHT * abs(random_reward)
         if not self.evidence:
-            return True, "No batch has settled with rewards yet, so there is nothing to judge by."
+            return True, (
+                "No batch has settled with rewards yet, so there is nothing to judge by. Long "
+                "views report last, so a batch counts only once all its views have reported, or "
+                f"{self._wait / 3_600:.3g} hours after it was assigned."
+            )
         if lift["high"] == math.inf:
             return True, "More views are needed: there are too few rewards to bound the lift."
         if self.evidence.unoffered[-1]:
