@@ -1,6 +1,7 @@
 """The ledger under a kill, a full disk and commands at once, and in later releases."""
 
 import itertools
+import json
 import os
 import shutil
 import signal
@@ -188,3 +189,19 @@ def test_a_campaign_of_format_1_opens_whole_and_goes_on(tmp_path):
     assert campaign.recommend(user).video.tolist() == ["d", "c"]
     assert campaign.assign(user).view_id.tolist() == [451]
     assert campaign.record(pd.DataFrame({"view_id": [450, 451], "reward": 1})).recorded == 2
+
+
+def test_a_released_campaign_opens_with_its_default_agent_and_cache(tmp_path):
+    """Never write these files again either. The young like c best, and the old like e."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "data/campaign-format-1", tmp_path / "c")
+    campaign, then = Campaign.open(stored), json.loads((stored / "status.json").read_text())
+    status = campaign.status()
+    counts = {name: n for name, n in then["status"].items() if type(n) is int}
+    assert counts.items() <= status.items()
+    assert 0 < status["lift"]["low"] < 5 - 5 / 4 < status["lift"]["high"]
+    pd.testing.assert_frame_equal(campaign.shown(), pd.read_csv(stored / "shown.csv"))
+    users = pd.DataFrame({"user": [1, 2], "age": [20, 60], "usual": "b"})
+    assert campaign.recommend(users).query("rank == 1").video.tolist() == ["c", "e"]
+    assert campaign.record(pd.DataFrame({"view_id": range(551, 601), "reward": 3})).recorded == 50
+    assert campaign.assign(users).view_id.tolist() == [601, 602]
+    assert campaign.status()["settled"] == 600

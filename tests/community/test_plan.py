@@ -293,3 +293,12 @@ def test_a_target_gets_the_least_budget_that_reaches_it(costs, target):
 def test_limits_that_cannot_be_met_are_named(arguments, cause):
     with pytest.raises(ValueError, match=cause):
         plan_reach(disjoint([9, 9], 200), **{"budget": 10} | arguments)
+
+
+def test_a_target_beyond_what_a_free_community_gives():
+    log = pd.DataFrame({"site": ["free", "paid"] * 500, "who": range(1_000)})
+    costs = pd.DataFrame({"site": ["free", "paid"], "cost": [0, 2], "max": [20, None]})
+    plan = plan_reach(log, community="site", member="who", target=60, costs=costs)
+    assert (plan.allocation.tolist(), plan.spend) == ([20, 40], 80)
+    assert plan.forecast({}) == 0
+    assert plan.curve(100).reach.tolist() == pytest.approx([70])

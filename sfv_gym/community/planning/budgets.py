@@ -55,8 +55,8 @@ class Planner:
             # Just short of the target must not pass for a root.
             return target - 1e-9 - self.split(self._valid(budget)).reach
 
-        # Each person takes at least one visit.
-        low = high = min(max(terms.least_budget, target * terms.costs.min()), ceiling)
+        # Each person takes at least one visit. A price is never 0, which doubling could not leave.
+        low = high = min(max(terms.least_budget, target * terms.prices.min()), ceiling)
         low = terms.least_budget if terms.least.any() else low
         while (short := shortfall(high)) > 0:
             if high >= ceiling:

@@ -85,14 +85,15 @@ class ReachPlan:
                 if bad.any():
                     raise ValueError(f"These communities are {problem}: {listed(labels[bad])}")
             visits: Ints = np.zeros(len(self.names), np.int64)
-            visits[places] = as_counts("allocation", [n for _, n in allocation.items()], low=0)
+            if len(places):
+                visits[places] = as_counts("allocation", [n for _, n in allocation.items()], low=0)
         else:
             visits = as_counts("allocation", allocation, low=0, length=len(self.names))
         flattery = self._split.optimism / (self.reach + self._split.optimism)
         reach = self._planner.forecaster.reach(visits)
         return reach * (1 - flattery * self._likeness(visits))
 
-    def curve(self, budgets: Iterable[float] | None = None) -> pd.DataFrame:
+    def curve(self, budgets: Iterable[float] | float | None = None) -> pd.DataFrame:
         """The reach of the best plan for each of several budgets.
 
         Args:
@@ -105,7 +106,8 @@ class ReachPlan:
         Raises:
             ValueError: If a budget does not pay for the minimum visits.
         """
-        return self._planner.curve(self._split, budgets)
+        several = budgets if budgets is None or isinstance(budgets, Iterable) else [budgets]
+        return self._planner.curve(self._split, several)
 
     def frequency(self, most: int = 5) -> pd.Series:
         """The reach of those who are met at least k times.
