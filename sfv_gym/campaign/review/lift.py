@@ -28,6 +28,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
 _PERIODS = 50  # small batches are merged into about this many periods,
 _PERIOD_VIEWS = 100  # of at least this many views
 _PRIOR_VIEWS = 10  # a variance seen on fewer views than this is mostly replaced by the overall one
+_VIEWS_A_FEATURE = 20  # with fewer, a regression on the users' features mostly adds noise
 _USUAL_CRITICAL = 3.0  # standard errors, where a rough width will do
 _TINY = 1e-300  # stands in for a divisor of 0, where the dividend is 0 too
 
@@ -119,7 +120,7 @@ class LiftEvidence:
         weights = self._weights(best)
         for start, stop in zip([0, *self._ends], self._ends, strict=False):
             rows = start + np.flatnonzero(best[start:stop] != NO_CARD)
-            one = self._contrast(rows, weights, self._even, np.zeros_like(rows), 0.0 * self._ends)
+            one = self._contrast(rows, weights, self._even, np.zeros_like(rows), np.zeros(len(self._ends)))
             if 0 < one.error < math.inf and np.count_nonzero(weights[rows]) >= _PRIOR_VIEWS:
                 bounds = one.bound(-ONE_LOOK), one.bound(ONE_LOOK)
                 points.append([self._records["view"][stop - 1], one.value, *bounds])
@@ -134,7 +135,7 @@ class LiftEvidence:
         usable = self._live[best]
         rows = np.flatnonzero(among & usable)
         changed = self._by_period(np.where(usable, stale, 1), among & (best != NO_CARD))
-        held_out = self._contrast(rows, self._weights(best), baseline, 0 * rows, changed)
+        held_out = self._contrast(rows, self._weights(best), baseline, np.zeros_like(rows), changed)
         # A card that is newly recommended was seldom shown. Taking each card's users apart keeps
         # its large weights from swamping the rest.
         rows, changed = np.flatnonzero(among), self._by_period(stale, among)
@@ -242,7 +243,7 @@ def _user_levels(users: Floats, rewards: Floats) -> Floats:
 
     It cancels in a contrast, so a wrong model costs width and not coverage.
     """
-    if len(users) < 20 * users.shape[1]:
+    if len(users) < _VIEWS_A_FEATURE * users.shape[1]:
         return np.zeros(len(users))
     centre, scale = users.mean(axis=0, dtype=float), np.ptp(users, axis=0) + 1e-30
     pieces = list(blocks(len(users), users.shape[1]))
