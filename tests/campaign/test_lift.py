@@ -73,6 +73,16 @@ def test_the_interval_holds_at_every_look_of_a_greedy_campaign(rates, batch):
     assert misses <= 2
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_interval_reaches_further_toward_a_long_tail(sign):
+    rng, chances = np.random.default_rng(0), np.full((2_000, 2), 0.5)
+    cards = drawn(chances, rng)
+    rewards = sign * (1 + 9 * cards) * rng.lognormal(0, 1.5, 2_000)
+    lift = evidence(cards, chances, rewards, 1, 1, batch=2_000).over_random()
+    ratio = (lift["high"] - lift["value"]) / (lift["value"] - lift["low"])
+    assert 1.1 < ratio**sign < 3.5 / 2.15
+
+
 def test_a_lucky_winner_proves_nothing():
     """Each of 200 kinds of user is recommended the card that did best for that kind."""
     rng, chances = np.random.default_rng(0), np.full((8_000, 4), 0.25)

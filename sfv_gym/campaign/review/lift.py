@@ -29,6 +29,7 @@ _PERIODS = 50  # small batches are merged into about this many periods,
 _PERIOD_VIEWS = 100  # of at least this many views
 _PRIOR_VIEWS = 10  # a variance seen on fewer views than this is mostly replaced by the overall one
 _VIEWS_A_FEATURE = 20  # with fewer, a regression on the users' features mostly adds noise
+_MOST_SKEWED = 3.5  # standard errors; the correction for skewness is a series, and overshoots
 _USUAL_CRITICAL = 3.0  # standard errors, where a rough width will do
 _TINY = 1e-300  # stands in for a divisor of 0, where the dividend is 0 too
 
@@ -62,9 +63,16 @@ class _Contrast:
     error: float = math.inf
     news: float = 0.0
     slack: float = 0.0
+    skew: float = 0.0
 
     def bound(self, errors: float) -> float:
-        return self.value + errors * self.error + math.copysign(self.slack, errors)
+        """So many `errors` above the value, or below it if they are negative."""
+        # A sample that lacks its share of the long tail has both a low mean and a low error, so
+        # the bound on that side reaches further (Johnson, 1978).
+        side, count = math.copysign(1, errors), abs(errors)
+        corrected = count + side * self.skew * (2 * count**2 + 1) / 6
+        count = max(count, min(corrected, _MOST_SKEWED))
+        return self.value + side * (count * self.error + self.slack)
 
 
 class LiftEvidence:
@@ -93,6 +101,7 @@ class LiftEvidence:
         # The size of the rewards that make up the variance: 1 for clicks, however rare.
         squares = (rewards - rewards.mean()) ** 2
         self._jump = float(squares @ np.sqrt(squares) / max(squares.sum(), _TINY))
+        self._skew = float(np.mean(((rewards - rewards.mean()) / (self._deviation or 1)) ** 3))
         # How far cards that came or went are taken to differ from the rest, at the least.
         self._card_gap = min(self._deviation, float(rewards.mean() - rewards.min()))
         self._even = 1 / (records["allowed"] * records["probability"])
@@ -120,7 +129,9 @@ class LiftEvidence:
         weights = self._weights(best)
         for start, stop in zip([0, *self._ends], self._ends, strict=False):
             rows = start + np.flatnonzero(best[start:stop] != NO_CARD)
-            one = self._contrast(rows, weights, self._even, np.zeros_like(rows), np.zeros(len(self._ends)))
+            one = self._contrast(
+                rows, weights, self._even, np.zeros_like(rows), np.zeros(len(self._ends))
+            )
             if 0 < one.error < math.inf and np.count_nonzero(weights[rows]) >= _PRIOR_VIEWS:
                 bounds = one.bound(-ONE_LOOK), one.bound(ONE_LOOK)
                 points.append([self._records["view"][stop - 1], one.value, *bounds])
@@ -185,7 +196,8 @@ class LiftEvidence:
             weights.ravel()[cells] * ours.parts,
             weights.sum(axis=1)[periods] * theirs.parts,
         )
-        influence = plus * (residuals - gains[strata]) - minus * residuals
+        gained, forgone = plus * (residuals - gains[strata]), minus * residuals
+        influence = gained - forgone
         # The overall variance stands in where a stratum has few views of its card, or none.
         few = _PRIOR_VIEWS / (_PRIOR_VIEWS + (ours.sizes * (weights > 0)).sum(axis=0))
         unseen = few @ (weights**2 / np.maximum(ours.sizes, 1)).sum(axis=0)
@@ -196,7 +208,9 @@ class LiftEvidence:
         slack = float(weights.sum(axis=1) @ stale) * max(abs(value), self._card_gap)
         variances = (weights**2 / np.maximum(sizes, _TINY)).sum(axis=1)
         in_latest_batch = self._look.latest / np.diff(ends, prepend=0)[-1]
-        return _Contrast(value, error, variances[-1] / variances.sum() * in_latest_batch, slack)
+        news = variances[-1] / variances.sum() * in_latest_batch
+        skew = self._skew * (_skew_kept(plus, gained, error) - _skew_kept(minus, forgone, error))
+        return _Contrast(value, error, news, slack, skew)
 
     def _first_period(self, sizes: Floats, stale: Floats) -> int:
         """Where to begin so that the interval is narrowest: earlier catalogues widen it."""
@@ -222,6 +236,12 @@ class _CellMeans:
         self.parts = weights / np.maximum(total(weights).ravel()[cells], _TINY)
         self.means = total(self.parts * outcomes)
         self.sizes = total(self.parts) / np.maximum(total(self.parts**2), _TINY)
+
+
+def _skew_kept(parts: Floats, influence: Floats, error: float) -> float:
+    """How much of one reward's skewness a mean by `parts` passes to an estimate with `error`."""
+    share = influence @ influence / max(error**2, _TINY)
+    return float((parts**3).sum() * (share / (parts @ parts)) ** 1.5)
 
 
 def _periods(records: NDArray[np.void]) -> Ints:
