@@ -1,4 +1,4 @@
-"""From a mixture's posterior to each user's scores and set, and how good they are likely to be."""
+"""From a mixture's posterior to each user's scores and set."""
 
 from __future__ import annotations
 
@@ -16,22 +16,6 @@ from sfv_gym.stats.goal import Goal
 _SHARP_DRAWS, _GRADUAL_DRAWS = 160, 48  # a gradual model needs draws for many more answers
 _CONTENDERS = 1_000  # the most cards that are drawn, beside each segment's leaders
 _LEVEL_STEP = 0.25
-_JUDGED_USERS, _JUDGED_DRAWS = 150, 60
-
-
-@dataclass(frozen=True)
-class RewardForecast:
-    """The mean reward of showing each of some users their best card.
-
-    Attributes:
-        value: The estimate, in the rewards' unit.
-        low: The lower end of a 90% interval.
-        high: Its upper end.
-    """
-
-    value: float
-    low: float
-    high: float
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,7 +58,7 @@ class Adviser:
 
     def sets(self, answers: Answers, scores: Floats) -> Bools:
         """For each answer, the set that is valid in the most draws from the posterior."""
-        cards, draws = self._draws
+        cards, draws = self.draws
         ranking = scores[:, cards]
         if not self.model.gradual:
             # The leaders of every segment that the user may well be in.
@@ -95,64 +79,14 @@ class Adviser:
             )
         return sets
 
-    def valid_shares(self, users: Floats, caution: float, unexplained: float) -> Floats:
-        """The share of `users` whose set is valid, in each of some draws from the posterior.
-
-        The draws are `caution` times as wide, and each user's appeals get `unexplained` variance.
-        """
-        answers = self.answers(users)
-        counts = np.bincount(answers.groups)
-        # A systematic sample of the users, in which an answer may come up more than once.
-        marks = (np.arange(_JUDGED_USERS) + 0.5) * len(users) / _JUDGED_USERS
-        rows, weights = np.unique(np.searchsorted(counts.cumsum(), marks), return_counts=True)
-        answers = Answers(answers.mixes[rows], answers.levels[rows], rows)
-        cards, rng = self._draws[0], np.random.default_rng(1)
-        sets = self.sets(answers, self.scores(answers))[:, None, cards]
-        errors = caution * self.appeal[cards].errors(_JUDGED_DRAWS, rng)
-        errors += np.sqrt(unexplained) * rng.standard_normal(errors.shape)
-        draws = self.appeal.means[cards, :, None] + errors
-        mixes = answers.mixes if self.model.gradual else np.eye(self.model.n_segments)
-        valid = np.empty((len(rows), _JUDGED_DRAWS))
-        for i, level in enumerate(answers.levels):
-            chances = answers.mixes[i] if not self.model.gradual else np.eye(len(rows))[i]
-            valid[i] = 0
-            for kind in np.flatnonzero(chances > 1e-3):
-                rewards = self.model.family.reward(level + (mixes[kind] @ draws).T)
-                wanted, allowed = self.goal.classes(rewards)
-                counted = (sets[i], sets[i] & wanted, wanted, sets[i] & ~allowed)
-                valid[i] += chances[kind] * self.goal.is_valid(*(x.sum(axis=1) for x in counted))
-        return np.asarray(weights @ valid / _JUDGED_USERS)
-
-    def forecast(self, users: Floats) -> RewardForecast:
-        """The posterior mean, which shrinkage frees of the winner's curse, and its interval."""
-        family, answers = self.model.family, self.answers(users)
-        scores = self.scores(answers)
-        best, weights = scores.argmax(axis=1), np.bincount(answers.groups) / len(users)
-        levels = np.bincount(answers.groups, self.model.levels(users)) / (weights * len(users))
-        cards, rows = np.unique(best, return_inverse=True)
-        appeal, errors = (
-            self.appeal[cards],
-            self.appeal[cards].errors(200, np.random.default_rng(2)),
-        )
-        draws = appeal.means[:, :, None] + np.concatenate([errors, -errors], axis=2)
-        values: Floats = np.zeros(draws.shape[2])
-        for block in blocks(len(rows), draws[0].size):
-            predictors = np.einsum("as,asd->ad", answers.mixes[block], draws[rows[block]])
-            values += weights[block] @ family.reward(predictors + levels[block, None])
-        value, by_card = float(weights @ scores.max(axis=1)), weights @ scores
-        gain, personal = value - by_card.mean(), value - by_card.max()
-        value = float(values.mean())
-        margin = 1.645 * float(np.sqrt(values.var() + (0.05 * gain) ** 2 + (0.1 * personal) ** 2))
-        return RewardForecast(value, value - margin, value + margin)
-
     def plausible(self, mix: Floats) -> Bools:
         """The cards that some draw puts among the wanted ones, for one user's memberships."""
-        (cards, draws), marks = self._draws, np.zeros(len(self.appeal.means), bool)
+        (cards, draws), marks = self.draws, np.zeros(len(self.appeal.means), bool)
         marks[cards] = self.goal.classes(self.model.family.reward((mix @ draws).T))[0].any(axis=0)
         return marks
 
     @cached_property
-    def _draws(self) -> tuple[Ints, Floats]:
+    def draws(self) -> tuple[Ints, Floats]:
         """The cards that may lead, and their appeal, (cards, segments, draws).
 
         The draws are always the same ones, so that asking for advice changes nothing.

@@ -10,8 +10,9 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from agents.base import CardAgent
-from agents.mixture.advice import Adviser, Answers, RewardForecast
+from agents.mixture.advice import Adviser, Answers
 from agents.mixture.cards.catalogue import Catalogue
+from agents.mixture.confidence import RewardForecast, forecast, valid_shares
 from agents.mixture.drift import most_useful, since_change
 from agents.mixture.fitting import MixtureFit, fit_mixture, search_mixture
 from agents.mixture.model import Mixture
@@ -35,6 +36,7 @@ _FIRST_REVIEW, _LEAST_BATCH = 100, 50
 _KEPT_VIEWS = 1_000_000
 _TYPICAL_USERS = 2_000  # the latest users stand in for those to come
 _RULE_USERS = 40_000  # the latest users, from whom the segments' rules are drawn
+_DRIFT = 0.7  # see `_drift`
 _CAUTION = 1.4  # how much wider than the posterior a stop must allow for
 # Rewards other than the median, such as clicks, before the noise is trusted: at all, and to stop.
 _LEAST_VARIED, _VARIED_TO_STOP = 30, 200
@@ -68,6 +70,7 @@ class SegmentMixture(CardAgent):
 
     needs_span = False
     saved = Saved(
+        version=2,
         options={"stop_at": "_stop_at", "max_segments": "_max_segments"},
         state={
             "next_search": "_next_search",
@@ -142,7 +145,7 @@ class SegmentMixture(CardAgent):
             raise ValueError("A forecast needs at least one user, and some feedback")
         self._flush()
         with one_thread():
-            return self._current().forecast(batch)
+            return forecast(self._current(), batch, self._drift())
 
     def memberships(self, users: ArrayLike) -> Floats:
         """Say how far each user belongs to each segment.
@@ -152,6 +155,9 @@ class SegmentMixture(CardAgent):
 
         Returns:
             An (n, segments) array whose rows sum to 1.
+
+        Raises:
+            ValueError: `users` has the wrong shape or labels, or a value that is not finite.
         """
         self._flush()
         with one_thread():
@@ -165,6 +171,9 @@ class SegmentMixture(CardAgent):
 
         Returns:
             The probabilities, none of which is 0.
+
+        Raises:
+            ValueError: `users` has the wrong shape or labels, or a value that is not finite.
         """
         memberships = self._model.memberships(self._check_users(users))
         return Policy(self._plan.table, self._plan.groups(memberships))
@@ -312,9 +321,16 @@ class SegmentMixture(CardAgent):
             return np.zeros(1)
         users = self._store.all().users[-_TYPICAL_USERS:]
         adviser = self._current()
-        return adviser.valid_shares(
-            users, caution, adviser.model.doubt_about_tastes(self.problem.noise)
-        )
+        doubt = adviser.model.doubt_about_tastes(self.problem.noise)
+        doubt += self._drift() ** 2 * float(adviser.appeal.means.var(axis=0).mean())
+        return valid_shares(adviser, users, caution, doubt)
+
+    def _drift(self) -> float:
+        """The share of the cards' spread by which tastes that have changed may be changing still.
+
+        It fades as the views since the change come to outnumber those before.
+        """
+        return _DRIFT * self._forgotten / self.samples
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         adviser = self._current()

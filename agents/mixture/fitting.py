@@ -9,7 +9,7 @@ import numpy as np
 from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
 from agents.mixture.levels import LevelRegression, Levels
 from agents.mixture.model import Mixture, Part
-from agents.mixture.rewards import Family, card_noise
+from agents.mixture.rewards import LEAST_NOISE, Family, card_noise, suited_to
 from agents.mixture.segments.candidates import Experts, Fitter, blend_of, doubtful_weights
 from agents.mixture.segments.search import SegmentSearch
 from sfv_gym.stats.arrays import Floats, Ints
@@ -23,8 +23,6 @@ _SEARCH_CARDS, _SEARCH_SHARE = 2_000, 0.97  # of the cards shown most: at most t
 _LEAST_SEARCHED = 100
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # its spread over the first part's, past which two parts gain nothing
-_SPREADS = {"identity": 0.25, "log": 0.4, "logit": 0.5}  # of cards, as expected before any view
-_LEAST_NOISE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +62,7 @@ def fit_mixture(model: Mixture, views: Samples) -> MixtureFit:
     sample = views.users[:: len(views) // 10_000 + 1]
     model = replace(model, bounds=np.quantile(sample, [0.0005, 0.9995], axis=0, method="nearest"))
     views = Samples(views.users.clip(*model.bounds), views.shown, cap_outliers(views.rewards))
-    families = Family.suited_to(views.rewards)
+    families = suited_to(views.rewards)
     if not np.ptp(views.rewards):
         # Equal rewards, such as no click yet, say nothing of the cards or of the noise.
         blank = Mixture.blank(model.appeal.features, views.users.shape[1])
@@ -85,22 +83,21 @@ def search_mixture(
     With the `noise` known, errors that it explains are not taken for hidden segments.
     """
     views = fit.views
-    likeliest, *others = Family.suited_to(views.rewards)
+    families = suited_to(views.rewards)
 
     def fitted(family: Family) -> MixtureFit:
-        same = (family.link, family.n_parts) == (fit.model.family.link, fit.model.family.n_parts)
-        return fit if same else _started(fit.model, family, views)
+        return fit if type(family) is type(fit.model.family) else _started(fit.model, family, views)
 
-    best = fitted(replace(likeliest, n_parts=2) if likeliest.link == "log" else likeliest)
-    spreads = (best.held_out - best.levels).std(axis=1)
-    if spreads[1:].sum() > _SECOND_PART * spreads[0]:
-        best = fitted(likeliest)
-    for other in map(fitted, others if len(views) >= 1_000 else ()):
-        unit = (best.squares + other.squares).mean()
-        gains = (best.squares - other.squares) / unit
-        # Heavy tails make this comparison noisy, so a less likely link must win clearly.
+    for best in map(fitted, families):
+        first, *second = (best.held_out - best.levels).std(axis=1)
+        if sum(second) <= _SECOND_PART * first:
+            break
+    if len(families) > 1 and len(views) >= 1_000:
+        plain = fitted(families[-1])
+        gains = (best.squares - plain.squares) / (best.squares + plain.squares).mean()
+        # Heavy tails make this comparison noisy, so the less likely link must win clearly.
         if gains.sum() > max(_LINK_MARGIN, 3 * float(np.linalg.norm(gains))):
-            best = other
+            best = plain
     return _resegmented(best, rng, most, noise)
 
 
@@ -114,13 +111,13 @@ def _followed(
     levels = np.array([part.levels.of(users) for part in parts])
     repeats = np.bincount(shown)[shown]
     for _ in range(sweeps):
-        means, doubt = np.zeros((len(parts), *shares.shape)), np.zeros(len(shown))
+        means, doubts = np.zeros((len(parts), *shares.shape)), np.zeros_like(levels)
         for i, part in enumerate(parts if start is None else ()):
             means[i] = part.posterior.appeal.means.T.take(shown, axis=1)
             if family.link == "log":
-                doubt += blend_of(shares, part.posterior.appeal.variances.T.take(shown, axis=1))
+                doubts[i] = blend_of(shares, part.posterior.appeal.variances.T.take(shown, axis=1))
         predictors = levels + np.einsum("sv,psv->pv", shares, means) if start is None else start
-        (values, plain), start = family.linearised(y, predictors, doubt, shown), None
+        (values, plain), start = family.linearised(y, predictors, doubts, shown), None
         for i, part in enumerate(parts):
             full = plain[i] / part.noise[shown]
             weights = full if model.gradual else doubtful_weights(full, shares, means[i])
@@ -132,7 +129,7 @@ def _followed(
             means[i], leverage = posterior.appeal.leave_one_out(*data)
             noise: Floats = np.ones(len(features))
             used = plain[i] > 0
-            if family.link != "logit":
+            if family.parts[i] != "chance":
                 errors = values[i] - levels[i] - blend_of(shares, means[i])
                 errors *= np.sqrt(weights * part.noise[shown] * plain[i])
                 # A card that stays far above its prediction is noisy only beside its own mean.
@@ -148,11 +145,11 @@ def _started(model: Mixture, family: Family, views: Samples) -> MixtureFit:
     """The same segments with another family."""
     features, y = model.appeal.features, family.standardised(views.rewards)
     start = np.outer(family.start(y), np.ones(len(y)))
-    values, weights = family.linearised(y, start, np.zeros(len(y)), views.shown)
+    values, weights = family.linearised(y, start, np.zeros_like(start), views.shown)
     noises = (weights * (values - start) ** 2).sum(axis=1) / np.count_nonzero(weights, axis=1)
-    priors = Priors.start(features, _SPREADS[family.link]).resized(len(features), model.n_segments)
+    priors = Priors.start(features, family.spread).resized(len(features), model.n_segments)
     blank = replace(model.parts[0], levels=Levels(np.zeros(views.users.shape[1])), priors=priors)
-    parts = [replace(blank, noise=np.full(len(features), x + _LEAST_NOISE)) for x in noises]
+    parts = [replace(blank, noise=np.full(len(features), x + LEAST_NOISE)) for x in noises]
     return _followed(replace(model, family=family, parts=parts), views, 4, start)
 
 
@@ -170,7 +167,7 @@ def _resegmented(
     if len(rows) < _LEAST_SEARCHED:
         return fit
     values, weights, experts = fit.values[0, rows], fit.weights[0, rows], fit.experts(rows)
-    if family.link != "logit":
+    if family.parts[0] != "chance":
         # Outliers would hide faint segments, or pose as segments.
         margin, centres = 3 / np.sqrt(weights), experts.level + experts.means
         values = values.clip(centres.min(axis=0) - margin, centres.max(axis=0) + margin)
@@ -178,8 +175,8 @@ def _resegmented(
     fitter = Fitter(features[used], sample, weights, family.link == "identity")
     most = min(most, max(_MAX_COEFFICIENTS // features.shape[1], 1))
     search = SegmentSearch(fitter, rng, most, (noise or 0.0) / family.scale)
-    best = search.improve(fitter.score(model.gate, experts, model.gradual))
-    changed = replace(model, gate=best.gate, gradual=best.gradual, unexplained=search.unexplained)
+    best, unexplained = search.improve(fitter.score(model.gate, experts, model.gradual))
+    changed = replace(model, gate=best.gate, gradual=best.gradual, unexplained=unexplained)
     if len(best) == model.n_segments == 1:
         return replace(fit, model=changed)
     if (

@@ -56,7 +56,7 @@ class Mixture:
         priors, n = Priors.start(features, 1.0), len(features)
         posterior = Posterior(features, CardEvidence.none(n), priors)
         part = Part(Levels(np.zeros(n_user_features)), posterior, priors, np.ones(n), 0.0)
-        family, bounds = Family("identity", 0.0, 1.0), np.zeros((2, n_user_features))
+        family, bounds = Family(0.0, 1.0), np.zeros((2, n_user_features))
         return cls(TreeGate.single(), False, family, bounds, [part])
 
     @property
@@ -97,12 +97,10 @@ class Mixture:
 
     def information(self, predictors: Floats) -> Floats:
         """The precision with which one view measures each card's predictor, (kinds, cards)."""
-        if self.family.link == "logit":
-            return self.family.slope(self.family.mean(predictors))
         doubts = np.array([part.posterior.appeal.variances.sum(axis=1) for part in self.parts])
         precisions = np.array([part.weight / part.noise for part in self.parts])
         overall = ((doubts / doubts.sum(axis=0)) ** 2 * precisions).sum(axis=0)
-        return np.broadcast_to(overall, predictors.shape)
+        return self.family.information(predictors, overall)
 
     def levels(self, users: Floats) -> Floats:
         return reduce(add, (part.levels.of(users.clip(*self.bounds)) for part in self.parts))

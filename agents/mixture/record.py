@@ -6,7 +6,7 @@ from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
 from agents.mixture.cards.shrinkage import Prior
 from agents.mixture.levels import Levels
 from agents.mixture.model import Mixture, Part
-from agents.mixture.rewards import Family
+from agents.mixture.rewards import FAMILIES
 from agents.mixture.segments.candidates import Gate
 from agents.mixture.segments.net_gate import NetGate
 from agents.mixture.segments.tree_gate import TreeGate
@@ -24,7 +24,7 @@ def model_record(model: Mixture) -> Record:
         boundaries = {"net": [gate.centre, gate.scale, *shape, gate.parameters, gate.gradual]}
     return boundaries | {
         "gradual": model.gradual,
-        "family": [family.link, family.centre, family.scale, family.n_parts],
+        "family": [family.name, family.centre, family.scale],
         "unexplained": model.unexplained,
         "bounds": model.bounds,
         "parts": [_part_record(part) for part in model.parts],
@@ -39,7 +39,8 @@ def model_from(record: Record, features: Floats) -> Mixture:
     else:
         gate = NetGate(*record["net"])
     parts = [_part_from(part, features) for part in record["parts"]]
-    family = Family(*record["family"])
+    name, centre, scale = record["family"]
+    family = FAMILIES[name](centre, scale)
     return Mixture(gate, record["gradual"], family, record["bounds"], parts, record["unexplained"])
 
 

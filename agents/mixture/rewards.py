@@ -1,16 +1,17 @@
 """Rewards as they come: how a mean depends on appeal, and how the noise depends on the mean.
 
-Appeal and a user's level add up on the scale of a *link*, as in a generalised linear model: the
-log-odds of a click, the logarithm of a view time, or the reward itself.
+Appeal and a user's level add up to a *predictor*, as in a generalised linear model: the reward
+itself, the log-odds of a click, or the logarithm of a mean view time.
 
-The logarithm of a mean view time can be learned in two *parts*. The first is the mean logarithm of
-the times that are not zero, which few views reveal. The second is the rest, which skipped and very
-long views make. Where cards hardly differ in that, it is shrunk away with all its noise.
+A logarithm can be learned as a sum of two *parts*, each with priors of its own. The first is what
+few views reveal, and segments and changes are looked for in it. The second keeps the ranking one
+of means. Where cards hardly differ in it, it is shrunk away with all its noise.
 """
 
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from scipy.special import expit, logit
@@ -18,95 +19,185 @@ from scipy.special import expit, logit
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.rewards import cap_outliers
 
+LEAST_NOISE = 1e-8
 _FLOOR = 0.1  # of the mean reward; it keeps the logarithms of very short views from being wild
-_LEAST_NOISE = 1e-8
 _LIMIT = 15.0  # on the logarithm of a mean or of odds
+_SKEW = 0.8  # rewards that are never negative and skewed more than this are taken to multiply
+# With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
+_MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
 
 
 @dataclass(frozen=True)
 class Family:
-    """A reward is `centre + scale * y`, where y has a mean that `link` gives."""
+    """A reward is `centre + scale * y`. Here, y is its predictor plus noise."""
 
-    link: str
     centre: float
     scale: float
-    n_parts: int = 1
 
-    @classmethod
-    def suited_to(cls, rewards: Floats) -> list[Family]:
-        """The families that could describe `rewards`, the likeliest first."""
-        low, high, mean = float(rewards.min()), float(rewards.max()), float(rewards.mean())
-        spread = float(rewards.std()) if low < high else abs(mean) or 1.0
-        plain = cls("identity", mean, spread)
-        if low < high and ((rewards == low) | (rewards == high)).all():
-            return [cls("logit", low, high - low), plain]
-        skewed = np.mean(((rewards - mean) / spread) ** 3) > 0.8
-        if skewed and 0 <= low < 0.5 * mean:
-            return [cls("log", 0.0, mean), plain]
-        return [plain]
+    name: ClassVar[str] = "plain"  # in saved files
+    link: ClassVar[str] = "identity"
+    parts: ClassVar[tuple[str, ...]] = ("mean",)  # the noise of a "chance" follows from its mean
+    spread: ClassVar[float] = 0.25  # of the cards' predictors, as expected before any view
 
     def resembles(self, other: Family) -> bool:
         """Whether a model on this family's scale can go on where `other` would be chosen now."""
-        if self.link == "logit":
-            return (other.link, other.centre, other.scale) == ("logit", self.centre, self.scale)
         near = abs(self.centre - other.centre) < 2 * other.scale
-        return self.link == other.link and near and 0.4 < self.scale / other.scale < 2.5
+        return type(self) is type(other) and near and 0.4 < self.scale / other.scale < 2.5
 
     def standardised(self, rewards: Floats) -> Floats:
         """y, rounded so that a change of unit does not alter even its last digits."""
         return ((rewards - self.centre) / self.scale).astype(np.float32).astype(float)
 
-    def start(self, y: Floats) -> Floats:
-        """A first predictor of each part, which is the same for all views."""
-        if self.n_parts == 2:
-            typical = np.log(y[y > 0] + _FLOOR).mean()
-            return np.array([typical, np.log(y.mean()) - typical])
-        link = {"identity": float, "log": np.log, "logit": logit}[self.link]
-        return np.array([link(y.mean())])
-
-    def mean(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
-        """The expectation of y, where the predictors are normal with these variances."""
-        if self.link == "identity":
-            return predictors
-        if self.link == "log":
-            # The mean grows so fast with doubt that an unknown card would lead on that alone.
-            logs = predictors + np.minimum(variances, 1) / 2
-            return np.asarray(np.exp(logs.clip(-_LIMIT, _LIMIT)))
-        narrowed = predictors / np.sqrt(1 + np.pi / 8 * variances)
-        return np.asarray(expit(narrowed.clip(-_LIMIT, _LIMIT)))
-
     def reward(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
         """The expected reward, in the rewards' own unit."""
         return self.centre + self.scale * self.mean(predictors, variances)
 
+    def mean(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
+        """The expectation of y, where the predictors are normal with these variances."""
+        return predictors
+
     def slope(self, means: Floats) -> Floats:
         """How fast y's mean grows with the predictor."""
-        if self.link == "identity":
-            return np.ones_like(means)
-        return means if self.link == "log" else means * (1 - means)
+        return np.ones_like(means)
+
+    def information(self, predictors: Floats, average: Floats) -> Floats:
+        """The precision with which a view measures `predictors`, given each card's `average`."""
+        return np.broadcast_to(average, predictors.shape)
+
+    def start(self, y: Floats) -> list[float]:
+        """A first predictor of each part, which is the same for all views."""
+        return [y.mean()]
 
     def linearised(
-        self, y: Floats, predictors: Floats, doubt: Floats, shown: Ints
+        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
         """Values and weights whose least squares is one Newton step from `predictors`.
 
-        All three have shape (parts, views). `doubt` is the variance of the predictors' sum.
+        All have shape (parts, views), and `doubts` are the predictors' variances.
         """
-        if self.link == "identity":
-            return predictors + cap_outliers(y - predictors[0]), np.ones_like(predictors)
-        means = self.mean(predictors.sum(axis=0), doubt)
-        slopes, seen, expected = self.slope(means), np.bincount(shown, y), np.bincount(shown, means)
-        # Where a card's rewards are far above its mean, a whole step would overshoot.
-        if self.link == "logit":
-            weights = slopes * np.maximum((seen + 2) / (2 * expected + 2), 1)[shown]
-            return predictors + (y - means) / weights, weights[None]
-        excess = np.maximum((seen + means.mean()) / (expected + means.mean()), 1)[shown]
-        if self.n_parts == 1:
-            return predictors + (y / means - 1) / excess, excess[None]
-        watched = y > 0
+        return predictors + cap_outliers(y - predictors[0]), np.ones_like(predictors)
+
+
+class Clicks(Family):
+    """y is 0 or 1, and the predictor is its log-odds."""
+
+    name, link, parts, spread = "clicks", "logit", ("chance",), 0.5
+
+    def resembles(self, other: Family) -> bool:
+        return self == other
+
+    def mean(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
+        narrowed = predictors / np.sqrt(1 + np.pi / 8 * variances)
+        return np.asarray(expit(narrowed.clip(-_LIMIT, _LIMIT)))
+
+    def slope(self, means: Floats) -> Floats:
+        return means * (1 - means)
+
+    def information(self, predictors: Floats, average: Floats) -> Floats:
+        return self.slope(self.mean(predictors))
+
+    def start(self, y: Floats) -> list[float]:
+        return [logit(y.mean())]
+
+    def linearised(
+        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
+    ) -> tuple[Floats, Floats]:
+        means = self.mean(predictors[0])
+        weights = self.slope(means) * _excess(y, 2 * means, shown, 2)
+        return predictors + (y - means) / weights, weights[None]
+
+
+class Amounts(Family):
+    """y is never negative, its noise is in proportion to its mean, and the predictor is its log."""
+
+    name, link, spread = "amounts", "log", 0.4
+
+    def mean(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
+        # The mean grows so fast with doubt that an unknown card would lead on that alone.
+        logs = predictors + np.minimum(variances, 1) / 2
+        return np.asarray(np.exp(logs.clip(-_LIMIT, _LIMIT)))
+
+    def slope(self, means: Floats) -> Floats:
+        return means
+
+    def start(self, y: Floats) -> list[float]:
+        return [np.log(y.mean())]
+
+    def linearised(
+        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
+    ) -> tuple[Floats, Floats]:
+        means = self.mean(predictors[0], doubts[0])
+        excess = _excess(y, means, shown, means.mean())
+        return predictors + (y / means - 1) / excess, excess[None]
+
+
+class ViewTimes(Amounts):
+    """The first part is the mean logarithm of the times that are not zero.
+
+    The second is the rest, which skipped and very long views make.
+    """
+
+    name, parts = "view times", ("typical", "rest")
+
+    def start(self, y: Floats) -> list[float]:
+        typical = np.log(y[y > 0] + _FLOOR).mean()
+        return [typical, np.log(y.mean()) - typical]
+
+    def linearised(
+        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
+    ) -> tuple[Floats, Floats]:
+        means, watched = self.mean(predictors.sum(axis=0), doubts.sum(axis=0)), y > 0
+        excess = _excess(y, means, shown, means.mean())
         typical = watched * (np.log(y + _FLOOR) - predictors[0])
-        rest = ((y - means) / slopes - typical / watched.mean()) / excess
+        rest = ((y - means) / means - typical / watched.mean()) / excess
         return predictors + np.array([typical, rest]), np.array([watched, excess])
+
+
+class RareAmounts(Amounts):
+    """A hurdle model: the parts are the chance of a reward, and its mean size if there is one."""
+
+    name, parts, spread = "rare amounts", ("chance", "size"), 0.5
+
+    def information(self, predictors: Floats, average: Floats) -> Floats:
+        # Views say little but where they earn something, and y's mean is about 1.
+        return average * self.mean(predictors).clip(0.1, 10)
+
+    def start(self, y: Floats) -> list[float]:
+        return [np.log(np.mean(y > 0)), np.log(y[y > 0].mean())]
+
+    def linearised(
+        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
+    ) -> tuple[Floats, Floats]:
+        (chances, sizes), earned = self.mean(predictors, doubts), y > 0
+        counts = chances * _excess(1.0 * earned, 2 * chances, shown, 2)
+        excess = _excess(y, earned * sizes, shown, sizes.mean())
+        steps = [(earned - chances) / counts, earned * (y / sizes - 1) / excess]
+        weights = [counts / (1 - chances.clip(max=0.5)), earned * excess]
+        return predictors + np.array(steps), np.array(weights)
+
+
+FAMILIES = {kind.name: kind for kind in (Family, Clicks, Amounts, ViewTimes, RareAmounts)}
+
+
+def suited_to(rewards: Floats) -> list[Family]:
+    """The families that could describe `rewards`: the likeliest first, and the plain one last."""
+    low, high, mean = float(rewards.min()), float(rewards.max()), float(rewards.mean())
+    spread = float(rewards.std()) if low < high else abs(mean) or 1.0
+    plain = Family(mean, spread)
+    if low < high and ((rewards == low) | (rewards == high)).all():
+        return [Clicks(low, high - low), plain]
+    if not (np.mean(((rewards - mean) / spread) ** 3) > _SKEW and 0 <= low < 0.5 * mean):
+        return [plain]
+    kinds, zeros = [ViewTimes, Amounts], np.mean(rewards == 0)
+    if zeros > _MANY_ZEROS:
+        kinds.insert(0 if zeros > _MOST_ZEROS else 1, RareAmounts)
+    return [*(kind(0.0, mean) for kind in kinds), plain]
+
+
+def _excess(y: Floats, means: Floats, shown: Ints, prior: float) -> Floats:
+    """How many times `means` each view's card has earned, or 1: a whole step would overshoot."""
+    ratios = (np.bincount(shown, y) + prior) / (np.bincount(shown, means) + prior)
+    return np.asarray(np.maximum(ratios, 1)[shown])
 
 
 def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> Floats:
@@ -114,11 +205,11 @@ def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> F
 
     It is the same for all, but as far as their errors' spreads about their own means differ.
     """
-    overall = float(np.mean(errors**2 * (1 - leverage))) + _LEAST_NOISE
+    overall = float(np.mean(errors**2 * (1 - leverage))) + LEAST_NOISE
     counts = np.bincount(shown, minlength=n_cards)
     errors = errors - (np.bincount(shown, errors, n_cards) / np.maximum(counts, 1))[shown]
     freedom = np.maximum(counts - 1, 0)
-    mean = float(errors @ errors) / max(freedom.sum(), 1) + _LEAST_NOISE
+    mean = float(errors @ errors) / max(freedom.sum(), 1) + LEAST_NOISE
     excess = np.bincount(shown, errors**2, n_cards) / mean - freedom
     within = max(float((errors**4).sum()) / mean**2 / max(freedom.sum(), 1) - 1, 2.0)
     pairs = float(freedom @ freedom) + 1

@@ -61,12 +61,13 @@ class Plan:
 
     def groups(self, memberships: Floats) -> Ints:
         """Each user's row."""
+        nearest = _nearest(memberships, self.kinds)
         if self.border_odds == np.inf:
-            return _nearest(memberships, self.kinds)
+            return nearest
         first, second, odds = _top_two(memberships)
         low, high = np.minimum(first, second), np.maximum(first, second)
-        pair = memberships.shape[1] + high * (high - 1) // 2 + low
-        return np.where(odds > self.border_odds, pair, first)
+        pair = len(self.kinds) + high * (high - 1) // 2 + low
+        return np.where(odds > self.border_odds, pair, nearest)
 
 
 def make_plan(
@@ -92,20 +93,24 @@ def make_plan(
     # What a card's features predict is also learned from the other cards in the batch.
     doubts = variances + _CROWDING * (variances - mix_forms(appeal.own, mixes))
     table = np.array(list(map(_allocation, worth[:, cards], (doubts * precision)[:, cards], views)))
-    # A tree needs no help, and no card tells apart segments that differ by less than the noise.
+    # A tree needs no help, and one view tells segments apart only if its noise is small and normal.
     faint = (np.ptp(means, axis=0) ** 2 * precision.min(axis=0)).max() < 1
     border_odds = np.inf
-    if not (faint or model.gradual or isinstance(model.gate, TreeGate)):
-        border_odds = max(
-            float(np.quantile(_top_two(memberships)[2], 1 - _BORDER_SHARE)), _BORDER_ODDS
-        )
-        high, low = np.tril_indices(n, -1)
-        telling = np.argsort(-np.abs(means[high] - means[low])[:, cards])[:, :_TELLING_CARDS]
-        rows = np.zeros((len(telling), len(cards)))
-        np.put_along_axis(rows, telling, 1 / telling.shape[1], axis=1)
-        table = np.vstack([table, rows])
+    if model.family.link == "identity" and not (faint or isinstance(model.gate, TreeGate)):
+        odds = _top_two(memberships)[2]
+        border_odds = max(float(np.quantile(odds, 1 - _BORDER_SHARE)), _BORDER_ODDS)
+        table = np.vstack([table, _telling(appeal.means[cards].T)])
     floor = Plan.first(catalogue).table
     return Plan((1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE * floor, mixes, border_odds)
+
+
+def _telling(means: Floats) -> Floats:
+    """For each pair of segments, even chances of the cards on which they differ most."""
+    high, low = np.tril_indices(len(means), -1)
+    cards = np.argsort(-np.abs(means[high] - means[low]))[:, :_TELLING_CARDS]
+    rows = np.zeros((len(cards), means.shape[1]))
+    np.put_along_axis(rows, cards, 1 / cards.shape[1], axis=1)
+    return rows
 
 
 def _kinds(memberships: Floats) -> Floats:

@@ -168,23 +168,13 @@ class Posterior:
         """The priors after one step of learning, which are normal unless they get long `tails`."""
         appeal, (n, width) = self.appeal, self.thetas.shape
         explained = self._precision @ appeal.predicted_covariance @ self._precision
-        # One view cannot tell a card's own effect from noise.
-        counts = np.column_stack([self.evidence.counts.sum(axis=1), self.evidence.counts])
-        of_cards = Scores(
-            self._slope,
-            self._precision - explained,
-            (counts / (counts + 2)) * (counts[:, :1] > 1.5),
-        )
+        of_cards = Scores(self._slope, self._precision - explained)
         prior, table = self._theta_prior, appeal.coefficient_covariance.reshape(n, width, n, width)
         slope = _times(prior, self.thetas.T - self._theta_centre)
         curvature = prior - prior @ np.einsum("sjtj->jst", table) @ prior
-        return replace(
-            self.priors,
-            features=self.priors.features.updated(
-                Scores(slope[1:], curvature[1:], np.ones((width - 1, n + 1))),
-                [SPARSE, SPARSE] * tails,
-            ),
-            cards=self.priors.cards.updated(of_cards, [ROBUST] * tails),
+        return Priors(
+            self.priors.features.updated(Scores(slope[1:], curvature[1:]), [SPARSE] * 2 * tails),
+            self.priors.cards.updated(of_cards, [ROBUST] * tails),
         )
 
 

@@ -21,6 +21,7 @@ _STEPS = np.array([-3, -2, -1.3, -0.8, -0.45, -0.2, 0, 0.2, 0.45, 0.8, 1.3, 2, 3
 _LOG_WIDTHS = np.log(np.gradient(_STEPS))
 _DAMPING = 0.7
 _EM_STEPS = 40
+_UNSEEN = 1e4  # an effect whose data are this much vaguer than the first guess says nothing
 # A mixture's variances as multiples of the normal prior's. One more, a multiple of `guess`, is for
 # an effect that stands out however alike the others are.
 _WIDTHS, _OUTSTANDING = 5.0 ** np.arange(-4, 3), 6.0
@@ -33,13 +34,10 @@ ROBUST = np.array([0, 0, 0, 0, 8.0, 0, 0, 0.03])
 class Scores:
     """The slope (items, segments) and curvature (items, segments, segments) of the log marginal
     likelihood in each item's prior means.
-
-    `trust` (items, 1 + segments) weighs what each effect says about the variance of its kind.
     """
 
     slope: Floats
     curvature: Floats
-    trust: Floats
 
     def by_effect(self) -> tuple[Floats, Floats]:
         """The same for each effect alone, shape (items, 1 + segments), the shared effect first."""
@@ -99,7 +97,7 @@ class Prior:
         spread = np.maximum(1 / curvature - self.variances, 1e-9 * self.variances + 1e-30)
         scales, kinds = self.scales.copy(), [np.s_[:, :1], np.s_[:, 1:]][: self.n_segments]
         for kind, part in enumerate(kinds):
-            scales[kind] = self._scale(scales[kind], centre[part], spread[part], scores.trust[part])
+            scales[kind] = self._scale(scales[kind], centre[part], spread[part])
         prior = Prior.normal(self.guess, len(centre), self.n_segments, scales)
         for scale, part, counts in zip(scales, kinds, mixtures, strict=False):
             widths = np.r_[scale * _WIDTHS, _OUTSTANDING * self.guess][counts > 0, None]
@@ -113,12 +111,16 @@ class Prior:
             prior.means[part], prior.variances[part] = shift / precision, 1 / precision
         return prior
 
-    def _scale(self, scale: float, centre: Floats, spread: Floats, trust: Floats) -> float:
-        """About the posterior mean of the effects' standard deviation, squared."""
-        seen = (spread < 1e6 * self.guess) & (trust > 0.01)
+    def _scale(self, scale: float, centre: Floats, spread: Floats) -> float:
+        """About the posterior mean of the effects' standard deviation, squared.
+
+        Every effect counts, even a card seen once. Those are the cards that began badly, and
+        without them the others would look too alike.
+        """
+        seen = spread < _UNSEEN * self.guess
         logs = np.log(scale) + _STEPS
         total = np.exp(logs)[:, None] + spread[seen]
-        fits = -0.5 * (centre[seen] ** 2 / total + np.log(total)) @ trust[seen]
+        fits = -0.5 * (centre[seen] ** 2 / total + np.log(total)).sum(axis=1)
         # A broad prior, with a long lower tail for effects that do not exist.
         distance = logs - np.log(self.guess)
         fits -= np.where(distance > 0, distance**2 / 8, 0.5 * (np.hypot(distance, 1) - 1))

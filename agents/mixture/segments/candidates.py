@@ -16,15 +16,20 @@ import numpy as np
 
 from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
 from agents.mixture.levels import LevelRegression
+from agents.mixture.rewards import LEAST_NOISE
 from agents.mixture.segments.net_gate import NetGate, descend
 from agents.mixture.segments.tree_gate import TreeGate
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.samples import Samples
 
 Gate = NetGate | TreeGate
+# Segments that differ by this share of the noise variance show in single views, and by the second
+# even a small one is plain to see.
+STRONG, PLAIN = 0.1, 0.6
+DOUBT = 0.03  # a gate that is unsure of less than this share of users has the right shape
 _LEAST_LIKELIHOOD = 1e-4  # relative to the best segment's, so that no one view outvotes the rest
-_LEAST_VARIANCE = 1e-8
 _SEGMENT_PRICE = 2.0
+_MARGIN = 3.0  # the cost that a rival must save, so that the search does not chase refits
 _MIXING_RIDGE = 4.0
 
 
@@ -47,7 +52,8 @@ class Segmentation:
 
     `cost` is the negative log-likelihood plus a price per parameter of the gate. `error_cost` is
     the same for the `errors` alone: it is the noisier guide, but noise that is not normal cannot
-    fool it.
+    fool it. `gain` is the `error_cost` saved over giving every user the average of the same
+    appeals: unlike a comparison with another model, it owes nothing to a change of the priors.
     """
 
     gate: Gate
@@ -57,6 +63,8 @@ class Segmentation:
     errors: Floats
     cost: float
     error_cost: float
+    gain: float
+    contrast: float
 
     def __len__(self) -> int:
         return len(self.shares)
@@ -65,6 +73,27 @@ class Segmentation:
     def doubt(self) -> float:
         """The average share that the gate gives to other segments than a user's first."""
         return 1 - float(self.shares.max(axis=0).mean())
+
+    @property
+    def sure(self) -> bool:
+        return self.doubt < DOUBT
+
+    @property
+    def strong(self) -> bool:
+        """Whether single rewards tell segments apart, so that sharp boundaries can be placed."""
+        return self.contrast > STRONG
+
+    @property
+    def curved(self) -> bool:
+        return isinstance(self.gate, NetGate) and self.gate.hidden > 0
+
+    def beats(self, other: Segmentation) -> bool:
+        cheaper = self.cost < other.cost - _MARGIN and self.error_cost < other.error_cost
+        return cheaper and (len(other) > 1 or self.gain > _MARGIN)
+
+
+def cheapest(models: list[Segmentation]) -> Segmentation:
+    return min(models, key=lambda model: model.cost)
 
 
 class Fitter:
@@ -92,7 +121,7 @@ class Fitter:
         posterior = Posterior(self.features, evidence, priors)
         means, leverage = posterior.appeal.leave_one_out(views.shown, shares, values, weights)
         squares = weights * (values - blend_of(shares, means)) ** 2 * (1 - leverage)
-        noise = before.noise * float(squares.mean()) + _LEAST_VARIANCE
+        noise = before.noise * float(squares.mean()) + LEAST_NOISE
         return Experts(means, level, posterior.better_priors(), noise)
 
     def refit(self, model: Segmentation) -> Segmentation:
@@ -112,7 +141,21 @@ class Fitter:
         if self.normal and not gradual:
             likelihoods, best = self._relative(experts, self._variance(errors))
             cost -= len(errors) / 2 + float((best + np.log(blend_of(shares, likelihoods))).sum())
-        return Segmentation(gate, gradual, experts, shares, errors, cost, error_cost)
+        pooled = self.errors(experts, shares.mean(axis=1, keepdims=True))
+        gain = _SEGMENT_PRICE + self.error_cost(pooled) - error_cost
+        contrast = self.contrast(experts, shares)
+        return Segmentation(
+            gate, gradual, experts, shares, errors, cost, error_cost, gain, contrast
+        )
+
+    def contrast(self, experts: Experts, shares: Floats) -> float:
+        """The variance between segments over that of the noise, or 0 if the noise is not normal."""
+        if not self.normal:
+            return 0.0
+        sizes = shares.mean(axis=1)
+        tastes = experts.means - experts.means.mean(axis=1, keepdims=True)
+        between = np.mean(self.weights * (sizes @ (tastes - sizes @ tastes) ** 2))
+        return float(between) / experts.noise
 
     def errors(self, experts: Experts, shares: Floats) -> Floats:
         return self.views.rewards - experts.level - blend_of(shares, experts.means)
@@ -138,14 +181,15 @@ class Fitter:
             gate = TreeGate.grow(users, likelihoods)
         return self.refit(self.score(gate, model.experts, gradual=False))
 
-    def blend(self, gate: NetGate, experts: Experts, steps: int) -> Segmentation:
+    def blend(self, gate: Gate, experts: Experts, steps: int) -> Segmentation:
         """The same for a gradual model, by least squares.
 
         A softer gate needs segments that are further apart. So that one step can find both, the
         segments may be mixed anew while the gate is fitted.
         """
-        gate, n, split = replace(gate, gradual=True), len(experts.means), len(gate.parameters)
-        inputs, average = gate.inputs(self.views.users), experts.means.mean(axis=0)
+        assert isinstance(gate, NetGate)
+        net, n, split = replace(gate, gradual=True), len(experts.means), len(gate.parameters)
+        inputs, average = net.inputs(self.views.users), experts.means.mean(axis=0)
         basis = np.vstack([experts.means - average, np.ones(len(average))]).astype(np.float32)
         values = (self.views.rewards - experts.level - average).astype(np.float32)
         weights = (self.weights / experts.noise).astype(np.float32)
@@ -157,19 +201,19 @@ class Fitter:
             return np.asarray(mixing.astype(np.float32) @ basis)
 
         def objective(point: Floats) -> tuple[float, Floats]:
-            (shares, backward), means = gate.forward(point[:split], inputs), mixed(point)
+            (shares, backward), means = net.forward(point[:split], inputs), mixed(point)
             predictions = blend_of(shares, means)
             errors = predictions - values
             shares = shares * (weights * errors)
-            penalty, slope = gate.penalty(point[:split])
+            penalty, slope = net.penalty(point[:split])
             slope += backward(shares * (means - predictions))
             tension = _MIXING_RIDGE * point[split:] / 4
             loss = float((weights * errors**2).sum(dtype=float) + tension @ point[split:]) / 2
             return loss + penalty, np.r_[slope, (shares @ basis.T * unit).ravel() + tension]
 
-        point = descend(objective, np.r_[gate.parameters, np.zeros(n * n + n)], steps)
+        point = descend(objective, np.r_[net.parameters, np.zeros(n * n + n)], steps)
         experts = replace(experts, means=average + mixed(point))
-        return self.refit(self.score(replace(gate, parameters=point[:split]), experts, True))
+        return self.refit(self.score(replace(net, parameters=point[:split]), experts, True))
 
     def _relative(self, experts: Experts, variance: float) -> tuple[Floats, Floats]:
         """`likelihoods`, and the exponent of each view's best."""
@@ -179,7 +223,7 @@ class Fitter:
         return np.exp(np.maximum(logs - best, np.log(_LEAST_LIKELIHOOD))), best
 
     def _variance(self, errors: Floats) -> float:
-        return float(self.weights @ errors**2) / len(errors) + _LEAST_VARIANCE
+        return float(self.weights @ errors**2) / len(errors) + LEAST_NOISE
 
 
 def blend_of(shares: Floats, values: Floats) -> Floats:

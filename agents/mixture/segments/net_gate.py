@@ -106,7 +106,9 @@ class NetGate:
     def complexity(self) -> float:
         """About how many parameters are in use."""
         first, output = self._layers(self.parameters)
-        used = float((np.abs(first).max(axis=0) > _SMALL_WEIGHT).sum())
+        sizes = np.abs(first).max(axis=0)
+        # Segments that lie far apart make up for a gate whose weights are all small.
+        used = float((sizes > _SMALL_WEIGHT * min(sizes[:-1].max(), 1)).sum())
         return used * (self.n_segments - 1 + 0.75 * self.hidden) + output.size
 
     def fitted(self, users: Floats, likelihoods: Floats, steps: int) -> NetGate:

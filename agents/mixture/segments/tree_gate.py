@@ -49,8 +49,12 @@ class TreeGate:
         return self.shares.take(self.tree.route(users), axis=1)
 
     @property
+    def n_leaves(self) -> int:
+        return len(self.shares.T)
+
+    @property
     def complexity(self) -> float:
-        return _CUT_COST * (len(self.shares.T) - 1)
+        return _CUT_COST * (self.n_leaves - 1)
 
 
 def _grow(users: Floats, labels: Floats, max_leaves: int) -> Node[None]:

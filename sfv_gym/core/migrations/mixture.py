@@ -18,3 +18,14 @@ def segment_mixture(old: Record) -> Record:
         "next_search": 0,
         "passes": int(old["_done"]),
     }
+
+
+@migration("SegmentMixture", to=2)
+def named_family(old: Record) -> Record:
+    # A family of rewards was known by its link and its number of parts.
+    if "model" not in old:
+        return old
+    link, centre, scale, n_parts = old["model"]["family"]
+    name = {"identity": "plain", "logit": "clicks", "log": "amounts"}[link]
+    family = ["view times" if n_parts == 2 else name, centre, scale]
+    return old | {"model": old["model"] | {"family": family}}
