@@ -50,7 +50,7 @@ class Boundaries:
         if model.gradual:
             rivals.append(self._blend(model.gate, model.experts))
         best = self._simplified(cheapest(rivals) if model.gradual else self._blended(rivals))
-        if best.strong or len(best) == 1 or best.beats(single := self._single(best)):
+        if best.strong or len(best) == 1 or best.beats(single := self.single(best)):
             return best
         return single
 
@@ -62,7 +62,7 @@ class Boundaries:
     def from_labels(self, labels: Floats, parent: Segmentation, curved: bool) -> Segmentation:
         """A model for segments of which `labels`, (segments, views), is a first guess."""
         if len(labels) == 1:
-            return self._single(parent)
+            return self.single(parent)
         experts = self._fitter.regress(labels, parent)
         labels = (1 - _LABEL_DOUBT) * labels + _LABEL_DOUBT / len(labels)
         rivals = [self._curved(experts, labels)] if curved else self._plain(experts, labels)
@@ -78,7 +78,7 @@ class Boundaries:
             return cheapest(rivals)
         return self._simplified(self._blended(rivals))
 
-    def _single(self, parent: Segmentation) -> Segmentation:
+    def single(self, parent: Segmentation) -> Segmentation:
         experts = self._fitter.regress(np.ones((1, len(self._users))), parent)
         return self._fitter.refit(self._fitter.score(TreeGate.single(), experts, gradual=False))
 

@@ -21,7 +21,9 @@ from agents.mixture.segments.splits import (
 from agents.mixture.segments.tree_gate import TreeGate
 
 _ROUNDS, _LATE_ROUNDS = 6, 2
-_CLUSTERS, _LEAVES = 5, 3
+_CLUSTERS = 5
+_GLARING = 6.0  # the normal score of a cut that a few misplaced users cannot explain
+_LEAVES = 3  # for each segment: a tree with more may be following a curve in steps
 _UNHERALDED = 8.0  # the further cost that clusters must save where no cut hints at segments
 _VIEWS_TO_CURVE = 30  # for each card feature, before a boundary may be curved
 
@@ -38,16 +40,18 @@ class SegmentSearch:
     def improve(self, model: Segmentation) -> tuple[Segmentation, float]:
         """The best model found from `model`, which was fitted to fewer of the views.
 
-        The second result is the variance of tastes that the last cuts showed.
+        The second result is the variance of tastes that cuts still show.
         """
         best = self._fitter.refit(model)
         if len(best) > 1:
             best = self._boundaries.updated(best)
+        cuts = find_cuts(self._fitter, best)
         for _ in range(_LATE_ROUNDS if self._late(best) else _ROUNDS):
-            cuts, before = find_cuts(self._fitter, best), best
-            best = next((rival for rival in self._moves(best, cuts) if rival.beats(before)), best)
-            # A refit of the same sure segments leaves nothing new to try.
-            if best is before or (len(best) == len(before) and best.sure):
+            better = next((rival for rival in self._moves(best, cuts) if rival.beats(best)), None)
+            if better is None:
+                break
+            before, best, cuts = best, better, find_cuts(self._fitter, better)
+            if _settled(best, before, cuts):
                 break
         return best, cuts.unexplained
 
@@ -57,12 +61,10 @@ class SegmentSearch:
 
     def _moves(self, model: Segmentation, cuts: Cuts) -> Iterator[Segmentation]:
         """Rivals of `model`, the quickest to fit first."""
-        fitted, proved = self._boundaries.from_labels, cuts.score > PROOF
-        cut = divided(model, cuts.sides, self._most)
+        fitted, cut = self._boundaries.from_labels, divided(model, cuts.sides, self._most)
         if cut is not None:
             yield (rival := fitted(cut, model, model.curved))
-            # A cut that was merged away again shows no bend in a gate that is sure of its users.
-            if len(rival) == len(model) > 1 and model.sure:
+            if _settled(model, rival, cuts):
                 return
         clusters = min(_CLUSTERS, self._most)
         hinted = len(model) > 1 or cuts.score > (FAINT if self._fitter.normal else HINT)
@@ -70,20 +72,32 @@ class SegmentSearch:
             blend = self._boundaries.clustered(clusters, model)
             margin = _UNHERALDED * (cuts.score < HINT and len(model) == 1)
             yield replace(blend, cost=blend.cost + margin, gain=blend.gain - margin)
-        if self._late(model):
+        if self._late(model) or not self._fitter.normal:
             return
-        sides = hidden_sides(self._fitter, model, self._noise, self._rng)
-        if (hidden := divided(model, sides, self._most)) is not None:
-            yield cheapest([fitted(hidden, model, curved) for curved in {False, self._may_curve}])
+        # Faint segments may be a poor outline of strong ones, which are easier to find afresh.
+        base = model if model.strong or len(model) == 1 else self._boundaries.single(model)
+        sides = hidden_sides(self._fitter, base, self._noise, self._rng)
+        if (hidden := divided(base, sides, self._most)) is not None:
+            yield cheapest([fitted(hidden, base, curved) for curved in {False, self._may_curve}])
         if not (self._may_curve and model.strong):
             return
-        if cut is not None and proved and not model.curved:
+        if cut is not None and cuts.score > PROOF and not model.curved:
             yield fitted(cut, model, True)
-        # Doubt is natural in a blend of planes, unless its errors say that something is amiss.
-        natural = model.gradual and not model.curved
-        amiss = proved or (model.contrast > PLAIN and not natural)
-        # A tree with many cuts to a segment may be following a curve in steps.
-        steps = isinstance(model.gate, TreeGate) and model.gate.n_leaves > _LEAVES * len(model)
-        if (steps or (amiss and not model.sure)) and not self._reshaped:
+        if not self._reshaped and _misshapen(model, cuts):
             self._reshaped = True
             yield fitted(model.shares, model, True)
+
+
+def _settled(model: Segmentation, other: Segmentation, cuts: Cuts) -> bool:
+    """Whether a move between the two only refitted sure segments, and leaves nothing to try."""
+    return len(model) == len(other) > 1 and model.sure and cuts.score < _GLARING
+
+
+def _misshapen(model: Segmentation, cuts: Cuts) -> bool:
+    """Whether a new curved gate might part the same segments better."""
+    if isinstance(model.gate, TreeGate) and model.gate.n_leaves > _LEAVES * len(model):
+        return True
+    if model.gradual and not model.curved:
+        # Doubt is natural in a blend of planes, unless its errors say that something is amiss.
+        return not model.sure and cuts.score > HINT
+    return not model.sure and (cuts.score > PROOF or model.contrast > PLAIN)

@@ -21,7 +21,7 @@ Sides = dict[int, Floats]  # for some segments, each view's chance of being on o
 
 @dataclass(frozen=True, eq=False)
 class Cuts:
-    """The cuts on single user features that are worth a trial, the strongest first.
+    """The cuts that are worth a trial, the strongest first.
 
     `score` is the normal score of the strongest, and `unexplained` the variance of the tastes
     that the proved ones show.
@@ -33,7 +33,7 @@ class Cuts:
 
 
 def find_cuts(fitter: Fitter, model: Segmentation) -> Cuts:
-    """Test whether each segment's errors depend on a user feature."""
+    """Test whether each segment's errors depend on a user feature, or on depth in it."""
     users, spread, found = fitter.views.users, float(fitter.views.rewards.var()), []
     # Where noise is low, even a difference of no consequence would be found.
     least = min(_NEGLIGIBLE * spread, 0.1 * (spread - float(model.errors.var())))
@@ -43,11 +43,12 @@ def find_cuts(fitter: Fitter, model: Segmentation) -> Cuts:
         if len(rows) > _LEAST_VIEWS:
             shown, weights = fitter.views.shown[rows], fitter.weights[rows]
             tests = Contrasts(fitter.features, shown, model.errors[rows], weights)
-            cuts = [tests.strongest(column) for column in users[rows].T]
+            columns = [*users.T, *([_depth(users, rows)] if model.strong else [])]
+            cuts = [tests.strongest(column[rows]) for column in columns]
             feature = int(np.argmax([z for z, _, _ in cuts]))
             z, size, cut = cuts[feature]
             if size > least:
-                found.append((z - chance, k, users[:, feature] > cut, size * len(rows)))
+                found.append((z - chance, k, columns[feature] > cut, size * len(rows)))
     found.sort(key=lambda entry: -entry[0])
     score = found[0][0] if found else 0.0
     level = PROOF - 0.5 if model.strong or score > PROOF else HINT + 0.1 * len(model)
@@ -63,7 +64,7 @@ def hidden_sides(
     """For the segments whose errors are a mixture, which no single cut need explain."""
     sides, errors = {}, fitter.views.with_rewards(model.errors)
     noise = max(noise, 0.1 * float(fitter.views.rewards.std()))
-    for k, rows in enumerate(_members(model) if fitter.normal else []):
+    for k, rows in enumerate(_members(model)):
         # Views that may be a neighbour's would look like a hidden segment.
         if len(rows) and not model.gradual:
             rows = rows[model.shares[k, rows] >= np.median(model.shares[k, rows]) - 0.1]
@@ -81,6 +82,12 @@ def divided(model: Segmentation, sides: Sides, most: int) -> Floats | None:
         labels.append(labels[k] * side)
         labels[k] = labels[k] * (1 - side)
     return np.array(labels) if len(labels) > len(model) else None
+
+
+def _depth(users: Floats, rows: Ints) -> Floats:
+    """How far each user lies towards the segment of `rows`, beyond which there may be another."""
+    centred = users - users.mean(axis=0)
+    return np.asarray(centred @ (centred[rows].mean(axis=0) / (centred.var(axis=0) + 1e-30)))
 
 
 def _members(model: Segmentation) -> list[Ints]:
