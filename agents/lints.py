@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
-from scipy.linalg import blas, cholesky, get_blas_funcs
+from scipy.linalg import blas, cho_solve, cholesky, get_blas_funcs
 from scipy.sparse import csr_array
+from scipy.special import chdtrc
 
 from agents.base import CardAgent
+from agents.basis import Basis
 from sfv_gym import Problem, Recommendation
-from sfv_gym.core.records import Saved
+from sfv_gym.core.records import Record, Saved
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
 from sfv_gym.stats.samples import HeldExtremes, Samples
@@ -25,15 +28,17 @@ _JITTER = 10  # times the rounding error, which could otherwise make the precisi
 # A large posterior is renewed in single precision, twice as fast, while its condition allows.
 _LARGE, _SINGLE_CONDITION = 1_000, 1e6
 _LEAST_NOISE = 1e-6  # of the rewards' variance; keeps the posterior proper when there is no noise
+_OFFSET_BELOW = 0.001  # the p-value at which the rewards show an offset
 
 
 class LinTS(CardAgent):
     """The regret-minimising reference: it shows the best card under a draw from its posterior.
 
     Card x's mean reward for user u is modelled as (1, u)ᵀ Θ x, and each user gets a draw of their
-    own. The Gaussian prior takes its centre and scale from the data, so the units of rewards and
-    features do not matter. The published regret bound is for a fixed prior and a wider posterior
-    than this, and is not claimed. A few wild rewards are capped. It never stops by itself.
+    own. The Gaussian prior takes its centre and scale from the data, and x gets a constant feature
+    if it lacks one, so neither units nor an offset matter. The published regret bound is for a
+    fixed prior and a wider posterior than this, and is not claimed. A few wild rewards are capped.
+    It never stops by itself.
 
     Args:
         problem: The cards and the goal.
@@ -55,7 +60,7 @@ class LinTS(CardAgent):
     """
 
     saved = Saved(
-        version=2,
+        version=3,
         options={"exploration": "exploration"},
         state={
             "origin": "_origin",
@@ -70,7 +75,7 @@ class LinTS(CardAgent):
             "spread": "_spread",
             "noise_variance": "_noise_variance",
         },
-        rebuilt=("_shape", "_least_batch", "_estimate"),
+        rebuilt=("_basis", "_features", "_shape", "_least_batch", "_estimate"),
     )
     _builders: ClassVar = {"extremes": HeldExtremes.from_record}
 
@@ -79,14 +84,15 @@ class LinTS(CardAgent):
     ) -> None:
         super().__init__(problem, seed=seed)
         self.exploration = real_number("exploration", exploration)
-        self._shape = terms, rank = (problem.n_user_features + 1, self._cards.shape[1])
-        size = terms * rank
-        if size > MAX_PARAMETERS:
+        terms, rank = problem.n_user_features + 1, self._cards.shape[1]
+        if (size := terms * rank) > MAX_PARAMETERS:
             raise ValueError(
                 f"LinTS would need {terms} × {rank} = {size:,} parameters, past its limit of "
                 f"{MAX_PARAMETERS:,}. Use fewer user or card features"
             )
-        # Sums over samples, with u measured from the first user so that large offsets cancel.
+        self._use(Basis.with_constant(self._cards))
+        size = terms * self._shape[1]
+        # Sums over samples. Users and rewards are measured from the first, so that offsets cancel.
         self._origin = np.zeros(terms - 1)
         self._user_gram = np.zeros((terms, terms))
         self._gram = np.zeros((size, size))  # symmetric, so only its lower triangle is kept up
@@ -98,8 +104,12 @@ class LinTS(CardAgent):
         self._spread = np.eye(terms)[0]  # one for each row of Θ
         self._noise_variance = np.inf
         self._estimate: Floats | None = None  # the mean of Θ given all samples, once worked out
-        self._least_batch = max(2, size // _PARAMETERS_PER_SAMPLE)
         self._next_review = self._least_batch
+
+    def _use(self, basis: Basis) -> None:
+        self._basis, self._features = basis, basis.features(self._cards)
+        self._shape = terms, rank = self.problem.n_user_features + 1, self._features.shape[1]
+        self._least_batch = max(2, terms * rank // _PARAMETERS_PER_SAMPLE)
 
     def _choose(self, users: Floats) -> Ints:
         return self._choose_allowed(users, np.ones(len(self._cards), bool))
@@ -113,7 +123,7 @@ class LinTS(CardAgent):
                 noise = blas.strsm(1.0, self._factor, normals.T, overwrite_b=True).T
                 scales = (terms * self._spread).astype(np.float32)[:, None, :]
                 tastes = (scales @ noise.reshape(-1, *self._shape))[:, 0]
-                scores = (terms @ self._mean.reshape(self._shape) + tastes) @ self._cards.T
+                scores = (terms @ self._mean.reshape(self._shape) + tastes) @ self._features.T
                 mask = allowed if allowed.ndim == 1 else allowed[block]
                 np.copyto(scores, -np.inf, where=~mask)
                 shown[block] = scores.argmax(axis=1)
@@ -122,7 +132,8 @@ class LinTS(CardAgent):
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
         if len(users) and not self._user_gram[0, 0]:
             self._origin = users[0].astype(float)
-        usual = self._extremes.exchange(Samples(users, shown, rewards))
+            self._basis = replace(self._basis, level=float(rewards[np.abs(rewards).argmin()]))
+        usual = self._extremes.exchange(Samples(users, shown, rewards - self._basis.level))
         with one_thread():
             for block in blocks(len(users), len(self._mean), _BLOCK_CELLS):
                 self._add_to_gram(self._terms(users[block]), shown[block])
@@ -134,7 +145,7 @@ class LinTS(CardAgent):
         rewards, moment = samples.rewards, self._moment.copy()
         for block in blocks(len(samples), len(moment), _BLOCK_CELLS):
             weights = self._terms(samples.users[block]).T * rewards[block]
-            moment += (weights @ self._cards[samples.shown[block]]).ravel()
+            moment += (weights @ self._features[samples.shown[block]]).ravel()
         total, squares = float(rewards.sum()), float(rewards @ rewards)
         return moment, self._reward_sum + total, self._reward_squares + squares
 
@@ -142,7 +153,7 @@ class LinTS(CardAgent):
         """Add the outer products of the features (1, u) ⊗ x. Views of one card are summed first."""
         used, which = np.unique(shown, return_inverse=True)
         by_card = csr_array((np.ones(len(shown)), (which, np.arange(len(shown)))))
-        cards, rank = self._cards[used], self._shape[1]
+        cards, rank = self._features[used], self._shape[1]
         self._user_gram += terms.T @ terms
         for end, term in enumerate(terms.T, 1):
             weights = by_card @ (terms[:, :end] * term[:, None])
@@ -159,13 +170,41 @@ class LinTS(CardAgent):
 
     def _recommend(self, users: Floats, cards: Floats, ids: Sequence[str] | None) -> Recommendation:
         if self._estimate is None:
-            self._estimate = self._posterior()[0] if self.samples else self._mean
-        weights = self._estimate.reshape(self._shape) @ cards.T
+            self._estimate = self._simplest_mean() if self.samples else self._mean
+        theta = self._estimate.reshape(self._shape)
+        weights = theta @ self._basis.features(cards).T
+        weights[0] = self._basis.scores(theta[0], cards)
         return Recommendation.from_factors(self._terms(users), weights, self.problem, card_ids=ids)
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         advice = self._recommend(users, cards, None)
         return advice.scores, advice.sets, advice.groups
+
+    def _simplest_mean(self) -> Floats:
+        """The mean of Θ, given that an added constant has no weight unless the data show one.
+
+        Its weight would only add noise, and much of it for targets unlike the explorable cards.
+        """
+        mean, factor, noise = self._posterior()
+        if not self._basis.intercept:
+            return mean
+        terms, rank = self._shape
+        added = slice(rank - 1, None, rank)
+        weights, picks = mean[added].copy(), np.zeros((len(mean), terms))
+        weights[0] += self._basis.level * self._features[:, -1].mean()
+        picks[added] = np.eye(terms)
+        covariances = cho_solve((factor, False), picks, check_finite=False)
+        pull = np.linalg.solve(covariances[added], weights)
+        shown = chdtrc(terms, weights @ pull / noise) < _OFFSET_BELOW
+        return mean if shown else mean - covariances @ pull
+
+    def _to_record(self) -> Record:
+        basis = {"level": self._basis.level, "intercept": self._basis.intercept}
+        return super()._to_record() | basis
+
+    def _from_record(self, record: Record) -> None:
+        super()._from_record(record)
+        self._use(Basis(self._cards, record["level"], record["intercept"]))
 
     def _terms(self, users: Floats) -> Floats:
         """(1, u) for each user."""
@@ -190,7 +229,7 @@ class LinTS(CardAgent):
         means, spreads = self._user_spread()
         raw = np.diag(np.where(spreads > 0, spreads, 1.0))
         raw[:, 0] = means
-        condition = 2 * n * squared_norms(self._cards).max() / ridge
+        condition = 2 * n * squared_norms(self._features).max() / ridge
         single = rough and terms * rank > _LARGE and condition < _SINGLE_CONDITION
         precision, same = self._gram.astype(np.float32 if single else float), np.arange(rank)
         precision.reshape(terms, rank, terms, rank)[:, same, :, same] += ridge * raw @ raw.T
@@ -199,7 +238,7 @@ class LinTS(CardAgent):
         )
         factor = cholesky(precision.T, overwrite_a=True, check_finite=False)
 
-        centre = np.r_[level * self._cards.mean(axis=0), np.zeros((terms - 1) * rank)]
+        centre = np.r_[level * self._features.mean(axis=0), np.zeros((terms - 1) * rank)]
         surprise = moment - blas.dsymv(1.0, self._gram.T, centre)
         solve = get_blas_funcs("trsv", (factor,))
         shift = solve(factor, solve(factor, surprise, trans=True))

@@ -92,7 +92,7 @@ class StoppingAgent(CardAgent):
                 given is not None and pooled.noise > given
             ),
             f"Outliers capped: {len(pooled.caps)}.": pooled.caps,
-            "The rewards have an offset, so it added a constant feature.": self._intercept,
+            "The rewards may have an offset, so it added a constant feature.": self._intercept,
             f"Restarts on fresh data: {self._restarts}.": self._restarts,
         }
         return " ".join(note for note, applies in notes.items() if applies)
@@ -129,7 +129,7 @@ class StoppingAgent(CardAgent):
 
     def _review(self) -> None:
         pooled = self._regress(self._log)
-        if not self._intercept and pooled.offset():
+        if not self._intercept and pooled.needs_constant():
             self._intercept = True
             self._cards = self._coordinates(self.problem.explore_cards)
             self._targets = self._coordinates(self.problem.target_cards)

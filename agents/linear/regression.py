@@ -25,6 +25,7 @@ FEWEST = 200  # rewards, before a noise that is not given is estimated: a tail t
 OFFSET_SCORE = 5  # standard errors that show an offset
 FAR, VERY_FAR = 10, 1_000  # the distance of the mean reward from 0, in ranges of the rewards
 ROUNDING = 1e-8  # cards this close to spanning a constant do span it
+UNSEEN = 1e-9  # the precision of an offset that the samples say nothing about
 
 
 @dataclass
@@ -145,19 +146,27 @@ class Regression:
         offset, theta = self.offset() or (0.0, self.fit.theta)
         return ranked @ theta + offset
 
+    def needs_constant(self) -> bool:
+        """Whether the rewards show an offset that no feature can express, or may well hide one.
+
+        A design may hold no more cards than features, and those fit any offset. One is suspected
+        if their means lie further from 0 than from each other.
+        """
+        sums = self.sums
+        if not self._hides_offset:
+            return self.offset() is not None
+        doubt = OFFSET_SCORE * self.noise / math.sqrt(sums.samples)
+        return bool(abs(sums.mean) > np.ptp(sums.means[sums.counts > 0]) + doubt)
+
     def offset(self) -> tuple[float, Floats] | None:
         """If the rewards have an offset that no feature can express: that, and θ without it."""
-        cards, sums, fit = self.cards, self.sums, self.fit
+        sums, fit = self.sums, self.fit
         if not sums.spread or self.level.any():
             return None
         # Regress the residuals on the part of a constant that the features leave unexplained.
-        nearest = fit.root @ (sums.counts @ cards @ fit.root)
-        rest = 1 - cards @ nearest
-        precision = float(sums.counts @ rest**2)
-        if precision < 1e-9:
-            # The cards so far cannot tell. If they span the features, all but equal rewards can.
-            spanned = sums.samples - fit.freedom > len(nearest) - 0.5
-            far = spanned and abs(sums.mean) > VERY_FAR * max(sums.spread, self.noise)
+        nearest, rest, precision = self._constant
+        if precision < UNSEEN:
+            far = self._hides_offset and abs(sums.mean) > VERY_FAR * max(sums.spread, self.noise)
             return (sums.mean, fit.theta - sums.mean * nearest) if far else None
         offset = float((sums.counts * rest) @ (sums.means - self.fitted)) / precision
         # The offset is real if the noise is below this. A bound is never below the stated noise.
@@ -166,6 +175,19 @@ class Regression:
             return None
         real = self._noise_bound(self.fitted + offset * rest, fit.freedom - 1) < limit
         return (offset, fit.theta - offset * nearest) if real else None
+
+    @cached_property
+    def _constant(self) -> tuple[Floats, Floats, float]:
+        """The θ nearest to a constant on the samples, each card's error, and Σ error²."""
+        nearest = self.fit.root @ (self.sums.counts @ self.cards @ self.fit.root)
+        rest = 1 - self.cards @ nearest
+        return nearest, rest, float(self.sums.counts @ rest**2)
+
+    @property
+    def _hides_offset(self) -> bool:
+        """Whether the cards so far span the features and, unlike all the cards, a constant too."""
+        spanned = self.sums.samples - self.fit.freedom > len(self.level) - 0.5
+        return spanned and not self.level.any() and self._constant[2] < UNSEEN
 
     def _noise_bound(self, fitted: Floats, freedom: float) -> float:
         return noise_bound(self.sums, fitted, freedom, self.problem.delta, self.problem.noise)

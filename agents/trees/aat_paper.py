@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from agents.trees.basis import Basis
+from agents.basis import Basis
 from agents.trees.bins import Bin, BinTree, judge
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Floats, Ints

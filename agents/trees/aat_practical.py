@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 from scipy.special import stdtrit
 
+from agents.basis import Basis
 from agents.trees.assumptions import USERS_DIFFER, objection
-from agents.trees.basis import Basis
 from agents.trees.bins import Bin, BinTree, Widths
 from sfv_gym.core.records import Record
 from sfv_gym.stats import Schedule

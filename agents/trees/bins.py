@@ -9,7 +9,7 @@ from typing import Generic, TypeVar
 
 import numpy as np
 
-from agents.trees.basis import Basis
+from agents.basis import Basis
 from sfv_gym import Problem
 from sfv_gym.core.records import Record
 from sfv_gym.stats import Schedule

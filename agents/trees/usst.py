@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from agents.base import CardAgent
-from agents.trees.basis import Basis
+from agents.basis import Basis
 from sfv_gym import Problem
 from sfv_gym.core.records import Record, Saved
 from sfv_gym.core.validation import whole_number

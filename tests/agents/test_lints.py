@@ -122,3 +122,27 @@ def test_the_spread_for_an_unusual_user_is_that_of_least_squares():
     spread = np.sqrt(2 * user @ np.linalg.solve(design.T @ design, user))
     share = agent.act(np.full((20_000, 1), 3.0)).mean()
     assert share == pytest.approx(norm.cdf(0.4 / spread), abs=0.012)
+
+
+def play_linear(cards, targets, theta, offset, noise):
+    rng, agent = np.random.default_rng(0), LinTS(Problem(cards, targets, 1), seed=0)
+    for users in rng.normal(size=(40, 25, 1)):
+        shown = agent.act(users)
+        agent.observe(users, shown, cards[shown] @ theta + offset + rng.normal(0, noise, 25))
+    return agent
+
+
+@pytest.mark.parametrize("offset", [3, -100, 1e9])
+def test_an_offset_needs_no_constant_feature(offset, tmp_path):
+    cards, theta = np.random.default_rng(1).normal(size=(40, 4)), np.array([1, -1, 0.5, 0])
+    play_linear(cards, cards, theta, offset, 0.2).save(tmp_path / "agent.npz")
+    advice = LinTS.load(tmp_path / "agent.npz").recommend([[0.0]])
+    assert advice.best == (cards @ theta).argmax()
+    assert advice.scores.max() - offset == pytest.approx((cards @ theta).max(), abs=0.1)
+
+
+def test_without_an_offset_the_added_constant_does_not_blur_distant_targets():
+    cards, theta = np.array([[1, 0], [0, 1], [0.5, 0.501]]), np.array([1, 0.9])
+    targets = np.array([[3.0, 0], [0, 2]])
+    scores = play_linear(cards, targets, theta, 0, 0.2).recommend([[0.0]]).scores
+    assert scores[0] == pytest.approx(targets @ theta, abs=0.2)

@@ -38,3 +38,9 @@ def lints(old: Record) -> Record:
 def without_held_extremes(old: Record) -> Record:
     """Version 1 summed every reward, so `extremes` starts empty, as the constructor makes it."""
     return old
+
+
+@migration("LinTS", to=3)
+def without_constant(old: Record) -> Record:
+    """Version 2 added no constant feature, and its sums cannot be given one."""
+    return old | {"level": 0.0, "intercept": False}

@@ -164,3 +164,11 @@ def test_a_noise_that_is_not_given_is_not_judged_from_a_few_views(make):
     assert serve(agent, gaussian(MEANS, 0.01), 20_000) == [3, 4]
     assert agent.done
     assert agent.samples >= 200
+
+
+@pytest.mark.parametrize("make", [agents.ALBA, agents.RAGE, agents.XYStatic])
+def test_an_offset_is_allowed_for_where_the_design_cannot_show_it(make):
+    # The designs hold the first two cards alone, by which the third would seem the worst.
+    cards, means = np.array([[1, 0], [0, 1], [0.4, -0.3]]), np.array([-1, -2, 0.2])
+    agent = make(Problem.best_card(cards, cards, 1, noise=0.5), seed=0)
+    assert serve(agent, gaussian(means + 50, 0.5), 30_000) == [2]

@@ -31,9 +31,13 @@ class Basis:
     def of(cls, cards: Floats, samples: Samples) -> Basis:
         samples = samples.with_rewards(cap_outliers(samples.rewards))
         level = float(samples.rewards.mean()) if len(samples) else 0.0
-        if Constant.of(cards).is_spanned(_ROUNDING):
-            return cls(cards, level)
-        return cls(cards, level, True) if _needs_intercept(cards, samples) else cls(cards)
+        basis = cls.with_constant(cards, level)
+        return cls(cards) if basis.intercept and not _needs_intercept(cards, samples) else basis
+
+    @classmethod
+    def with_constant(cls, cards: Floats, level: float = 0.0) -> Basis:
+        """A constant is added unless the cards span one, whatever the rewards."""
+        return cls(cards, level, not Constant.of(cards).is_spanned(_ROUNDING))
 
     def centred(self, samples: Samples) -> Samples:
         """The samples with any wild reward capped, less the level."""
