@@ -161,10 +161,9 @@ def _numeric(feature: Feature, cells: Cells, n_rows: int, rescale: bool) -> _Can
         feature = replace(feature, shift=low, scale=high - low)
     n_missing = n_rows - len(values)
     remark = f"; {n_missing:,} missing, filled with the median" if n_missing else ""
-    words = cells.texts[np.isnan(cells.numbers)]
-    if len(words):
-        remark += f"; cells such as {min(words)[:30]!r} count as missing"
-    return _Candidate(feature, Counter({MISSING: n_missing}), remark)
+    if words := sorted(set(cells.texts[np.isnan(cells.numbers)])):
+        remark += f"; cells such as {words[0][:30]!r} count as missing"
+    return _Candidate(replace(feature, missing_words=words), Counter({MISSING: n_missing}), remark)
 
 
 def _note(feature: Feature, candidate: _Candidate) -> str:
@@ -173,7 +172,7 @@ def _note(feature: Feature, candidate: _Candidate) -> str:
         return kind + candidate.remark
     kept, seen = len(feature.levels), len(candidate.counts)
     if not kept:
-        return f"left out: all {seen:,} levels are too rare, or too near constant"
+        return f"left out: none of its {seen:,} levels divides the rows evenly enough"
     return f"{feature.kind}: " + (
         f"{kept} levels" if kept == seen else f"{kept} of {seen:,} levels"
     )

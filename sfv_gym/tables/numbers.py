@@ -8,6 +8,7 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import cache, reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,12 @@ _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
 def as_numbers(
-    values: Iterable[object], name: str, decimal: str | None = None, *, strict: bool = True
+    values: Iterable[object],
+    name: str,
+    decimal: str | None = None,
+    *,
+    strict: bool = True,
+    missing: Iterable[str] = (),
 ) -> Floats:
     """A column as numbers. True and yes are 1; false and no are 0.
 
@@ -31,6 +37,7 @@ def as_numbers(
         name: What messages call the column.
         decimal: `"."` or `","`, for numbers such as 1,234 that could be read both ways.
         strict: Whether to refuse a cell that is no finite number, or else take it as missing.
+        missing: Words that stand for a missing number, in any letter case, besides `NA`.
 
     Returns:
         Floats, with NaN for a missing cell.
@@ -39,28 +46,27 @@ def as_numbers(
         ValueError: If a cell is no number, or no cell shows what a comma means.
     """
     if is_numeric(values):
-        numbers = np.array(values, float)
-        faults = list(map(str, numbers[np.isinf(numbers)][:1]))
-        numbers[np.isinf(numbers)] = np.nan
-    else:
-        which, texts = distinct_texts(values)
-        distinct = parse_numbers(texts, decimal)
-        delimiters = getattr(values, "attrs", {}).get("delimiters", "")  # of its file
-        refuse_doubtful(marks_in(texts, distinct), f"Column {name!r}", delimiters, decimal)
-        faults = [texts[i] for i in np.flatnonzero(np.isnan(distinct)) if tidy(texts[i])]
-        numbers = np.append(distinct, np.nan)[which]
-    if strict and faults:
+        return np.array(values, float)
+    which, texts = distinct_texts(values)
+    distinct = parse_numbers(texts, decimal)
+    delimiters = getattr(values, "attrs", {}).get("delimiters", "")  # of its file
+    refuse_doubtful(marks_in(texts, distinct), f"Column {name!r}", delimiters, decimal)
+    known = {"", *map(str.casefold, missing)}
+    words = [tidy(texts[i]) for i in np.flatnonzero(np.isnan(distinct))]
+    if strict and (faults := [word for word in words if word.casefold() not in known]):
         raise ValueError(
             f"Column {name!r} holds {faults[0][:60]!r}, which is not a finite number. "
             "Correct or empty such cells"
         )
+    numbers: Floats = np.append(distinct, np.nan)[which]
     return numbers
 
 
-def is_numeric(values: object) -> bool:
-    """Whether a column is a plain array of numbers, which needs no parsing."""
+def is_numeric(values: Any) -> bool:
+    """Whether a column is a plain array of finite or missing numbers, which needs no parsing."""
     dtype = getattr(values, "dtype", None)
-    return isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    plain = isinstance(dtype, np.dtype) and dtype.kind in "biuf"
+    return plain and not np.isinf(np.asarray(values)).any()
 
 
 def parse_numbers(texts: Sequence[str], decimal: str | None) -> Floats:

@@ -42,6 +42,8 @@ class Feature:
         knee: A `log` first turns x into ±ln(1 + |x| / `knee`).
         shift: A number x becomes (x − `shift`) / `scale`.
         scale: See `shift`.
+        missing_words: Words such as `unknown` that stand for a missing number. Any other text is
+            refused. None takes all text as missing.
 
     Raises:
         ValueError: If the kind is unknown, a number is invalid, or a quantity has levels.
@@ -54,10 +56,13 @@ class Feature:
     knee: float = 1.0
     shift: float = 0.0
     scale: float = 1.0
+    missing_words: Sequence[str] | None = ()
 
     def __post_init__(self) -> None:
         one_of(f"kind of {self.column!r}:", self.kind, FEATURE_KINDS)
         vars(self)["levels"] = tuple(map(str, self.levels))
+        if self.missing_words is not None:
+            vars(self)["missing_words"] = tuple(map(str, self.missing_words))
         for name in ("fill", "knee", "shift", "scale"):
             real_number(f"{name} of {self.column!r}", getattr(self, name), -math.inf)
         if self.knee <= 0 or self.scale <= 0:
@@ -79,7 +84,8 @@ class Feature:
     def encode(self, column: pd.Series, decimal: str | None) -> Floats:
         """The features of each cell, shape (cells, names)."""
         if self.numeric:
-            numbers = as_numbers(column, self.column, decimal, strict=False)
+            strict, words = self.missing_words is not None, self.missing_words or ()
+            numbers = as_numbers(column, self.column, decimal, strict=strict, missing=words)
             missing = np.isnan(numbers)
             values = (self.tamed(np.where(missing, self.fill, numbers)) - self.shift) / self.scale
             return np.column_stack([values, *[missing] * len(self.levels)])
@@ -187,7 +193,7 @@ class Schema(Editable):
             Single-precision floats, shape (rows, names).
 
         Raises:
-            ValueError: If a column is missing.
+            ValueError: If a column is missing, or a column of numbers holds unknown text.
         """
         frame = read_table(table, role, needs=self.columns, encoding=encoding)
         encoded = np.ones((len(frame), len(self.names)), np.float32)
@@ -230,7 +236,14 @@ class Schema(Editable):
 
     @staticmethod
     def _nested(saved: Any) -> dict[str, object]:
-        return {"features": [Feature(**one) for one in saved["features"]]}
+        # A schema from before `missing_words` says only in a note that a column had such words.
+        notes = dict(saved.get("notes", {}))
+        wordy = {name for name, note in notes.items() if "count as missing" in str(note)}
+        features = [
+            Feature(**{"missing_words": None if one["column"] in wordy else (), **one})
+            for one in saved["features"]
+        ]
+        return {"features": features}
 
     def __str__(self) -> str:
         notes = self.notes or {feature.column: feature.kind for feature in self.features}
