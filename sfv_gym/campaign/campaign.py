@@ -270,9 +270,9 @@ class Campaign:
         Raises:
             ValueError: If a view is unknown, or gets two different rewards. Nothing is recorded.
         """
-        views, rewards = self._reader.feedback(feedback, reward)
+        ids, rewards = self._reader.feedback(feedback, reward)
         with self._transaction() as ledger:
-            receipt = record_rewards(ledger, views, rewards)
+            receipt = record_rewards(ledger, ids, rewards)
             self._learner.catch_up(ledger, wholly=False)
         return receipt
 
@@ -300,6 +300,12 @@ class Campaign:
         """How many views the campaign may explore with."""
         with self._transaction() as ledger:
             return ledger.counts.budget
+
+    @property
+    def views(self) -> int:
+        """How many views have been assigned."""
+        with self._transaction() as ledger:
+            return ledger.counts.views
 
     def set_budget(self, budget: int) -> None:
         """Change how many views to explore with, those assigned so far included.
@@ -336,7 +342,7 @@ class Campaign:
         with outputs.staged(out, self.folder, inputs=(users, exclude)) as write:
             with self._transaction() as ledger:
                 self._learner.catch_up(ledger, wholly=True)
-                top = serving.recommend(settings, self._learner, people, blocked)
+                top = serving.recommend(ledger, settings, self._learner, people, blocked)
             write([top])
         return top
 

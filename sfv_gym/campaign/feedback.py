@@ -28,12 +28,15 @@ class Receipt:
     blank: int
 
 
-def record_rewards(ledger: Ledger, views: Ints, rewards: Floats) -> Receipt:
+def record_rewards(ledger: Ledger, ids: Ints, rewards: Floats) -> Receipt:
     """Enter the rewards that are new. A reward of NaN is no report."""
-    if (unknown := views > ledger.counts.views).any():
+    offset, n_views = ledger.counts.id_offset, ledger.counts.views
+    views = ids - offset
+    if (unknown := (views < 1) | (views > n_views)).any():
+        own = f"its ids run from {offset + 1} to {offset + n_views}" if n_views else "it has none"
         raise ValueError(
-            f"The feedback has {VIEW_ID} {views[unknown][0]}, which this campaign has not "
-            f"assigned: it has {ledger.counts.views:,} views. Nothing was recorded"
+            f"The feedback has {VIEW_ID} {ids[unknown][0]}, which this campaign has not "
+            f"assigned: {own}. Is it another campaign's? Nothing was recorded"
         )
     filled = ~np.isnan(rewards)
     views, rewards = _unrecorded(ledger, views[filled], rewards[filled])
@@ -53,7 +56,8 @@ def _unrecorded(ledger: Ledger, views: Ints, rewards: Floats) -> tuple[Ints, Flo
     if (differs := ~np.isclose(rewards, known[which], rtol=1e-12, atol=0)).any():
         row = differs.argmax()
         raise ValueError(
-            f"{VIEW_ID} {views[row]} has two different rewards, {known[which[row]]} and "
-            f"{rewards[row]}. Rows that conflict: {differs.sum():,}. Nothing was recorded"
+            f"{VIEW_ID} {ledger.counts.id_offset + views[row]} has two different rewards, "
+            f"{known[which[row]]} and {rewards[row]}. Rows that conflict: {differs.sum():,}. "
+            "Nothing was recorded"
         )
     return distinct[new], known[new]

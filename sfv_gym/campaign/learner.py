@@ -25,6 +25,7 @@ WINDOW = 1_000_000  # the latest settled views, which a rebuilt agent and the li
 _WORTH_LEARNING = 0.02
 _FEW_VIEWS = 50  # or than this many;
 _WORTH_REBUILDING = 0.0001  # nor is the agent ever rebuilt for a smaller share of late reports
+_NEARLY_ALL = 0.95  # of the views, whose reports are a better guide than no settled view at all
 
 
 @dataclass
@@ -69,6 +70,7 @@ class CampaignLearner:
         self._folder, self._settings, self._class = folder / CACHE, settings, agent
         self._mark = _Mark()
         self._replaced: tuple[Ledger, Path] | None = None
+        self._provisional: tuple[tuple[str, int], Agent] | None = None
 
     def catch_up(self, ledger: Ledger, *, wholly: bool) -> None:
         """Learn what has settled. Unless `wholly`, a few views may wait for more."""
@@ -97,6 +99,22 @@ class CampaignLearner:
         if not self._mark.informed:
             return np.full(len(users), NO_CARD)
         return best_cards(self.agent, users, exclusions)
+
+    def recommender(self, ledger: Ledger) -> Agent:
+        """The agent or, while it knows no reward, another that has nearly complete batches."""
+        if self._mark.informed:
+            self._provisional = None
+            return self.agent
+        state = self._mark.file, ledger.counts.recorded
+        if not self._provisional or self._provisional[0] != state:
+            numbers = ledger.mostly_reported(_NEARLY_ALL)[:WINDOW]
+            views = ledger.views(numbers, len(self._settings.users.names)).rewarded("lost")
+            agent, records = self.agent, views.records
+            if len(views):
+                agent = self._class(agent.problem, seed=self._settings.seed)
+                agent.observe(views.users, self._places[records["card"]], records["reward"])
+            self._provisional = state, agent
+        return self._provisional[1]
 
     def numbers(self, targets: Ints) -> Ints:
         """The ledger's numbers of these targets, which may be `NO_CARD`."""

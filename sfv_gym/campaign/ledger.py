@@ -6,6 +6,7 @@ waiting window has closed. Only settled views are learned from and judged.
 
 from __future__ import annotations
 
+import hashlib
 import json
 import sqlite3
 import time
@@ -24,10 +25,12 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.tables import Schema
 
 FILE = "ledger.sqlite"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # format 1 has no `id_offset`
 _APPLICATION_ID = 0x53465643  # "SFVC"
 _PATIENCE = 3_600  # seconds to wait for another command to finish
 PIECE = 16_384  # views whose features are compressed together
+# A spreadsheet rounds a number of 12 digits, so view ids have 11, with room to count upwards.
+_ID_OFFSETS = range(10**10, 9 * 10**10)
 
 # A smaller batch is complete when a few views have reported, and short views report first. So it
 # settles only after every batch before it.
@@ -80,6 +83,7 @@ class Counts:
     silent: int = 0  # settled views without a report
     late: int = 0  # reports that came after their view had settled
     earlier: int = 0  # views of the log that the campaign began with
+    id_offset: int = 0  # a view's id, which users see, is this plus its number
 
 
 @contextmanager
@@ -117,9 +121,9 @@ def _create(db: sqlite3.Connection, path: Path) -> None:
 def _check_format(db: sqlite3.Connection, path: Path) -> None:
     if db.execute("PRAGMA application_id").fetchone()[0] != _APPLICATION_ID:
         raise ValueError(f"{path} is not a campaign's ledger. If `start` was cut short, repeat it")
-    if (version := db.execute("PRAGMA user_version").fetchone()[0]) != FORMAT_VERSION:
+    if (version := db.execute("PRAGMA user_version").fetchone()[0]) > FORMAT_VERSION:
         raise ValueError(
-            f"{path} has format version {version}, and this release reads version "
+            f"{path} has format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade sfv-gym"
         )
 
@@ -194,10 +198,16 @@ class Ledger:
         users, cards, rewards = map(_unpack, blobs, _LOG_TYPES)
         return users.reshape(len(cards), -1)[-latest:], cards[-latest:], rewards[-latest:]
 
+    def choose_ids(self, identity: object) -> None:
+        """Before the first view, give the campaign a range of ids that follows from `identity`."""
+        digest = hashlib.sha256(json.dumps(identity).encode()).hexdigest()
+        self.counts.id_offset = _ID_OFFSETS[int(digest, 16) % len(_ID_OFFSETS)]
+        self._db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
     def add_batch(
         self, features: Floats, exclusions: Exclusions, columns: Mapping[str, NDArray[Any]]
     ) -> range:
-        """Add views, and give their ids. `columns` fill the table `views`."""
+        """Add views, and give their numbers. `columns` fill the table `views`."""
         counts, run = self.counts, self._db.execute
         views = range(counts.views + 1, counts.views + 1 + len(features))
         if not views:
@@ -278,14 +288,24 @@ class Ledger:
         place = "settled - b.views + p.first_view + p.views - b.first_view"
         return self._read(f"settled > :after AND {place} > :after", {"after": after}, width)
 
-    def views(self, ids: range, width: int) -> Views:
-        """The views of the pieces that begin among these ids."""
+    def mostly_reported(self, share: float) -> range:
+        """The most views from the first on, in whole batches, of which `share` have reported."""
+        (last,) = self._db.execute(
+            "SELECT coalesce(max(last), 0) FROM (SELECT first_view + views - 1 AS last, "
+            "sum(reported) OVER (ORDER BY first_view) AS so_far FROM batches) "
+            "WHERE so_far >= ? * last",
+            (share,),
+        ).fetchone()
+        return range(1, last + 1)
+
+    def views(self, numbers: range, width: int) -> Views:
+        """The views of the pieces that begin among these numbers."""
         first = "SELECT max(first_view) FROM batches WHERE first_view <= :low"
         where = f"b.first_view BETWEEN ({first}) AND :high AND p.first_view BETWEEN :low AND :high"
-        return self._read(where, {"low": ids.start, "high": ids.stop - 1}, width)
+        return self._read(where, {"low": numbers.start, "high": numbers.stop - 1}, width)
 
     def batch(self, number: int) -> range:
-        """The ids of its views."""
+        """The numbers of its views."""
         query = "SELECT first_view, first_view + views FROM batches WHERE batch = ?"
         return range(*self._db.execute(query, (number,)).fetchone())
 

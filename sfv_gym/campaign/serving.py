@@ -51,9 +51,13 @@ def assign(
         "best": learner.numbers(best),
         "incumbent": learner.numbers(incumbents),
     }
-    views = ledger.add_batch(people.features, excluded, columns)
+    if len(rows) and not counts.views:
+        # Campaigns differ in their ids even if they share a seed, yet a rerun gives the same ids.
+        catalogue = learner.cards.canonical.tolist()
+        ledger.choose_ids([settings.seed, catalogue, people.keys.tolist(), shown.tolist()])
+    ids = counts.id_offset + ledger.add_batch(people.features, excluded, columns).start + rows
     cards = learner.cards.written(columns["card"])
-    return outputs.shown_table(settings, views.start + rows, people.ids, cards, chances)
+    return outputs.shown_table(settings, ids, people.ids, cards, chances)
 
 
 def shown_before(ledger: Ledger, settings: CampaignSettings, batch: int | None) -> pd.DataFrame:
@@ -64,15 +68,20 @@ def shown_before(ledger: Ledger, settings: CampaignSettings, batch: int | None) 
     records = ledger.views(views, len(settings.users.names)).records
     users = outputs.user_ids(ledger, records)
     cards = CardIds(ledger.card_ids()).written(records["card"])
-    return outputs.shown_table(settings, records["view"], users, cards, records["probability"])
+    ids = ledger.counts.id_offset + records["view"]
+    return outputs.shown_table(settings, ids, users, cards, records["probability"])
 
 
 def recommend(
-    settings: CampaignSettings, learner: CampaignLearner, people: Arrivals, blocked: Blocked
+    ledger: Ledger,
+    settings: CampaignSettings,
+    learner: CampaignLearner,
+    people: Arrivals,
+    blocked: Blocked,
 ) -> pd.DataFrame:
     """A row for each of the `k` best allowed cards of each of `people`."""
     barred = blocked.numbered(learner.cards).renumbered(learner.targets)
-    top = assignment.rank(learner.agent, people.features, settings.k, barred)
+    top = assignment.rank(learner.recommender(ledger), people.features, settings.k, barred)
     columns = {
         settings.user_id: people.ids[top.rows],
         "rank": top.ranks + 1,

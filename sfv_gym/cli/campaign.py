@@ -118,7 +118,7 @@ def _assign(args: argparse.Namespace) -> str:
     opened = _open(args)
     shown = opened.assign(args.users, args.exclude, out=args.out)
     text = f"Assigned {len(shown):,} views, and wrote {args.out}."
-    if past := int((shown["view_id"] > opened.budget).sum()):
+    if (past := min(len(shown), opened.views - opened.budget)) > 0:
         text += (
             f" {past:,} of them are past the budget, where most users get their recommended card "
             "once there is one. `sfv-gym campaign budget` raises it."

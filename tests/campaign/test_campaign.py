@@ -78,10 +78,10 @@ def test_repeated_and_shuffled_feedback_counts_once(start, users, clicks):
 @pytest.mark.parametrize(
     ("view", "reward", "message"),
     [
-        (1, 0.5, "view_id 1 has two different rewards, 1.0 and 0.5"),
-        (2, 0.5, "view_id 2 has two different rewards"),
-        (11, 1, "view_id 11, which this campaign has not assigned"),
-        (0, 1, "view_id '0'"),
+        (1, 0.5, "view_id {} has two different rewards, 1.0 and 0.5"),
+        (2, 0.5, "view_id {} has two different rewards"),
+        (11, 1, "view_id {}, which this campaign has not assigned"),
+        (0, 1, "view_id {}, which this campaign has not assigned"),
         ("x9", 1, "view_id 'x9'"),
         (None, 1, "has no view_id"),
         (3, "long", "'long', which is not a finite number"),
@@ -91,11 +91,36 @@ def test_repeated_and_shuffled_feedback_counts_once(start, users, clicks):
 )
 def test_bad_feedback_is_refused_whole(start, users, view, reward, message):
     campaign = start()
-    campaign.assign(users(10))
-    campaign.record(pd.DataFrame({"view_id": [1], "reward": [1]}))
-    with pytest.raises(ValueError, match=message):
-        campaign.record(pd.DataFrame({"view_id": [2, view], "reward": [1, reward]}))
+    first = campaign.assign(users(10)).view_id[0]
+    view = first + view - 1 if isinstance(view, int) else view
+    campaign.record(pd.DataFrame({"view_id": [first], "reward": [1]}))
+    with pytest.raises(ValueError, match=message.format(view)):
+        campaign.record(pd.DataFrame({"view_id": [first + 1, view], "reward": [1, reward]}))
     assert counts(campaign, "recorded", "repeats") == (1, 0)
+
+
+@pytest.mark.parametrize(("seed", "first_user"), [(None, 0), (0, 1)])
+def test_the_feedback_of_another_campaign_is_refused(start, users, clicks, seed, first_user):
+    spring, autumn = start("spring", seed=seed), start("autumn", seed=seed)
+    feedback = clicks(spring.assign(users(50)))
+    assert autumn.assign(users(99)[first_user:]).view_id.between(1e10, 1e11 - 1).all()
+    with pytest.raises(ValueError, match="another campaign"):
+        autumn.record(feedback)
+    assert spring.record(feedback).recorded == 50
+
+
+@pytest.mark.parametrize("batches", [[1010], [10] * 20])
+def test_a_few_missing_reports_do_not_hold_up_the_first_recommendations(start, users, batches):
+    campaign = start(card_features=[])
+    shown = pd.concat([campaign.assign(users(size)) for size in batches])
+    shown["reward"] = shown.video.map({"d": 9, "b": 5}).fillna(0)
+    campaign.record(shown[5:100])
+    assert len(set(scores(campaign, users).values())) == 1
+    campaign.record(shown[5:])
+    campaign.assign(users(500))
+    assert list(scores(campaign, users)) == ["d", "b"]
+    assert counts(campaign, "settled", "pending") == (0, 505)
+    assert campaign._learner.agent.samples == 0
 
 
 @pytest.mark.parametrize("batch", [5, 600])
@@ -194,9 +219,9 @@ def test_an_exclusion_holds_when_a_spreadsheet_has_reformatted_its_ids(start):
 def test_past_the_budget_users_get_their_recommendation(start, users, clicks):
     campaign = start(budget=1000)
     campaign.record(clicks(campaign.assign(users(600))))
-    chance = campaign.assign(users(800)).query("video == 'c'").set_index("view_id").probability
-    assert chance.loc[:1000].max() < 0.6
-    assert np.allclose(chance.loc[1001:], 0.9 + 0.1 / 6)
+    chance = campaign.assign(users(800)).query("video == 'c'").probability
+    assert chance.loc[:399].max() < 0.6
+    assert np.allclose(chance.loc[400:], 0.9 + 0.1 / 6)
     campaign.set_budget(5000)
     assert campaign.assign(users(100)).probability.max() < 0.6
 
@@ -242,7 +267,7 @@ def test_the_export_has_every_view(start, users, clock, tmp_path, monkeypatch, n
     campaign, path = start(), tmp_path / name
     assert campaign.export(path) == 0
     first = campaign.assign(users(11))
-    campaign.record(pd.DataFrame({"view_id": [2], "reward": [1 / 3]}))
+    campaign.record(pd.DataFrame({"view_id": [first.view_id[1]], "reward": [1 / 3]}))
     clock.hours = 25
     shown = pd.concat([first, campaign.assign(users(12))], ignore_index=True)
     assert campaign.export(path) == 23
@@ -309,3 +334,14 @@ def test_a_result_never_replaces_its_input(start, users, tmp_path, method):
     with pytest.raises(ValueError, match="this command reads it"):
         getattr(start(), method)(path, out=str(path))
     pd.testing.assert_frame_equal(pd.read_csv(path), users(3))
+
+
+@pytest.mark.parametrize("age", ["25 years", math.inf])
+def test_text_that_is_no_number_is_refused_unless_the_first_users_had_it(start, users, age):
+    campaign = start(users=users(60).replace({"age": {18: "unknown"}}))
+    campaign = Campaign.open(campaign.folder)
+    assert len(campaign.assign(users(3).assign(age=["Unknown", "NA", 30]))) == 3
+    for serve in (campaign.assign, campaign.recommend):
+        with pytest.raises(ValueError, match=f"'age' holds '{age}', which is not a finite number"):
+            serve(users(2).assign(age=[30, age]))
+    assert campaign.views == 3

@@ -11,6 +11,7 @@ import traceback
 from contextlib import closing
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -137,7 +138,7 @@ def test_commands_at_once_lose_nothing_and_count_nothing_twice(start, users, cli
 
     assert [exit_status(child) for child in [spawn(work, n) for n in range(3)]] == [0, 0, 0]
     shown = pd.concat(map(pd.read_csv, tmp_path.glob("*.csv")))
-    assert sorted(shown.view_id) == list(range(201, 1401))
+    assert sorted(shown.view_id) == (feedback.view_id.max() + np.arange(1, 1201)).tolist()
     status = campaign.status()
     assert (status["views"], status["recorded"], status["repeats"]) == (1400, 1400, 400)
     (cache,) = (campaign.folder / "cache").iterdir()
@@ -166,8 +167,8 @@ def test_what_is_not_a_campaign_is_refused(start, users, tmp_path):
             campaign.assign(users(3), out=out)
     assert campaign.status()["views"] == 0
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 2")
-    with pytest.raises(ValueError, match="format version 2"):
+        db.execute("PRAGMA user_version = 3")
+    with pytest.raises(ValueError, match="format version 3"):
         Campaign.open(campaign.folder)
     path.write_text("view_id,reward\n" * 100)
     with pytest.raises(ValueError, match="is damaged"):

@@ -130,7 +130,7 @@ class Reader:
         )
 
     def feedback(self, source: Source, reward: str) -> tuple[Ints, Floats]:
-        """Each row's view, and its reward or NaN."""
+        """Each row's view id, and its reward or NaN."""
         views, rewards = [], []
         for frame in self.pieces(source, "feedback", [VIEW_ID, reward]):
             keys = _keys(frame[VIEW_ID], "feedback")
@@ -139,7 +139,7 @@ class Reader:
             if not views[-1].all():
                 raise ValueError(
                     f"The feedback has {VIEW_ID} {keys[views[-1].argmin()]!r}, which this campaign "
-                    "has not assigned: its ids are whole numbers from 1. Nothing was recorded"
+                    "has not assigned: its ids are positive whole numbers. Nothing was recorded"
                 )
             rewards.append(frame[reward])
         return np.concatenate(views), self._rewards(pd.concat(rewards))

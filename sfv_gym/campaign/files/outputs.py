@@ -111,7 +111,8 @@ def ledger_tables(ledger: Ledger, settings: CampaignSettings) -> Iterator[pd.Dat
             "recommended": as_text(cards.written(records["best"])),
             "incumbent": as_text(cards.written(records["incumbent"])),
         }
-        first = shown_table(settings, records["view"], users, shown, records["probability"])
+        ids = ledger.counts.id_offset + records["view"]
+        first = shown_table(settings, ids, users, shown, records["probability"])
         context = pd.DataFrame(views.users, columns=[f"context:{name}" for name in names])
         taken = {fold(name) for name in first}  # an id column may be called `action`
         more = pd.DataFrame({name + "_" * (name in taken): one for name, one in columns.items()})
