@@ -178,7 +178,8 @@ def fit_world(
             schema = schema or infer(tables, options)
             data, reading = load_dataset(tables, schema, options)
         described = {name: _described(one) for name, one in inputs.items() if one is not None}
-        described |= {name: str(value) for name, value in options.given.items()}
+        for name, value in options.given.items():
+            described[name] = " ".join(map(str, value)) if isinstance(value, list) else str(value)
         return _fit(data, reading, schema, options, described | {"sfv-gym": __version__})
 
 

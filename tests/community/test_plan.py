@@ -302,3 +302,15 @@ def test_a_target_beyond_what_a_free_community_gives():
     assert (plan.allocation.tolist(), plan.spend) == ([20, 40], 80)
     assert plan.forecast({}) == 0
     assert plan.curve(100).reach.tolist() == pytest.approx([70])
+
+
+@pytest.mark.parametrize("repeats", [0, 3])
+def test_a_list_of_members_does_not_make_each_community_larger_than_everybody(repeats):
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"film": rng.integers(20, size=4000), "who": rng.integers(300, size=4000)})
+    members = log.drop_duplicates()
+    log = pd.concat([members, members[:repeats]])
+    plan = plan_reach(log, community="film", member="who", budget=100)
+    table = plan.to_frame()
+    assert table.size_low.between(table.people_seen, 300 if repeats else table.people_seen).all()
+    assert any("Nobody comes twice" in note for note in plan.notes) == (not repeats)

@@ -225,3 +225,18 @@ def test_kuairand():
     best = rates[means[rates.index].nlargest(10).index]
     # The raw rates still hold who saw each video, so the world's best ten are not quite theirs.
     assert best.mean() - rates.mean() > 0.75 * (rates.nlargest(10).mean() - rates.mean())
+
+
+def test_means_that_are_cut_off_at_zero_keep_the_log_s_average():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"u": np.repeat(range(300), 30), "c": rng.integers(40, size=9000)})
+    sums = rng.exponential(1, 300)[log.u] ** 2 + rng.exponential(1, 40)[log.c] ** 2 - 1.5
+    log["r"] = (sums + rng.normal(0, 0.1, 9000)).clip(0)
+    world = fit_world(log, user_id="u", card_id="c", reward="r")
+    means, report = world.means(slice(None)), FitReport.of(world)
+    assert report.link == "shift"
+    assert (means == 0).mean() > 0.02
+    shown = log.c.value_counts()[list(map(int, world.card_ids))]
+    assert np.average(means.mean(axis=0), weights=shown) == pytest.approx(log.r.mean(), rel=0.001)
+    assert "No column describes the users" in str(report)
+    assert "join rate" not in str(report)

@@ -81,6 +81,17 @@ class Audience:
         return float(((repeats[:few][known] / pairs[:few][known]).sum() + 0.25) / (known.sum() + 1))
 
     @cached_property
+    def lacks_repeats(self) -> bool:
+        """Whether nobody came twice to a community, though those shared show that some would."""
+        if self.visits.max() > 1:
+            return False
+        several = self.traffic > 1
+        memberships = np.bincount(self.person, several[self.community])
+        # By Cauchy and Schwarz, independent visits give at least about this many repeats.
+        expected = memberships @ (memberships - 1) / 4 / max(several.sum(), 1)
+        return bool(expected > _ENOUGH_REPEATS)
+
+    @cached_property
     def matrix(self) -> sparse.csr_array:
         """The visits as a sparse (communities, people) matrix."""
         starts = np.concatenate([[0], self.members.cumsum()])

@@ -20,6 +20,12 @@ from sfv_gym.core.validation import real_number, whole_number
 from sfv_gym.stats.arrays import Ints
 from sfv_gym.tables import Encoding, Source, canonical_ids
 
+_NO_REPEATS = (
+    "Nobody comes twice to one community, although many come to several, so this log lists members "
+    "and not visits. The forecast holds only if a community never brings the same person twice, "
+    "and only up to its logged visits. If repeats were removed, plan on the log that has them."
+)
+
 
 class ReachPlan:
     """A split of a budget over communities, and the people that it should meet.
@@ -44,7 +50,7 @@ class ReachPlan:
             is a lower bound.
         has_costs: Whether the budget is money, and not visits.
         audience: What was read from the log.
-        notes: What was left out of the log or the costs, in full sentences.
+        notes: What was left out of the log or the costs, or is odd in them, in full sentences.
     """
 
     def __init__(self, planner: Planner, split: JudgedSplit) -> None:
@@ -60,6 +66,8 @@ class ReachPlan:
         self.lower_bound = bool((split.allocation > self.audience.horizons).any())
         dropped = (f"Rows left out for {x}: {n:,}." for x, n in self.audience.dropped.items())
         self.notes = (*dropped, *self.audience.notes, *planner.terms.notes)
+        if self.audience.lacks_repeats:
+            self.notes += (_NO_REPEATS,)
 
     def __repr__(self) -> str:
         return f"ReachPlan(reach={self.reach:.1f}, spend={self.spend:g}, {len(self.names)} names)"
@@ -149,7 +157,6 @@ class ReachPlan:
             a 95% lower bound on the community's people, seen or not.
         """
         audience, costs = self.audience, self._planner.terms.costs
-        tables = count_table(audience.community, audience.visits, len(self.names))
         money = {"cost": costs, "spend": (costs * self.allocation).round(10)}
         columns = {
             "community": self.names,
@@ -157,7 +164,7 @@ class ReachPlan:
             **(money if self.has_costs else {}),
             "logged_visits": audience.traffic,
             "people_seen": audience.members,
-            "size_low": least_sizes(tables, audience.members, CONFIDENCE),
+            "size_low": _least_sizes(audience),
         }
         order = np.lexsort((-audience.traffic, -self.allocation))
         return pd.DataFrame(columns, index=list(self.names)).iloc[order]
@@ -171,6 +178,19 @@ class ReachPlan:
         shares /= np.maximum(shares.sum(axis=1, keepdims=True), 1)
         distance, *far = np.abs(shares[1:] - shares[0]).sum(axis=1)
         return float(max(1 - distance / max(min(far), 1e-12), 0))
+
+
+def _least_sizes(audience: Audience) -> Ints:
+    """A lower bound on the people of each community."""
+    if audience.lacks_repeats:
+        return audience.members
+    tables = count_table(audience.community, audience.visits, len(audience.names))
+    own = least_sizes(tables, audience.members, CONFIDENCE)
+    # Where people seldom return to a community, its own bound can pass all that the log suggests.
+    # Only those who were seen once in the whole log speak for people who were seen nowhere.
+    once = np.bincount(audience.person, audience.visits) == 1
+    tables[:, 0] = audience.total(once[audience.person].astype(float))
+    return np.minimum(own, audience.people + least_sizes(tables, 0 * own, CONFIDENCE))
 
 
 def plan_reach(

@@ -39,7 +39,7 @@ def details(plan: ReachPlan) -> list[str]:
     if plan.spend < 0.99 * plan.budget:
         lines.append(f"No further visit fits the caps and the budget of {amount(plan.budget)}.")
     if margin := round(2 * plan.campaign_spread):
-        lines.append(f"By chance, one campaign may land about {margin:,} above or below that mean.")
+        lines.append(f"By chance, one campaign may land up to {margin:,} above or below that mean.")
     read = (
         f"Read {audience.rows:,} rows: {audience.traffic.sum():,} visits by {audience.people:,} "
         f"people to {len(plan.names):,} communities."

@@ -194,10 +194,12 @@ def _require_numbers(
             f"SELECT count(*), min(cell) FROM (SELECT {column.value} AS cell FROM {log.view}) "
             f"WHERE cell IS NOT NULL AND {number_sql('cell', decimal)} IS NULL"
         )
+        hint = "True and yes count as 1, and false and no as 0"
+        if any(map(str.isdigit, example)):
+            hint = "A number such as 1,234,567 needs --decimal"
         raise ValueError(
             f"{where} is not a number in {count:,} of its rows, as in {example[:60]!r}. Correct or "
-            f"empty those cells, or choose another --{name}. A number such as 1,234,567 needs "
-            "--decimal"
+            f"empty those cells, or choose another --{name}. {hint}"
         )
     refuse_doubtful(marks, f"Column {column.name!r} of {log.label}", log.delimiters, decimal)
     if name == "propensity" and n_outside:

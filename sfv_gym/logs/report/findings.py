@@ -71,8 +71,13 @@ class Findings:
         if self.segments_help:
             found = f"Its {len(self.segments)} segments of users like different cards."
         else:
-            found = "Some cards are clearly better than others. The users' features do not show "
-            found += "who likes which, so it tests finding good cards, and not personalising."
+            why = "The users' features show little or nothing of who likes which"
+            if not self.tried:
+                why = "No segments of users were tried"
+            found = (
+                f"Some cards are clearly better than others. {why}, so it tests finding good "
+                "cards, and not personalising."
+            )
         if self._doubts:
             return " ".join(["Trust this world only in part.", *self._doubts, found])
         return f"This world can be trusted: it resembles rows that it was not fitted to. {found}"
@@ -109,6 +114,8 @@ class Findings:
                 "Each row is a user of its own, so any column may have become a user feature. "
                 "If some are known only after the view, name the others with --user-features."
             )
+        if all(note.startswith("left out") for note in self.columns["user"].values()):
+            caveats.append("No column describes the users. To look for tastes, pass --users.")
         if self.n_unseen:
             caveats.append(
                 f"{self.n_unseen:,} cards have no view, and are rated by their features."

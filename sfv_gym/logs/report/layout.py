@@ -14,6 +14,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from sfv_gym.logs.models.selection import ALWAYS_WORTHWHILE, WORTHWHILE
 from sfv_gym.logs.report.findings import Findings
 
 LINE_WIDTH = 100
@@ -91,6 +92,8 @@ def _terms(report: Findings) -> Section:
         gain("tastes", scores.segmented - scores.pooled, scores.error, scores.tastes_matter),
         ["together", f"{scores.segmented:.2%}", "", ""],
     ]
+    if len(report.segments) == 1:
+        rows[2] = ["tastes", "none kept", "", "no"]
     note = (
         f"Shares of the variance of {report.reward} in {scores.rows:,} rows of {scores.users:,} "
         "held-out users. A level is how much a user responds to any card. A taste is a segment's "
@@ -146,9 +149,14 @@ def _segments(report: Findings) -> Section:
     ]
     tried = "; ".join(f"{way} {gain:+.2%}" for way, gain in report.tried.items())
     title = f"Segments, by {report.method}" if len(rows) > 1 else "One segment"
-    return Section(
-        title, rows, tried and f"What tastes added with each number of segments: {tried}."
-    )
+    note = ""
+    if tried:
+        note = (
+            f"What tastes added with each number of segments: {tried}. They matter if that is "
+            f"beyond chance, and at least {WORTHWHILE:.0%} of what the cards add or "
+            f"{ALWAYS_WORTHWHILE:.0%} of the variance."
+        )
+    return Section(title, rows, note)
 
 
 def _rows(report: Findings) -> Section:
@@ -156,7 +164,9 @@ def _rows(report: Findings) -> Section:
     rows = [("read", f"{reading.read:,}")]
     rows += [(f"dropped: {why}", f"{count:,}") for why, count in reading.dropped.items() if count]
     rows += [("used", f"{reading.used:,}")]
-    rows += [(f"join rate, {role}s", f"{rate:.2%}") for role, rate in reading.joined.items()]
+    given = report.inputs or ("users", "cards")  # a world of format 1 does not list its inputs
+    joined = {role: rate for role, rate in reading.joined.items() if f"{role}s" in given}
+    rows += [(f"join rate, {role}s", f"{rate:.2%}") for role, rate in joined.items()]
     return Section("Rows", rows, " ".join(reading.notes))
 
 

@@ -12,6 +12,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.video.worlds.model import RewardModel
 
 N_NAMED = 3  # features and cards named in a profile
+WELL_VIEWED = 0.5  # a card is named if it has this share of the average card's views
 _CELLS = 2_000_000  # users × cards whose means are averaged
 
 
@@ -31,9 +32,11 @@ def profiles(
     data: Dataset, model: RewardModel, segment: Ints, names: Sequence[str]
 ) -> list[Profile]:
     found, some = [], data.sample.users
+    # The very highest means belong to cards with a few lucky views, which nobody is known to like.
+    viewed = np.flatnonzero(data.card_counts >= WELL_VIEWED * data.card_counts.mean())
     for members in (segment == one for one in range(segment.max() + 1)):
         means = model.means(np.flatnonzero(members)[: _CELLS // len(data.cards)]).mean(axis=0)
-        favourites = np.argsort(-means, kind="stable")[:N_NAMED]
+        favourites = viewed[np.argsort(-means[viewed], kind="stable")[:N_NAMED]]
         found.append(
             Profile(
                 users=int(members.sum()),
