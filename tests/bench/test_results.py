@@ -29,6 +29,9 @@ def test_a_new_experiment_in_a_folder_of_format_1_loses_no_run(desk):
     desk.bench(desk.study())
     assert Path("out/runs.jsonl").read_bytes().startswith((STORED / "runs.jsonl").read_bytes())
     assert len(load_results("out").frame) == 2
+    desk.bench(desk.study(), seeds=1)
+    (kept,) = Path("out").glob("sfv-gym-*")
+    assert load_results(kept).frame.equals(load_results(STORED).frame)
 
 
 def test_intervals_are_student_s():

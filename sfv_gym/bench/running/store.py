@@ -11,6 +11,7 @@ import io
 import json
 import logging
 import re
+import shutil
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
+from sfv_gym import __version__
 from sfv_gym.bench.experiment.manifest import FORMAT_VERSION, Manifest, RunRecord, columns
 from sfv_gym.bench.experiment.sweeps import Table
 from sfv_gym.core.files import atomic_write
@@ -90,6 +92,7 @@ class RunStore:
         for planned in manifest.runs:
             self._places[planned.run].append(planned)
         earlier = read_manifest(folder) if (folder / MANIFEST).exists() else manifest
+        _keep_other_release(folder, earlier)
         for path in _report_files(folder, earlier):
             with suppress(FileNotFoundError, PermissionError):
                 path.unlink()
@@ -117,6 +120,22 @@ class RunStore:
 
     def _csv(self, rows: Iterable[Table]) -> bytes:
         return csv_bytes([row.get(name) for name in self._columns] for row in rows)
+
+
+def _keep_other_release(folder: Path, manifest: Manifest) -> None:
+    """Copy another release's results to their own folder: no rerun could bring them back."""
+    stamps = (record.get("versions", "") for record in read_records(folder, manifest).values())
+    release = next(filter(None, stamps), "").partition(";")[0].removeprefix("sfv-gym ")
+    if release in ("", __version__):
+        return
+    kept = folder / f"sfv-gym-{file_name(release)}"
+    log.warning("The results of sfv-gym %s are not reused. They are kept in %s", release, kept)
+    tables = folder / TABLE, _spare(folder / TABLE)
+    for path in (folder / JOURNAL, folder / MANIFEST, *tables, *_report_files(folder, manifest)):
+        if path.exists():
+            copy = kept / path.relative_to(folder)
+            copy.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy2(path, copy)
 
 
 def write_output(path: Path, content: bytes) -> Path:
