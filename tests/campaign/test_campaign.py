@@ -114,7 +114,7 @@ def test_a_few_missing_reports_do_not_hold_up_the_first_recommendations(start, u
     campaign = start(card_features=[])
     shown = pd.concat([campaign.assign(users(size)) for size in batches])
     shown["reward"] = shown.video.map({"d": 9, "b": 5}).fillna(0)
-    campaign.record(shown[5:100])
+    campaign.record(shown[5:80])
     assert len(set(scores(campaign, users).values())) == 1
     campaign.record(shown[5:])
     campaign.assign(users(500))
