@@ -208,6 +208,8 @@ def _size(args: argparse.Namespace) -> str:
     ]
     if found.views is None:
         verdict = f"was not reached in {args.max_views:,} views. Lower it, or raise --max-views."
+    elif found.high == found.curve["views"].iloc[0]:
+        verdict = f"needs at most {found.high:,} views, the fewest that were simulated."
     else:
         high = f"{found.high:,}" if found.high else f"over {args.max_views:,}"
         verdict = (

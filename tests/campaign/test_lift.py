@@ -157,3 +157,13 @@ def test_more_views_are_advised_for_new_cards_and_for_a_close_incumbent(
     assert "compare with the incumbent" in campaign.status()["advice"]
     campaign.set_cards(videos)
     assert "not been tried" in campaign.status()["advice"]
+
+
+def test_more_views_are_advised_while_the_gain_is_known_only_roughly(start, users, clicks):
+    campaign = start(budget=200)
+    for _ in range(2):
+        campaign.record(clicks(campaign.assign(users(100))))
+    status = campaign.status()
+    assert status["more_views_help"]
+    assert "known only roughly" in status["advice"]
+    assert "raise it" in status["advice"]

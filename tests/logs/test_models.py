@@ -101,6 +101,15 @@ def test_cards_that_heavy_viewers_get_may_really_be_better():
     assert fitted[400:].mean() - fitted[:400].mean() == pytest.approx(0.5, abs=0.1)
 
 
+def test_propensities_that_are_the_same_for_everybody_change_nothing():
+    rng = np.random.default_rng(2)
+    chances = 0.7 ** np.arange(12) / np.sum(0.7 ** np.arange(12))
+    who, shown = rng.integers(N_USERS, size=3_000), rng.choice(12, 3_000, p=chances)
+    log = who, shown, rng.normal(shown % 3, 1)
+    weighted = card_means(fit(*log, columns={"p": chances[shown]}, propensity="p"))
+    np.testing.assert_allclose(weighted, card_means(fit(*log)), atol=1e-6)
+
+
 def test_propensities_undo_a_recommender_that_knows_each_user_s_own_taste():
     rng = np.random.default_rng(2)
     # Half of the cards divide opinion, and the recommender shows those to their fans.

@@ -15,6 +15,7 @@ from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Views
 
 _SLIGHT = 0.05  # a gain below this share of what there is does not justify more views
+_ROUGH = 2  # a gain is known only roughly while its upper end is this many times its lower
 SAMPLE = 2_000  # views whose users stand in for all
 
 
@@ -82,6 +83,7 @@ class Review:
             )
         if counts.views >= counts.budget and evidence:
             advice += " The budget is spent, so most users now get their recommended card."
+            advice += " To explore further, raise it." * helps
         self.status = Status(
             views=counts.views,
             recorded=counts.recorded,
@@ -128,6 +130,9 @@ class Review:
         if (progress := self._progress()) is None:
             return True, f"{real} It is too early to say whether it is still growing."
         helps = progress >= _SLIGHT
+        # Early on, the same card may lead twice running while better ones are barely tried.
+        if not helps and lift["high"] > _ROUGH * lift["low"]:
+            return True, f"{real} More views are still worth it: its size is known only roughly."
         return helps, (
             f"{real} More views {'are still worth it' if helps else 'would add little'}: by the "
             f"agent's own scores, the later half of the views brought {progress:.0%} of that gain."

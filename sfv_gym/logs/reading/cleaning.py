@@ -66,10 +66,16 @@ def cap_wild_rewards(views: LogRows, reading: Reading) -> None:
 
 
 def cap_weights(views: LogRows, reading: Reading) -> None:
-    """Scale the weights to average 1, and cap them at √rows (Ionides, 2008)."""
+    """Scale each card's weights to average 1, and cap them at √rows (Ionides, 2008).
+
+    Only who saw a card biases its mean. That it was seldom shown at all needs no correction, and
+    would let a few rows decide the levels and the verdict.
+    """
     if (weights := views.weights) is None:
         return
-    most = math.sqrt(len(weights)) * weights.mean()
+    averages = np.bincount(views.cards, weights) / np.maximum(np.bincount(views.cards), 1)
+    weights /= averages[views.cards]
+    most = math.sqrt(len(weights))
     capped = int(np.count_nonzero(weights > most))
     np.minimum(weights, most, out=weights)
     weights /= weights.mean()
