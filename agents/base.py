@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 from itertools import chain
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -16,7 +16,7 @@ from numpy.typing import ArrayLike
 from sfv_gym import Agent, Policy, Problem, Recommendation
 from sfv_gym.core.agent import Info
 from sfv_gym.core.frames import column_names, same_rows
-from sfv_gym.core.records import Record, Saved
+from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import index, indices
 from sfv_gym.stats.arrays import MAX_TARGETS, Bools, Floats, Ints, as_matrix
 from sfv_gym.stats.threads import one_thread
@@ -41,17 +41,9 @@ class CardAgent(Agent):
     # span of the explorable ones. If not, `_cards` and `_targets` are the problem's own arrays.
     needs_span = True
     saved = Saved(
-        state={
-            "samples": "samples",
-            "next_review": "_next_review",
-            "done": "_done",
-            "inbox": "_inbox",
-            "whitener": "_whitener",
-        },
+        state={"samples": "samples"} | private("next_review done inbox whitener"),
         rebuilt=("_cards", "_targets"),
     )
-    # For each dataclass in the `saved` state: what builds it again from its fields.
-    _builders: ClassVar[dict[str, Callable[..., Any]]] = {}
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         if not isinstance(problem, Problem):
@@ -221,15 +213,15 @@ class CardAgent(Agent):
         with one_thread():
             self._review()
 
-    @abstractmethod
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
         """Scores and sets of shape (answers, cards), and which answer each user gets.
 
         `cards is self._targets` unless the caller asked about other cards.
         """
+        raise NotImplementedError
 
     def _recommend(self, users: Floats, cards: Floats, ids: Sequence[str] | None) -> Recommendation:
-        """Worth overriding where each user has scores of their own, which `_rank` must build."""
+        """Override it, in place of `_rank`, where each user has scores of their own."""
         scores, sets, groups = self._rank(users, cards)
         return Recommendation(scores, sets, scores.argmax(axis=1), groups=groups, card_ids=ids)
 
@@ -251,15 +243,10 @@ class CardAgent(Agent):
                 self.problem.span.require(name, cards, self.problem.card_feature_names)
             return np.asarray(cards @ self._whitener)
 
-    def _to_record(self) -> Record:
-        record = super()._to_record()
-        return record | {name: asdict(record[name]) for name in self._builders}
-
     def _from_record(self, record: Record) -> None:
         # The state is in the saved coordinates, and another machine's could differ by a rotation.
         self._whitener = record["whitener"]
-        parts = {x: build(**record[x]) for x, build in self._builders.items() if x in record}
-        super()._from_record(record | parts)
+        super()._from_record(record)
 
     def _single(self, users: Any) -> list[float] | None:
         """The features of `users` if it is one user, and None if it is a batch."""

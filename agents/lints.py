@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import ClassVar
 
 import numpy as np
 from scipy.linalg import blas, cho_solve, cholesky, get_blas_funcs
@@ -14,7 +13,7 @@ from scipy.special import chdtrc
 from agents.base import CardAgent
 from agents.basis import Basis
 from sfv_gym import Problem, Recommendation
-from sfv_gym.core.records import Record, Saved
+from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
 from sfv_gym.stats.samples import HeldExtremes, Samples
@@ -62,22 +61,11 @@ class LinTS(CardAgent):
     saved = Saved(
         version=3,
         options={"exploration": "exploration"},
-        state={
-            "origin": "_origin",
-            "user_gram": "_user_gram",
-            "gram": "_gram",
-            "moment": "_moment",
-            "reward_sum": "_reward_sum",
-            "reward_squares": "_reward_squares",
-            "extremes": "_extremes",
-            "mean": "_mean",
-            "factor": "_factor",
-            "spread": "_spread",
-            "noise_variance": "_noise_variance",
-        },
+        state=private("origin user_gram gram moment reward_sum reward_squares extremes")
+        | private("mean factor spread noise_variance"),
+        parts={"extremes": HeldExtremes},
         rebuilt=("_basis", "_features", "_shape", "_least_batch", "_estimate"),
     )
-    _builders: ClassVar = {"extremes": HeldExtremes.from_record}
 
     def __init__(
         self, problem: Problem, *, seed: int | None = None, exploration: float = 1.0
@@ -175,10 +163,6 @@ class LinTS(CardAgent):
         weights = theta @ self._basis.features(cards).T
         weights[0] = self._basis.scores(theta[0], cards)
         return Recommendation.from_factors(self._terms(users), weights, self.problem, card_ids=ids)
-
-    def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
-        advice = self._recommend(users, cards, None)
-        return advice.scores, advice.sets, advice.groups
 
     def _simplest_mean(self) -> Floats:
         """The mean of Θ, given that an added constant has no weight unless the data show one.

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 import numpy as np
 
 from agents.base import SharedPolicyAgent
 from agents.baselines.card_means import CardLookup, CardMeans
 from sfv_gym import Problem
-from sfv_gym.core.records import Saved
+from sfv_gym.core.records import Saved, private
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.least_squares import Tally
 from sfv_gym.stats.samples import HeldExtremes, Samples
@@ -20,17 +18,11 @@ class PerCardAgent(SharedPolicyAgent):
 
     needs_span = False
     saved = Saved(
-        state={
-            "counts": "_tally.counts",
-            "sums": "_tally.sums",
-            "squares": "_tally.squares",
-            "origin": "_origin",
-            "shares": "_shares",
-            "extremes": "_extremes",
-        },
+        state={name: f"_tally.{name}" for name in ("counts", "sums", "squares")}
+        | private("origin shares extremes"),
         rebuilt=("_lookup",),
+        parts={"extremes": HeldExtremes},
     )
-    _builders: ClassVar = {"extremes": HeldExtremes.from_record}
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         super().__init__(problem, seed=seed)

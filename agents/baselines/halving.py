@@ -9,7 +9,7 @@ import numpy as np
 from agents.baselines.base import PerCardAgent
 from agents.baselines.card_means import CardMeans
 from sfv_gym import Problem
-from sfv_gym.core.records import Saved
+from sfv_gym.core.records import Saved, private
 from sfv_gym.core.validation import real_number, whole_number
 
 _REVIEWS = 4  # a round, to even out the views that were lost or fell unevenly
@@ -45,13 +45,7 @@ class SuccessiveHalving(PerCardAgent):
     saved = Saved(
         version=2,
         options={"factor": "factor", "finalists": "finalists"},
-        state={
-            "survivors": "_survivors",
-            "round": "_round",
-            "round_end": "_round_end",
-            "pass_end": "_pass_end",
-            "counts_before": "_counts_before",
-        },
+        state=private("survivors round round_end pass_end counts_before"),
         rebuilt=("_sizes",),
     )
 

@@ -17,7 +17,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 class CommunityAgent(Agent):
     """A subclass chooses one visit (`_visit`) and a whole round's split (`_split`).
 
-    With `explore` False it makes its best guess, and changes nothing.
+    With `explore` False, as in `exploit`, it uses no optimism or chance, and changes nothing.
     """
 
     problem: CommunityProblem
@@ -45,14 +45,6 @@ class CommunityAgent(Agent):
         return self._answer(observation, explore=True)
 
     def exploit(self, observation: ArrayLike) -> int | Floats | Ints:
-        """Like `act`, without optimism or chance.
-
-        Args:
-            observation: One observation, or a row for each of several.
-
-        Returns:
-            The environment's action for each.
-        """
         return self._answer(observation, explore=False)
 
     def observe(

@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.community.learner import SizeLearner
 from sfv_gym.community import CommunityProblem
-from sfv_gym.core.records import Saved
+from sfv_gym.core.records import Saved, private
 from sfv_gym.stats.arrays import Floats
 
 
@@ -31,8 +31,7 @@ class CLCB(SizeLearner):
     """
 
     saved = Saved(
-        options={"radius": "radius"},
-        state={name: f"_{name}" for name in ("pairs", "collisions", "means", "bounds", "unpaired")},
+        options={"radius": "radius"}, state=private("pairs collisions means bounds unpaired")
     )
 
     def __init__(

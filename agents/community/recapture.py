@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict
-
 import numpy as np
 
 from agents.community.captures import Captures, SizeEstimate
 from agents.community.learner import SizeLearner
 from sfv_gym.community import CommunityProblem
-from sfv_gym.core.records import Record, Saved
+from sfv_gym.core.records import Saved, private
 from sfv_gym.core.validation import probability
 from sfv_gym.stats.arrays import Floats
 
@@ -38,14 +36,9 @@ class Recapture(SizeLearner):
     """
 
     saved = Saved(
-        state={
-            "optimistic_rates": "_optimistic",
-            "silent_rounds": "_silent_rounds",
-            "exposure": "_exposure",
-            "due_exposure": "_due_exposure",
-            "due_round": "_due_round",
-        },
-        rebuilt=("_captures",),
+        state={"optimistic_rates": "_optimistic"}
+        | private("captures silent_rounds exposure due_exposure due_round"),
+        parts={"captures": Captures},
     )
 
     def __init__(self, problem: CommunityProblem, *, seed: int | None = None) -> None:
@@ -72,13 +65,6 @@ class Recapture(SizeLearner):
         """
         confidence = probability("confidence", confidence)
         return SizeEstimate(*np.array([each.interval(confidence) for each in self._captures]).T)
-
-    def _to_record(self) -> Record:
-        return super()._to_record() | {"captures": [asdict(each) for each in self._captures]}
-
-    def _from_record(self, record: Record) -> None:
-        super()._from_record(record)
-        self._captures = [Captures(**each) for each in record["captures"]]
 
     def _rates(self, explore: bool) -> Floats:
         return self._optimistic if explore else np.array([each.rate() for each in self._captures])

@@ -9,11 +9,11 @@ from scipy.spatial.distance import cdist
 from scipy.special import rel_entr
 
 from agents.base import SharedPolicyAgent
-from agents.linear.base import DESIGN_STEPS, DESIGN_TOLERANCE, StoppingAgent, private
+from agents.linear.base import DESIGN_STEPS, DESIGN_TOLERANCE, StoppingAgent
 from agents.linear.gaps import LowerBounds
 from agents.linear.regression import Regression
 from sfv_gym import Problem
-from sfv_gym.core.records import Saved
+from sfv_gym.core.records import Saved, private
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Floats, Ints, squared_distances, squared_norms
 from sfv_gym.stats.design import direction_design

@@ -6,7 +6,6 @@ import math
 from abc import abstractmethod
 from dataclasses import replace
 from functools import cached_property
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,12 +14,11 @@ from agents.base import CardAgent
 from agents.linear.gaps import LowerBounds, lower_bounds, undefeated
 from agents.linear.regression import Regression, RewardLog
 from sfv_gym import Problem
-from sfv_gym.core.records import Record, Saved
+from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats import Design, Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
 from sfv_gym.stats.design import pair_design
-from sfv_gym.stats.goal import top_cards
 from sfv_gym.stats.span import Constant
 from sfv_gym.stats.threads import one_thread
 
@@ -32,11 +30,6 @@ RECHECK = 0.25  # an answer is checked again each time the samples have grown by
 LEAST_RECHECK = 20  # and by this many
 ALL_EQUAL = "all rewards so far are equal, which may be an outage or a run without clicks"
 PARTIAL = "the top k is more than the set that it established"
-
-
-def private(names: str) -> dict[str, str]:
-    """For `Saved`: each of these names in the record is the attribute with an underscore."""
-    return {name: f"_{name}" for name in names.split()}
 
 
 class StoppingAgent(CardAgent):
@@ -52,11 +45,8 @@ class StoppingAgent(CardAgent):
     saved = Saved(
         state=private("log fresh earlier schedule answer objection restarts intercept"),
         rebuilt=("_copies", "_features"),
+        parts={"schedule": Schedule, "log": RewardLog, "fresh": RewardLog, "earlier": RewardLog},
     )
-    _builders: ClassVar = {
-        "schedule": Schedule,
-        **dict.fromkeys(("log", "fresh", "earlier"), RewardLog.from_record),
-    }
     _in_rounds = False  # whether `_fresh` gets all the feedback
     _intercept = False  # whether a constant has been added to the features
 
@@ -284,9 +274,7 @@ class StoppingAgent(CardAgent):
         return np.isin(np.arange(len(self._targets)), np.asarray(self._answer))
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
-        scores = self._regress(self._log + self._earlier).scores(cards)[None]
-        goal = self.problem.goal
-        sets = top_cards(scores, goal.k) if self._sets == "top_k" else goal.select(scores)
+        scores, sets = self._regress(self._log + self._earlier).ranking(cards, self._sets)
         if self._done and self._answer is not None and cards is self._targets:
             sets = self._answer_mask()[None]
             if not sets[0, scores.argmax()]:

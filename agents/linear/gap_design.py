@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict
-from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from agents.linear.base import RESTART_SHARE, StoppingAgent, private
+from agents.linear.base import RESTART_SHARE, StoppingAgent
 from agents.linear.evidence import (
     GapEvidence,
     GapTests,
@@ -21,7 +19,7 @@ from agents.linear.feedback import RecentViews, solicited
 from agents.linear.gaps import HUGE, Proposal, direction_variances, unit_direction
 from agents.linear.regression import Regression
 from sfv_gym import Problem
-from sfv_gym.core.records import Record, Saved
+from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
 from sfv_gym.stats.assumptions import lack_of_fit, user_effect
@@ -86,14 +84,10 @@ class GapDesign(StoppingAgent):
         options={"sets": "_sets"},
         state={"unsolicited": "unsolicited"}
         | private("pending n_pending recent used rss freedom weights aims")
-        | private("opponents dropped defeats means"),
-        rebuilt=("_batches", "_smallest", "_best_only", "_to_drop", "_to_keep", "_for_unit"),
+        | private("opponents dropped defeats means batches"),
+        rebuilt=("_smallest", "_best_only", "_to_drop", "_to_keep", "_for_unit"),
+        parts={"recent": RecentViews, "defeats": GapEvidence, "means": GapEvidence, "batches": Fit},
     )
-    _builders: ClassVar = StoppingAgent._builders | {
-        "recent": RecentViews,
-        "defeats": GapEvidence,
-        "means": GapEvidence,
-    }
 
     def __init__(self, problem: Problem, *, seed: int | None = None, sets: str = "valid") -> None:
         super().__init__(problem, seed=seed, sets=sets)
@@ -299,12 +293,8 @@ class GapDesign(StoppingAgent):
         self._fresh.add(shown[own], rewards[own])
         self._recent.add(users[own], shown[own], rewards[own])
 
-    def _to_record(self) -> Record:
-        return super()._to_record() | {"batches": [asdict(batch) for batch in self._batches]}
-
     def _from_record(self, record: Record) -> None:
         super()._from_record(record)
-        self._batches = [Fit(**batch) for batch in record["batches"]]
         self._share_delta()
 
 

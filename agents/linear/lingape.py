@@ -9,12 +9,12 @@ import gymnasium as gym
 import numpy as np
 from scipy.optimize import linprog
 
-from agents.linear.base import StoppingAgent, private
+from agents.linear.base import StoppingAgent
 from agents.linear.gaps import Proposal, unit_direction
 from agents.linear.regression import Regression
 from agents.linear.ridge import OnlineRidge
 from sfv_gym import Problem
-from sfv_gym.core.records import Record, Saved
+from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import one_of, real_number, whole_number
 from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Floats, Ints, blocks

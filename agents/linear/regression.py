@@ -5,13 +5,13 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
 from agents.linear.gaps import HUGE, direction_variances
 from sfv_gym import Problem
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.goal import top_cards
 from sfv_gym.stats.least_squares import Fit, Tally, least_squares
 from sfv_gym.stats.noise import noise_bound
 from sfv_gym.stats.rewards import RewardSums, beyond_fence, ends, usual_range
@@ -40,10 +40,6 @@ class RewardLog:
     def empty(cls, n_cards: int) -> RewardLog:
         none = RewardSums(np.zeros(n_cards), np.zeros(n_cards), np.zeros((3, n_cards)), np.empty(0))
         return cls(none, np.empty(0, np.intp), np.empty(0))
-
-    @classmethod
-    def from_record(cls, summed: dict[str, Any], shown: Ints, rewards: Floats) -> RewardLog:
-        return cls(RewardSums(**summed), shown, rewards)
 
     @property
     def samples(self) -> int:
@@ -141,10 +137,11 @@ class Regression:
         """Least squares on other rewards of the same cards."""
         return regress(self.cards, self.level, sums)
 
-    def scores(self, ranked: Floats) -> Floats:
-        """The estimated mean reward of each of `ranked`."""
+    def ranking(self, ranked: Floats, sets: str) -> tuple[Floats, Bools]:
+        """A row with the estimated mean reward of each of `ranked`, and one with the set."""
         offset, theta = self.offset() or (0.0, self.fit.theta)
-        return ranked @ theta + offset
+        scores, goal = (ranked @ theta + offset)[None], self.problem.goal
+        return scores, top_cards(scores, goal.k) if sets == "top_k" else goal.select(scores)
 
     def needs_constant(self) -> bool:
         """Whether the rewards show an offset that no feature can express, or may well hide one.

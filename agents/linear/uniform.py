@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import ClassVar
-
 import numpy as np
 
 from agents.base import SharedPolicyAgent
@@ -12,7 +10,6 @@ from sfv_gym import Problem
 from sfv_gym.core.records import Saved
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.stats.goal import top_cards
 
 
 class Uniform(SharedPolicyAgent):
@@ -29,8 +26,7 @@ class Uniform(SharedPolicyAgent):
             targets.
     """
 
-    saved = Saved(options={"sets": "_sets"}, state={"log": "_log"})
-    _builders: ClassVar = {"log": RewardLog.from_record}
+    saved = Saved(options={"sets": "_sets"}, state={"log": "_log"}, parts={"log": RewardLog})
 
     def __init__(self, problem: Problem, *, seed: int | None = None, sets: str = "valid") -> None:
         super().__init__(problem, seed=seed)
@@ -50,7 +46,5 @@ class Uniform(SharedPolicyAgent):
         self._log.add(shown, rewards)
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
-        scores = Regression.of(self._cards, self._log, self.problem).scores(cards)[None]
-        goal = self.problem.goal
-        sets = top_cards(scores, goal.k) if self._sets == "top_k" else goal.select(scores)
-        return scores, sets, np.zeros(len(users), np.intp)
+        pooled = Regression.of(self._cards, self._log, self.problem)
+        return *pooled.ranking(cards, self._sets), np.zeros(len(users), np.intp)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import asdict
 from itertools import count
-from typing import ClassVar
 
 import numpy as np
 
@@ -44,8 +43,8 @@ class USST(CardAgent):
         options={"max_leaves": "_max_leaves"},
         state={"order": "_order", "schedule": "_schedule"},
         rebuilt=("_store", "_model"),
+        parts={"schedule": Schedule},
     )
-    _builders: ClassVar = {"schedule": Schedule}
 
     def __init__(self, problem: Problem, *, seed: int | None = None, max_leaves: int = 64) -> None:
         super().__init__(problem, seed=seed)

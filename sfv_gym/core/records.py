@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from importlib import import_module
 from operator import attrgetter
 from types import MemberDescriptorType
-from typing import Any
+from typing import Any, get_type_hints
 
 from sfv_gym.core import migrations
 from sfv_gym.core.codec import Stored
@@ -31,12 +31,20 @@ class Saved:
         state: For each other name in the record, its attribute, which may be dotted, as in
             `"_tally.counts"`. It adds to the `state` of the base classes.
         rebuilt: The other attributes, which the constructor or `_from_record` makes again.
+        parts: For each name in `state` that holds a dataclass, or a list of them, that class.
+            The record holds their fields.
     """
 
     version: int = 1
     options: Mapping[str, str] = field(default_factory=dict)
     state: Mapping[str, str] = field(default_factory=dict)
     rebuilt: Sequence[str] = ()
+    parts: Mapping[str, type] = field(default_factory=dict)
+
+
+def private(names: str) -> dict[str, str]:
+    """For `Saved`: each of these names in the record is the attribute with an underscore."""
+    return {name: f"_{name}" for name in names.split()}
 
 
 def declarations(cls: type) -> dict[type, Saved]:
@@ -49,7 +57,8 @@ def declared_record(agent: object) -> Record:
     """The declared options and state of `agent`."""
     _, saved = _merged(type(agent))
     paths = {**saved.options, **saved.state}
-    return {name: attrgetter(path)(agent) for name, path in paths.items()}
+    record = {name: attrgetter(path)(agent) for name, path in paths.items()}
+    return record | {name: _part_fields(record[name]) for name in saved.parts}
 
 
 def restore(agent: Any, record: Record) -> None:
@@ -64,7 +73,20 @@ def restore(agent: Any, record: Record) -> None:
     for name, path in saved.state.items():
         if name in record:
             holder, _, last = path.rpartition(".")
-            setattr(attrgetter(holder)(agent) if holder else agent, last, record[name])
+            value = _part(saved.parts[name], record[name]) if name in saved.parts else record[name]
+            setattr(attrgetter(holder)(agent) if holder else agent, last, value)
+
+
+def _part_fields(part: Any) -> Any:
+    return [*map(_part_fields, part)] if isinstance(part, list) else dataclasses.asdict(part)
+
+
+def _part(cls: type, fields: Any) -> Any:
+    """The inverse of `_part_fields`."""
+    if isinstance(fields, list):
+        return [_part(cls, one) for one in fields]
+    inner = {x: kind for x, kind in get_type_hints(cls).items() if dataclasses.is_dataclass(kind)}
+    return cls(**fields | {name: _part(kind, fields[name]) for name, kind in inner.items()})
 
 
 def class_name(cls: type) -> str:
@@ -198,10 +220,11 @@ def _current_record(cls: type, stored: Stored) -> tuple[Record | None, list[str]
 def _merged(cls: type) -> tuple[Any, Saved]:
     """The nearest class that declares a record, and that record with its bases' parts."""
     found = declarations(cls)
-    owner, parts = next(iter(found)), list(found.values())[::-1]
-    state = {name: path for part in parts for name, path in part.state.items()}
-    rebuilt = [name for part in parts for name in part.rebuilt]
-    return owner, dataclasses.replace(found[owner], state=state, rebuilt=rebuilt)
+    owner, levels = next(iter(found)), list(found.values())[::-1]
+    state = {name: path for level in levels for name, path in level.state.items()}
+    parts = {name: part for level in levels for name, part in level.parts.items()}
+    rebuilt = [name for level in levels for name in level.rebuilt]
+    return owner, dataclasses.replace(found[owner], state=state, rebuilt=rebuilt, parts=parts)
 
 
 def _slots(cls: type) -> list[str]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -68,10 +67,6 @@ class HeldExtremes:
 
     held: Samples
     seen: int = 0
-
-    @classmethod
-    def from_record(cls, held: dict[str, Any], seen: int) -> HeldExtremes:
-        return cls(Samples(**held), seen)
 
     def exchange(self, new: Samples) -> Samples:
         """Take in `new` samples, and give those, new or held, that are safe to sum."""

@@ -371,6 +371,8 @@ class Problem:
         return mask
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Problem:
+        # A copied agent must go on holding these very tables: it knows the cards by that.
+        memo.update({id(cards): cards for cards in (self.explore_cards, self.target_cards)})
         return self
 
     def __repr__(self) -> str:

@@ -1,3 +1,5 @@
+import copy
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -109,3 +111,12 @@ def test_it_finds_the_cards_that_are_clicked_in_a_table_of_ids(cls):
     world = World.from_table(None, None, np.tile(rates, (50, 1)), rewards="clicks", budget=6000)
     env = gym.make("SFVTransductive-v0", world=world, k=3)
     assert sfv_gym.run(env, cls(env.unwrapped.problem, seed=0), seed=0).metrics["lift"] > 0.99
+
+
+@both
+def test_a_copy_still_tells_cards_with_equal_features_apart(cls):
+    cards, ids, users = np.ones((4, 1)), list("abcd"), np.zeros((40, 1))
+    agent = cls(Problem(cards, cards, 1, explore_ids=ids, target_ids=ids), seed=0)
+    agent.observe(users, np.arange(40) % 4, np.arange(40) % 4 * 1.0)
+    scores = copy.deepcopy(agent).recommend(users[:1]).scores
+    assert scores[0] == pytest.approx([0, 1, 2, 3], abs=0.01)

@@ -3,17 +3,7 @@
 A migration is a function from plain data to plain data. It needs none of the old classes.
 """
 
-from sfv_gym.core.migrations import base, community, linear, mixture, results, trees, world
+from sfv_gym.core.migrations import base, community, linear, mixture, results, trees  # noqa: F401
 from sfv_gym.core.migrations.registry import from_attributes, upgrade
 
-__all__ = [
-    "base",
-    "community",
-    "from_attributes",
-    "linear",
-    "mixture",
-    "results",
-    "trees",
-    "upgrade",
-    "world",
-]
+__all__ = ["from_attributes", "upgrade"]

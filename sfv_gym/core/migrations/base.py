@@ -1,10 +1,16 @@
-"""Migrations of `CardAgent`, whose record the card agents extend, and of the simplest of those."""
+"""Migrations of worlds, of the `CardAgent` that all card agents extend, and of the simplest."""
 
 from __future__ import annotations
 
 import numpy as np
 
-from sfv_gym.core.migrations.registry import Record, migration
+from sfv_gym.core.migrations.registry import Record, migration, public
+
+
+@migration("World")
+def world(old: Record) -> Record:
+    """Every world was linear, and had Gaussian noise or its own residuals."""
+    return {**old, "model": None}
 
 
 @migration("CardAgent")
@@ -14,19 +20,12 @@ def card_agent(old: Record) -> Record:
     scale = np.abs(cards).max(axis=0)
     scale[scale == 0] = 1.0
     whitener = np.linalg.lstsq(cards / scale, old["_cards"], rcond=1e-7)[0] / scale[:, None]
-    return {
-        "samples": old["samples"],
-        "next_review": old["_next_review"],
-        "done": old["_done"],
-        "inbox": old["_inbox"],
-        "whitener": whitener,
-    }
+    return public(old, "next_review done inbox") | {"samples": old["samples"], "whitener": whitener}
 
 
 @migration("LinTS")
 def lints(old: Record) -> Record:
-    names = "origin user_gram gram moment reward_sum reward_squares mean noise_variance"
-    kept = {name: old[f"_{name}"] for name in names.split()}
+    kept = public(old, "origin user_gram gram moment reward_sum reward_squares mean noise_variance")
     # Format 1 held the inverse of the factor, with rows of zeros where there was no spread.
     varied = old["_root"].any(axis=1)
     factor = np.asfortranarray(np.linalg.inv(old["_root"] + np.diag(~varied)), np.float32)

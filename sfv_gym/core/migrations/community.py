@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from sfv_gym.core.migrations.registry import Record, migration
+from sfv_gym.core.migrations.registry import Record, migration, public
 
 
 @migration("Greedy", "Proportional", "RandomVisits")
@@ -12,19 +12,15 @@ def offline(old: Record) -> Record:
 
 @migration("SizeLearner")
 def size_learner(old: Record) -> Record:
-    return {"rounds": old["rounds"]} | _public(old, "visits round_visits")
+    return {"rounds": old["rounds"]} | public(old, "visits round_visits")
 
 
 @migration("CLCB")
 def clcb(old: Record) -> Record:
-    return {"radius": old["radius"]} | _public(old, "pairs collisions means bounds unpaired")
+    return {"radius": old["radius"]} | public(old, "pairs collisions means bounds unpaired")
 
 
 @migration("Recapture")
 def recapture(old: Record) -> Record:
     renamed = {"optimistic_rates": old["_hopeful"], "captures": list(map(dict, old["_captures"]))}
-    return renamed | _public(old, "silent_rounds exposure due_exposure due_round")
-
-
-def _public(old: Record, names: str) -> Record:
-    return {name: old[f"_{name}"] for name in names.split()}
+    return renamed | public(old, "silent_rounds exposure due_exposure due_round")

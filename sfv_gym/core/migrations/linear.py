@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from sfv_gym.core.migrations.registry import Record, migration
+from sfv_gym.core.migrations.registry import Record, migration, public
 
 
 @migration("Uniform")
@@ -40,25 +40,24 @@ def rage(old: Record) -> Record:
 
 @migration("ALBA")
 def alba(old: Record) -> Record:
-    same = {name: f"_{name}" for name in ("usable", "weights", "root", "size")}
     renamed = {"step": "step", "L": "_given_norm", "at_start": "_entrants", "base_size": "_l"}
-    return rage(old) | _renamed(old, **same, **renamed)
+    return rage(old) | public(old, "usable weights root size") | _renamed(old, **renamed)
 
 
 @migration("LinGapE")
 def lingape(old: Record) -> Record:
-    same = {name: f"_{name}" for name in ("unread", "updates_left", "norm", "served")}
+    same = public(old, "unread updates_left norm served")
     renamed = {"S": "_given_norm", "batch_size": "_batch", "noise": "_sigma", "planned": "_plan"}
     ridge = old["_tracker"] and {
         name: value for name, value in old["_tracker"].items() if name not in ("cards", "targets")
     }
     rule = "greedy" if old["_greedy"] else "ratio"
-    return _renamed(old, **same, **renamed) | {"rule": rule, "ridge": ridge}
+    return same | _renamed(old, **renamed) | {"rule": rule, "ridge": ridge}
 
 
 @migration("GapDesign")
 def gap_design(old: Record) -> Record:
-    record = _renamed(old, rss="_rss", freedom="_freedom", weights="_weights", aims="_aims") | {
+    record = public(old, "rss freedom weights aims") | {
         "unsolicited": old["unsolicited"],
         "pending": old["_receipts"]["owed"],
         "n_pending": old["_receipts"]["total"],

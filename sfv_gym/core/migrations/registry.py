@@ -27,6 +27,11 @@ def migration(*names: str, to: int = 1) -> Callable[[Migration], Migration]:
     return register
 
 
+def public(old: Record, names: str) -> Record:
+    """Those of format 1's private attributes that it has, without their underscores."""
+    return {name: old[f"_{name}"] for name in names.split() if f"_{name}" in old}
+
+
 def upgrade(name: str, record: Record, version: int, wanted: int) -> Record:
     """`record`, which has `version`, as version `wanted`."""
     if version > wanted:

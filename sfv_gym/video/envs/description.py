@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import partial
 
 from sfv_gym.core.description import Arguments, Chart, Description, Metric
 from sfv_gym.video.complexity import sample_floor
@@ -14,6 +15,8 @@ from sfv_gym.video.worlds.rewards import Gaussian
 
 ARGUMENTS = Arguments(names=tuple(Settings.__dataclass_fields__), paths=("world",), presets=PRESETS)
 
+_share = partial(Metric, higher_is_better=True, lowest=0.0, highest=1.0)
+_cost = partial(Metric, higher_is_better=False, lowest=0.0)
 _WANTED = "A card is wanted if its mean reward is within eps_low of the user's best."
 _LIFT = Metric(
     "Lift",
@@ -24,28 +27,20 @@ _LIFT = Metric(
 )
 # The panels of Cao and Leng's Figures 6 and 7, the latter with the share of valid sets.
 _SPOTLIGHT = {
-    "best_card_rate": Metric(
+    "best_card_rate": _share(
         "Best card rate",
         "The share of held-out users whose first recommendation is their best card.",
-        True,
-        0.0,
-        1.0,
     ),
     "spotlight_reward": Metric(
         "Spotlight reward", "The true mean reward of a user's first recommendation.", True
     ),
-    "spotlight_regret": Metric(
+    "spotlight_regret": _cost(
         "Spotlight regret",
         "The true mean reward of a user's best card, less that of their first recommendation.",
-        False,
-        0.0,
     ),
-    "spotlight_auc": Metric(
+    "spotlight_auc": _share(
         "Spotlight AUC",
         "The chance that a user's best card scores above another target. A tie counts half.",
-        True,
-        0.0,
-        1.0,
     ),
 }
 _SETS = {
@@ -53,43 +48,29 @@ _SETS = {
     "found_in_low": Metric(
         "Found in low gap", f"The number of wanted cards in a user's set. {_WANTED}", True, 0.0
     ),
-    "outside_high": Metric(
+    "outside_high": _cost(
         "Outside high gap",
         "The number of cards in a user's set that are more than eps_high below their best.",
-        False,
-        0.0,
     ),
-    "set_auc": Metric(
-        "Set AUC",
-        f"The chance that a wanted card scores above an unwanted one. {_WANTED}",
-        True,
-        0.0,
-        1.0,
+    "set_auc": _share(
+        "Set AUC", f"The chance that a wanted card scores above an unwanted one. {_WANTED}"
     ),
-    "f1": Metric(
+    "f1": _share(
         "F1",
         f"The harmonic mean of a set's precision and its recall of up to k wanted cards. {_WANTED}",
-        True,
-        0.0,
-        1.0,
     ),
-    "valid_share": Metric(
+    "valid_share": _share(
         "Valid share",
         "The share of held-out users whose set is valid: it has at most k cards, none more than "
         "eps_high below their best, and every card within eps_low of it (or any k of those).",
-        True,
-        0.0,
-        1.0,
     ),
 }
 _EXPLORATION = {
-    "samples": Metric("Samples", "The number of views that the agent used.", False, 0.0),
-    "exploration_regret": Metric(
+    "samples": _cost("Samples", "The number of views that the agent used."),
+    "exploration_regret": _cost(
         "Exploration regret",
         "The mean reward given up while exploring, against showing each arriving user their best "
         "explorable card.",
-        False,
-        0.0,
         per_unit=True,
     ),
 }
