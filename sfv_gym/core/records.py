@@ -81,7 +81,7 @@ def _part_fields(part: Any) -> Any:
     return [*map(_part_fields, part)] if isinstance(part, list) else dataclasses.asdict(part)
 
 
-def _part(cls: type, fields: Any) -> Any:
+def _part(cls: Any, fields: Any) -> Any:
     """The inverse of `_part_fields`."""
     if isinstance(fields, list):
         return [_part(cls, one) for one in fields]
