@@ -28,7 +28,7 @@ from sfv_gym.core.discovery import registered_agents
 from sfv_gym.core.files import PathLike
 from sfv_gym.core.validation import one_of, whole_number
 from sfv_gym.stats.threads import one_thread
-from sfv_gym.tables import Encoding, Schema, Source, infer_schema
+from sfv_gym.tables import Encoding, Schema, Source, fold, infer_schema
 
 _CARD_LEVELS = 128  # of tags and categories, over all columns
 
@@ -137,6 +137,8 @@ class Campaign:
         catalogue = reader.cards(cards, card_id, card_features or ())
         needs = [user_id, *filter(None, [incumbent])]
         sample = reader.sample(users, "user table", [*needs, *(user_features or ())])
+        for name in kinds or ():
+            one_of("column", fold(name), [fold(one) for one in (*catalogue, *sample)])
         card_schema = infer_schema(
             catalogue,
             "card",

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from sfv_gym import campaign
+from sfv_gym.cli.table_options import add_features, add_reading, kinds, number
 
 _BAR = 40  # characters for a lift of 1
 
@@ -27,31 +28,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add = one.add_argument_group("seldom needed").add_argument
         add("--agent", help="an installed agent, module:Class or file.py:Class")
         if reads:
-            add("--encoding", action="append", help="of files that are not UTF-8, such as cp1252")
-            add("--decimal", choices=".,", metavar="MARK", help=". or , where 1,234 is ambiguous")
+            add_reading(add)
         return one.add_argument
 
     add = command(_start, reads=True)
     for role, rows in (("card", "the catalogue"), ("user", "typical users")):
         add(f"--{role}s", required=True, metavar="FILE", help=f"{rows}, one a row")
         add(f"--{role}-id", required=True, metavar="COL", help=f"the column of {role} ids")
-        add(f"--{role}-features", nargs="*", metavar="COL", help="default: every usable column")
-    add("--budget", required=True, type=count, metavar="N", help="the views to explore with")
+    add_features(add)
+    add("--budget", required=True, type=number, metavar="N", help="the views to explore with")
     add("--silence", required=True, choices=("zero", "lost"), help="what no report means")
     add("--wait", default="24h", help="how long a report may take (default: 24h)")
-    add("--k", type=count, default=10, help="cards to recommend to a user (default: 10)")
+    add("--k", type=number, default=10, help="cards to recommend to a user (default: 10)")
     add("--seed", type=int, metavar="N", help="fixes the random draws")
     add("--incumbent", metavar="COL", help="the users' column with your present system's card")
     add("--log", nargs="+", metavar="FILE", help="earlier views to learn from")
     add("--reward", metavar="COL", help="the reward's column in --log")
-    add(
-        "--kind",
-        nargs="+",
-        action="extend",
-        default=[],
-        metavar="COL=KIND",
-        help="encode a column as number, log, category or tags, or skip it",
-    )
     _serving_arguments(command(_assign, reads=True), "shown.csv")
     add = command(_record, reads=True)
     add("feedback", nargs="+", metavar="FEEDBACK", help="files with view_id and the reward")
@@ -65,13 +57,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=int, metavar="N", help="which assign, from 1 (default: the latest)")
     add("--out", required=True, metavar="shown.csv", help="where to write it")
     command(_export)("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
-    command(_budget)("budget", type=count, metavar="N", help="the new total")
+    command(_budget)("budget", type=number, metavar="N", help="the new total")
     add = command(_size, folder=False)
     add("--world", required=True, help="a preset's name or a fitted world's file")
     add("--lift", type=float, default=0.8, help="0 is random cards, 1 the best (default: 0.8)")
-    add("--k", type=count, default=10, help="cards to recommend to a user (default: 10)")
-    add("--seeds", type=count, default=5, metavar="N", help="campaigns to simulate (default: 5)")
-    add("--max-views", type=count, default=500_000, metavar="N", help="default: 500,000")
+    add("--k", type=number, default=10, help="cards to recommend to a user (default: 10)")
+    add("--seeds", type=number, default=5, metavar="N", help="campaigns to simulate (default: 5)")
+    add("--max-views", type=number, default=500_000, metavar="N", help="default: 500,000")
     add("--json", action="store_true", help="print it as JSON")
 
 
@@ -79,12 +71,6 @@ def _serving_arguments(add: Callable[..., object], out: str) -> None:
     add("--users", required=True, metavar="FILE", help="the user id and the feature columns")
     add("--exclude", metavar="FILE", help="the user id and card id of pairs that are not allowed")
     add("--out", required=True, metavar=out, help="where to write the result")
-
-
-def count(text: str) -> float:
-    """So that 1e6 is a count too. Its name appears in the parser's message."""
-    value = float(text)
-    return int(value) if value.is_integer() else value
 
 
 def execute(args: argparse.Namespace) -> int:
@@ -102,10 +88,8 @@ def _start(args: argparse.Namespace) -> str:
     """Start a campaign in a folder."""
     options = {name: value for name, value in vars(args).items() if value is not None}
     del options["run"]
-    if wrong := [one for one in args.kind if "=" not in one]:
-        raise ValueError(f"--kind takes COL=KIND, as in age=number, got {wrong[0]!r}")
-    kinds = dict(one.rsplit("=", 1) for one in options.pop("kind"))
-    started = campaign.Campaign.start(**options, kinds=kinds)
+    options["kinds"] = kinds(options.pop("kind"))
+    started = campaign.Campaign.start(**options)
     status = started.status()
     lines = [f"Columns of the {role}:\n{schema}\n" for role, schema in started.schemas().items()]
     if args.log:
@@ -159,11 +143,11 @@ def _status(args: argparse.Namespace) -> str:
         "{silent:,} silent. {repeats:,} repeats were ignored.".format_map(status)
     ]
     if status["random_reward"] is not None:
-        lines.append(f"A random card earns {_number(status['random_reward'])} a view.")
+        lines.append(f"A random card earns {_rounded(status['random_reward'])} a view.")
     rivals = {"a random card": status["lift"], "the incumbent": status["lift_over_incumbent"]}
     for rival, lift in rivals.items():
         if lift and math.isfinite(lift["high"]):
-            value, low, high = (_number(x) for x in (lift["value"], lift["low"], lift["high"]))
+            value, low, high = (_rounded(x) for x in (lift["value"], lift["low"], lift["high"]))
             lines.append(f"Lift over {rival}: {value} a view (95% interval {low} to {high}).")
         elif lift:
             lines.append(f"Lift over {rival}: not known yet.")
@@ -219,7 +203,7 @@ def _size(args: argparse.Namespace) -> str:
     return "\n".join([*lines, "", f"A lift of {found.lift:g} {verdict}"])
 
 
-def _number(value: float) -> str:
+def _rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 

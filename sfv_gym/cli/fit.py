@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 
 from sfv_gym import logs
+from sfv_gym.cli.table_options import add_features, add_reading, kinds
 from sfv_gym.core.files import atomic_write
 from sfv_gym.logs.options import CHOICES, Options
 
@@ -28,16 +29,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--card-id", metavar="COL", help="names the card")
     add("--reward", metavar="COL", help="view time, a ratio, a rating or a click")
     add("--propensity", metavar="COL", help="the probability that the user was shown the card")
-    add("--encoding", action="append", metavar="[FILE=]NAME", help="of text that is not UTF-8")
-    add("--decimal", choices=CHOICES["decimal"], metavar="MARK", help=". or , if 1,234 is in doubt")
+    add_reading(add)
     add("--out", required=True, type=Path, metavar="world.npz", help="where to save the world")
     add("--report", type=Path, metavar="PAGE", help="the report (default: world.report.html)")
 
     add = parser.add_argument_group("features").add_argument
-    for role in ("user", "card"):
-        add(f"--{role}-features", nargs="*", metavar="COL", help="default: every usable column")
-    kinds = "encode a column as number, log, category or tags, or skip it"
-    add("--kind", nargs="+", action="extend", default=[], metavar="COL=KIND", help=kinds)
+    add_features(add)
     add("--min-share", type=float, metavar="SHARE", help="keep every level at least this common")
     add("--save-schema", type=Path, metavar="FILE", help="write what each column became, as JSON")
     add("--schema", metavar="FILE", help="use this schema, in place of the options on columns")
@@ -74,10 +71,7 @@ def execute(args: argparse.Namespace) -> int:
                 f"{option} {path} exists, and only a {suffix} file is replaced: choose another name"
             )
         taken.add(path.resolve())
-    if not all("=" in pair for pair in args.kind):
-        raise ValueError(f"--kind takes COL=KIND, as in level=category, got {args.kind}")
-    kinds = dict(pair.rsplit("=", 1) for pair in args.kind) or None
-    options = Options.of(vars(args) | {"kinds": kinds})
+    options = Options.of(vars(args) | {"kinds": kinds(args.kind)})
     with atomic_write(page) as file:
         world = logs.fit_world(
             args.log, args.users, args.cards, schema=args.schema, **vars(options)

@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 from sfv_gym import community
+from sfv_gym.cli.table_options import add_reading, number
 
 _LISTED = 20  # communities in the terminal, so that the answer stays in sight
 
@@ -21,15 +22,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     goal("--target", type=number, metavar="N", help="the people to reach, for the least budget")
     add("--costs", metavar="FILE", help="a table of the community's column, cost, min and max")
     add("--out", metavar="DIR", help="write the plan as CSV files, and a page with its pictures")
-    add("--encoding", action="append", help="of files that are not UTF-8: cp1252, or FILE=cp1252")
-    add("--decimal", choices=".,", metavar="MARK", help=". or , where a cost of 1,234 is ambiguous")
+    add_reading(add)
     add("--json", action="store_true", help="print the plan as JSON")
-
-
-def number(text: str) -> float:
-    """So that 1e6 is a budget too. Its name appears in the parser's message."""
-    value = float(text)
-    return int(value) if value.is_integer() else value
 
 
 def execute(args: argparse.Namespace) -> int:

@@ -71,6 +71,7 @@ def test_a_day_may_bring_no_rows(run):
 def test_mistakes_are_named(run):
     assert "already holds a campaign" in run(f"{START} --silence lost", 2)
     assert "COL=KIND" in run(f"{START} --silence lost --kind age", 2)
+    assert "Unknown column 'aeg'" in run(f"{START} --silence lost --kind aeg=log", 2)
     Path("feedback.csv").write_text("view_id;ms\n1;1.234\n")
     assert "ambiguous" in run("record c feedback.csv --reward ms", 2)
     assert "No views" in run("shown c --out shown.csv", 2)

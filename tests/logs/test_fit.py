@@ -240,3 +240,15 @@ def test_means_that_are_cut_off_at_zero_keep_the_log_s_average():
     assert np.average(means.mean(axis=0), weights=shown) == pytest.approx(log.r.mean(), rel=0.001)
     assert "No column describes the users" in str(report)
     assert "join rate" not in str(report)
+
+
+def test_new_users_may_have_only_the_words_for_missing_that_the_log_had(tables):
+    users = tables.users.astype(object)
+    users.loc[0, "age"] = "unknown"
+    world = tables.fit(users=users, n_segments=1)
+    usual = encode_users(world, pd.DataFrame({"age": ["unknown", None]}))
+    assert usual[0, 0] == usual[1, 0]
+    with pytest.raises(ValueError, match="'age' holds 'forty'"):
+        encode_users(world, pd.DataFrame({"age": ["forty"]}))
+    del world.source["schema"]["users"]["features"][0]["missing_words"]  # as earlier worlds lack it
+    assert encode_users(world, pd.DataFrame({"age": ["unknown"]}))[0, 0] == usual[0, 0]

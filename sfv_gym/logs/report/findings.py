@@ -115,7 +115,7 @@ class Findings:
                 "If some are known only after the view, name the others with --user-features."
             )
         if all(note.startswith("left out") for note in self.columns["user"].values()):
-            caveats.append("No column describes the users. To look for tastes, pass --users.")
+            caveats.append("No column describes the users, so tastes cannot be found. See --users.")
         if self.n_unseen:
             caveats.append(
                 f"{self.n_unseen:,} cards have no view, and are rated by their features."
