@@ -22,7 +22,7 @@ _SHARPENING_VIEWS = 20_000  # or from these, where segments are known and each v
 _SEARCH_CARDS, _SEARCH_SHARE = 2_000, 0.97  # of the cards shown most: at most these, or views
 _LEAST_SEARCHED = 100
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
-_SECOND_PART = 2.5  # its spread over the first part's, past which two parts gain nothing
+_SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,6 +51,12 @@ class MixtureFit:
     def squares(self) -> Floats:
         """The squared errors of the held-out predictions, in the rewards' unit."""
         return (self.views.rewards - self.model.family.reward(self.held_out.sum(axis=0))) ** 2
+
+    @property
+    def second_part(self) -> float:
+        """How much more the cards differ in the second part, if there is one, than in the first."""
+        first, *second = (self.held_out - self.levels).std(axis=1)
+        return float(sum(second) / (first + LEAST_NOISE))
 
     def experts(self, rows: Ints) -> Experts:
         """The first part's predictions for some of the views."""
@@ -88,10 +94,10 @@ def search_mixture(
     def fitted(family: Family) -> MixtureFit:
         return fit if type(family) is type(fit.model.family) else _started(fit.model, family, views)
 
-    for best in map(fitted, families):
-        first, *second = (best.held_out - best.levels).std(axis=1)
-        if sum(second) <= _SECOND_PART * first:
-            break
+    best = fitted(families[0])
+    for family in families[1:-1]:
+        if best.second_part > _SECOND_PART:
+            best = min(best, fitted(family), key=lambda fit: fit.second_part)
     if len(families) > 1 and len(views) >= 1_000:
         plain = fitted(families[-1])
         gains = (best.squares - plain.squares) / (best.squares + plain.squares).mean()

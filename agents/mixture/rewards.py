@@ -25,6 +25,9 @@ _LIMIT = 15.0  # on the logarithm of a mean or of odds
 _SKEW = 0.8  # rewards that are never negative and skewed more than this are taken to multiply
 # With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
 _MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
+# The views that the common noise counts for in a card's own: at least, and for each unit of squared
+# skewness. Skewed noise looks small in a card that has been unlucky, which would hide the bad luck.
+_COMMON_VIEWS, _SKEWED_VIEWS = 8.0, 30.0
 
 
 @dataclass(frozen=True)
@@ -78,7 +81,7 @@ class Family:
         return predictors + cap_outliers(y - predictors[0]), np.ones_like(predictors)
 
 
-class Clicks(Family):
+class ClickOdds(Family):
     """y is 0 or 1, and the predictor is its log-odds."""
 
     name, link, parts, spread = "clicks", "logit", ("chance",), 0.5
@@ -176,7 +179,7 @@ class RareAmounts(Amounts):
         return predictors + np.array(steps), np.array(weights)
 
 
-FAMILIES = {kind.name: kind for kind in (Family, Clicks, Amounts, ViewTimes, RareAmounts)}
+FAMILIES = {kind.name: kind for kind in (Family, ClickOdds, Amounts, ViewTimes, RareAmounts)}
 
 
 def suited_to(rewards: Floats) -> list[Family]:
@@ -185,12 +188,14 @@ def suited_to(rewards: Floats) -> list[Family]:
     spread = float(rewards.std()) if low < high else abs(mean) or 1.0
     plain = Family(mean, spread)
     if low < high and ((rewards == low) | (rewards == high)).all():
-        return [Clicks(low, high - low), plain]
-    if not (np.mean(((rewards - mean) / spread) ** 3) > _SKEW and 0 <= low < 0.5 * mean):
+        return [ClickOdds(low, high - low), plain]
+    if not (0 <= low < 0.5 * mean and np.mean(((rewards - mean) / spread) ** 3) > _SKEW):
         return [plain]
     kinds, zeros = [ViewTimes, Amounts], np.mean(rewards == 0)
     if zeros > _MANY_ZEROS:
-        kinds.insert(0 if zeros > _MOST_ZEROS else 1, RareAmounts)
+        kinds = (
+            [RareAmounts, ViewTimes] if zeros > _MOST_ZEROS else [ViewTimes, RareAmounts, Amounts]
+        )
     return [*(kind(0.0, mean) for kind in kinds), plain]
 
 
@@ -216,4 +221,6 @@ def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> F
     between = (excess @ excess - within * freedom.sum()) / pairs - 2 * within * np.sqrt(2 / pairs)
     if between <= 0:
         return np.full(n_cards, overall)
-    return np.asarray(overall * (1 + excess / (freedom + max(within / between, 8.0))))
+    skewness = np.mean(errors**3) / mean**1.5
+    common = max(within / between, _COMMON_VIEWS, _SKEWED_VIEWS * skewness**2)
+    return np.asarray(overall * (1 + excess / (freedom + common)))

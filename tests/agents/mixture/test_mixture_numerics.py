@@ -7,7 +7,7 @@ from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
 from agents.mixture.cards.embedding import _ridge
 from agents.mixture.cards.shrinkage import Prior
 from agents.mixture.drift import most_useful
-from agents.mixture.rewards import card_noise
+from agents.mixture.rewards import Amounts, ClickOdds, RareAmounts, ViewTimes, card_noise
 from agents.mixture.sampling import _allocation, _worth
 from agents.mixture.segments.contrasts import Contrasts
 from agents.mixture.segments.net_gate import NetGate
@@ -104,6 +104,18 @@ def test_the_spread_of_the_cards_own_effects_is_learned(spread):
     assert posterior.priors.cards.scales[0] ** 0.5 == pytest.approx(spread, rel=0.1, abs=0.06)
 
 
+def test_that_spread_is_not_lost_when_only_lucky_cards_are_shown_again():
+    rng = np.random.default_rng(0)
+    truth, shown, values = 0.5 * rng.normal(size=4_000), [], []
+    for card, mean in enumerate(truth):
+        rewards = rng.normal(mean, 1, 30)
+        count = np.r_[rewards.cumsum()[:-1] > 0.6 * np.arange(1, 30), False].argmin() + 1
+        shown += [card] * count
+        values += list(rewards[:count])
+    posterior = learned(np.ones((4_000, 1)), np.array(shown), np.array(values), False)
+    assert posterior.priors.cards.scales[0] ** 0.5 == pytest.approx(0.5, rel=0.06)
+
+
 @pytest.mark.parametrize(("density", "most"), [(0.1, 0.75), (1.0, 1.05)])
 def test_long_tails_gain_on_sparse_preferences_and_lose_little_on_dense_ones(density, most):
     rng, errors = np.random.default_rng(0), np.zeros(2)
@@ -124,6 +136,27 @@ def test_cards_get_their_own_noise_only_where_it_differs():
     variances = np.geomspace(0.3, 3, 20)
     found = card_noise(errors * variances[shown] ** 0.5, leverage, shown, 20)
     assert found == pytest.approx(variances, rel=0.25)
+
+
+def test_a_card_with_no_click_yet_does_not_look_free_of_noise():
+    rng, shown = np.random.default_rng(0), np.arange(10_000) % 100
+    clicks = 1.0 * (rng.random(10_000) < np.geomspace(0.002, 0.2, 100)[shown])
+    found = card_noise(clicks - clicks.mean(), np.zeros(10_000), shown, 100)
+    assert found.min() > 0.7 * clicks.var()
+
+
+@pytest.mark.parametrize("kind", [ClickOdds, Amounts, ViewTimes, RareAmounts])
+def test_newton_steps_reach_each_card_s_mean(kind):
+    rng, shown = np.random.default_rng(0), np.arange(600) % 3
+    y = 1.0 * (rng.random(600) < np.array([0.05, 0.2, 0.6])[shown])
+    y *= 1 if kind is ClickOdds else rng.lognormal(shown)
+    family = kind(0.0, 1.0)
+    predictors = np.outer(family.start(y), np.ones(600))
+    for _ in range(40):
+        values, weights = family.linearised(y, predictors, 0 * predictors, shown)
+        sums = [[np.bincount(shown, row) for row in x] for x in (values * weights, weights)]
+        predictors = np.divide(*sums)[:, shown]
+    assert family.mean(predictors.sum(axis=0))[:3] == pytest.approx(np.bincount(shown, y) / 200)
 
 
 @pytest.mark.parametrize("noise", ["normal", "lognormal"])

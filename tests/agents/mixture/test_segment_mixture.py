@@ -121,6 +121,40 @@ def test_tastes_that_show_only_in_skips_are_found():
     assert lift(play(mean, 4_000, draw)[0], mean) > 0.9
 
 
+@pytest.mark.parametrize("differing", ["chance", "size"])
+def test_rare_amounts_are_ranked_by_their_mean(differing):
+    means = np.exp(0.7 * OWN)
+
+    def draw(rng, wanted):
+        chances = 0.04 * wanted if differing == "chance" else 0.1
+        earned = rng.random(len(wanted)) < chances
+        return earned * wanted / chances * rng.lognormal(-0.5, 1, len(wanted))
+
+    def mean(users, shown):
+        return means[shown]
+
+    trained = [play(mean, 6_000, draw, seed)[0] for seed in range(4)]
+    assert np.mean([lift(agent, mean) for agent in trained]) > 0.8
+    for agent in trained:
+        assert "changed" not in agent.status
+        assert 0.5 < agent.forecast(USERS).value / means.max() < 1.5
+
+
+def test_many_features_that_say_nothing_make_no_segment():
+    found = []
+    for seed in range(8):
+        rng, ids = np.random.default_rng(seed), [f"c{i}" for i in range(300)]
+        cards, means = np.ones((300, 1)), rng.normal(3.5, 0.4, 300)
+        problem = Problem(cards, cards, 25, explore_ids=ids, target_ids=ids, budget=2_000)
+        agent = SegmentMixture(problem, seed=seed)
+        while agent.samples < 2_000:
+            users = rng.random((agent.batch_size, 25))
+            shown = agent.act(users)
+            agent.observe(users, shown, rng.normal(means[shown]).round().clip(1, 5))
+        found.append(agent.memberships(users).shape[1])
+    assert found.count(1) >= 7
+
+
 @pytest.mark.parametrize("noise", ["normal", "times"])
 def test_units_change_nothing(noise):
     def mean(users, shown):
@@ -300,9 +334,18 @@ def test_it_recovers_from_a_change_and_forgets_nothing_without_one():
     lifts = [lift(play(after, 2_000, seed=9, agent=agent)[0], after) for agent in trained]
     assert np.mean(lifts) > 0.95
     assert all("changed" in agent.status for agent in trained)
+    # Tastes that have changed may be changing still.
+    steady = play(after, 2_000)[0].forecast(USERS)
+    moved = trained[0].forecast(USERS)
+    assert moved.high - moved.low > 2 * (steady.high - steady.low)
 
 
 def test_a_format_1_file_opens_with_all_its_samples():
     agent = agents.load(Path(__file__).parents[2] / "data" / "format-1" / "SegmentMixture.npz")
     assert agent.samples == len(agent._store.all()) == 240
     assert agent.memberships([[0.1, 0.1], [0.9, 0.9]]).argmax(axis=1).tolist() in ([0, 1], [1, 0])
+
+
+def test_a_version_1_record_keeps_its_two_parts():
+    agent = agents.load(Path(__file__).parents[2] / "data" / "mixture-version-1-view-times.npz")
+    assert agent.recommend(USERS[:1]).scores[0, :4] == pytest.approx(SCORES, abs=1e-3)
