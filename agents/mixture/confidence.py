@@ -69,7 +69,7 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
     # Only normal noise can tell users who blend the segments from users whose segment is in doubt.
     readings = [as_blends] if model.gradual else []
     readings += [] if model.gradual and model.family.link == "identity" else [as_doubt]
-    return np.concatenate([counts @ reading() for reading in readings]) / _JUDGED_USERS
+    return np.concatenate([counts / _JUDGED_USERS @ reading() for reading in readings])
 
 
 def forecast(adviser: Adviser, users: Floats, drift: float) -> RewardForecast:

@@ -163,7 +163,7 @@ class RareAmounts(Amounts):
 
     def information(self, predictors: Floats, average: Floats) -> Floats:
         # Views say little but where they earn something, and y's mean is about 1.
-        return average * self.mean(predictors).clip(0.1, 10)
+        return np.asarray(average * self.mean(predictors).clip(0.1, 10))
 
     def start(self, y: Floats) -> list[float]:
         return [np.log(np.mean(y > 0)), np.log(y[y > 0].mean())]

@@ -153,7 +153,7 @@ def _stakes(model: Mixture, means: Floats, variances: Floats, goal: Goal, ahead:
         on_the_way = (edge - slopes) / np.log(edge / slopes)  # the logarithmic mean of the slopes
         gaps = rewards - np.where(rewards >= last_in, first_out, last_in)
         # A long shot pays only if it reaches the edge, where rewards are steeper and views say more.
-        return gains(gaps, spreads * on_the_way) * edge / slopes
+        return np.asarray(gains(gaps, spreads * on_the_way) * edge / slopes)
 
     total = around(k) / k + _SPOTLIGHT * around(1)
     if goal.among_top is None:

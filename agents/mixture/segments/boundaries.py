@@ -50,9 +50,9 @@ class Boundaries:
         if model.gradual:
             rivals.append(self._blend(model.gate, model.experts))
         best = self._simplified(cheapest(rivals) if model.gradual else self._blended(rivals))
-        if best.strong or len(best) == 1 or best.beats(single := self.single(best)):
+        if len(best) == 1 or (best.strong and best.gain > 0):
             return best
-        return single
+        return best if best.beats(single := self.single(best)) else single
 
     def clustered(self, n_segments: int, parent: Segmentation) -> Segmentation:
         """A blend that starts from k-means of the users."""

@@ -30,6 +30,9 @@ DOUBT = 0.03  # a gate that is unsure of less than this share of users has the r
 _LEAST_LIKELIHOOD = 1e-4  # relative to the best segment's, so that no one view outvotes the rest
 _SEGMENT_PRICE = 2.0
 _MARGIN = 3.0  # the cost that a rival must save, so that the search does not chase refits
+# Where there are no segments, a gate and its appeals fit the noise together, and gain more than
+# their price. The excess is at most about this times parameters² / views.
+_MEMORY = 8.0
 _MIXING_RIDGE = 4.0
 
 
@@ -89,7 +92,7 @@ class Segmentation:
 
     def beats(self, other: Segmentation) -> bool:
         cheaper = self.cost < other.cost - _MARGIN and self.error_cost < other.error_cost
-        return cheaper and (len(other) > 1 or self.gain > _MARGIN)
+        return cheaper and (len(self) == 1 < len(other) or self.gain > _MARGIN)
 
 
 def cheapest(models: list[Segmentation]) -> Segmentation:
@@ -142,7 +145,8 @@ class Fitter:
             likelihoods, best = self._relative(experts, self._variance(errors))
             cost -= len(errors) / 2 + float((best + np.log(blend_of(shares, likelihoods))).sum())
         pooled = self.errors(experts, shares.mean(axis=1, keepdims=True))
-        gain = _SEGMENT_PRICE + self.error_cost(pooled) - error_cost
+        memorised = _MEMORY * gate.complexity**2 / len(errors)
+        gain = _SEGMENT_PRICE + self.error_cost(pooled) - error_cost - memorised
         contrast = self.contrast(experts, shares)
         return Segmentation(
             gate, gradual, experts, shares, errors, cost, error_cost, gain, contrast

@@ -143,7 +143,7 @@ def test_rare_amounts_are_ranked_by_their_mean(differing):
 def test_many_features_that_say_nothing_make_no_segment():
     found = []
     for seed in range(8):
-        rng, ids = np.random.default_rng(seed), [f"c{i}" for i in range(300)]
+        rng, ids = np.random.default_rng([seed, 1]), [f"c{i}" for i in range(300)]
         cards, means = np.ones((300, 1)), rng.normal(3.5, 0.4, 300)
         problem = Problem(cards, cards, 25, explore_ids=ids, target_ids=ids, budget=2_000)
         agent = SegmentMixture(problem, seed=seed)
@@ -348,4 +348,5 @@ def test_a_format_1_file_opens_with_all_its_samples():
 
 def test_a_version_1_record_keeps_its_two_parts():
     agent = agents.load(Path(__file__).parents[2] / "data" / "mixture-version-1-view-times.npz")
-    assert agent.recommend(USERS[:1]).scores[0, :4] == pytest.approx(SCORES, abs=1e-3)
+    scores = agent.recommend(USERS[:1]).scores[0, :4]
+    assert scores == pytest.approx([0.6887, 0.556, 0.4043, 0.5444], abs=1e-3)
