@@ -60,7 +60,8 @@ class MixtureFit:
 
     def experts(self, rows: Ints) -> Experts:
         """The first part's predictions for some of the views."""
-        return Experts(self.means[0][:, rows], self.levels[0, rows], self.model.parts[0].priors, 1)
+        means, priors = self.means[0][:, rows], self.model.parts[0].priors
+        return Experts(means, self.levels[0, rows], np.zeros(len(rows)), priors, 1)
 
 
 def fit_mixture(model: Mixture, views: Samples) -> MixtureFit:

@@ -18,6 +18,7 @@ from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
 from agents.mixture.levels import LevelRegression
 from agents.mixture.rewards import LEAST_NOISE
 from agents.mixture.segments.net_gate import NetGate, descend
+from agents.mixture.segments.repeats import Repeats
 from agents.mixture.segments.tree_gate import TreeGate
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.samples import Samples
@@ -40,11 +41,13 @@ _MIXING_RIDGE = 4.0
 class Experts:
     """`means[s, i]` is segment s's appeal of view i's card, fitted without that view.
 
-    `level` is each view's user's, and `noise` the variance of a view of weight 1.
+    `level` is each view's user's, `leverage` its share in its card's appeal, and `noise` the
+    variance of a view of weight 1.
     """
 
     means: Floats
     level: Floats
+    leverage: Floats
     priors: Priors
     noise: float
 
@@ -107,7 +110,7 @@ class Fitter:
 
     def __init__(self, features: Floats, views: Samples, weights: Floats, normal: bool) -> None:
         self.features, self.views, self.weights, self.normal = features, views, weights, normal
-        self._levels = LevelRegression(views.users)
+        self._levels, self._repeats = LevelRegression(views.users), Repeats(views)
 
     def regress(
         self, shares: Floats, parent: Segmentation, weights: Floats | None = None
@@ -125,7 +128,7 @@ class Fitter:
         means, leverage = posterior.appeal.leave_one_out(views.shown, shares, values, weights)
         squares = weights * (values - blend_of(shares, means)) ** 2 * (1 - leverage)
         noise = before.noise * float(squares.mean()) + LEAST_NOISE
-        return Experts(means, level, posterior.better_priors(), noise)
+        return Experts(means, level, leverage, posterior.better_priors(), noise)
 
     def refit(self, model: Segmentation) -> Segmentation:
         weights = self.weights / model.experts.noise
@@ -139,13 +142,16 @@ class Fitter:
     ) -> Segmentation:
         shares = gate.probabilities(self.views.users).astype(float) if shares is None else shares
         errors = self.errors(experts, shares)
-        price = _SEGMENT_PRICE * len(shares) + gate.complexity
+        scaled = errors * np.sqrt(self.weights / self._variance(errors))
+        effect = self._repeats.design_effect(scaled, shares, experts.means)
+        price = effect * (_SEGMENT_PRICE * len(shares) + gate.complexity)
+        price += self._repeats.optimism(scaled, experts.leverage)
         cost = error_cost = price + self.error_cost(errors)
         if self.normal and not gradual:
             likelihoods, best = self._relative(experts, self._variance(errors))
             cost -= len(errors) / 2 + float((best + np.log(blend_of(shares, likelihoods))).sum())
         pooled = self.errors(experts, shares.mean(axis=1, keepdims=True))
-        memorised = _MEMORY * gate.complexity**2 / len(errors)
+        memorised = _MEMORY * (effect * gate.complexity) ** 2 / len(errors)
         gain = _SEGMENT_PRICE + self.error_cost(pooled) - error_cost - memorised
         contrast = self.contrast(experts, shares)
         return Segmentation(

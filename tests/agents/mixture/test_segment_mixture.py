@@ -155,6 +155,30 @@ def test_many_features_that_say_nothing_make_no_segment():
     assert found.count(1) >= 7
 
 
+def segments_among(people, table, noise, seed):
+    """How many segments it finds when the same `people`, with a row of `table` each, return."""
+    rng = np.random.default_rng([seed, 1])
+    agent = SegmentMixture(Problem(CARDS, CARDS, people.shape[1], k=3, budget=2_500), seed=seed)
+    while agent.samples < 2_500:
+        who = rng.integers(len(people), size=agent.batch_size)
+        shown = agent.act(people[who])
+        agent.observe(people[who], shown, rng.normal(table[who, shown], noise))
+    return agent.memberships(people).shape[1]
+
+
+def test_people_who_return_are_not_taken_for_segments():
+    rng = np.random.default_rng(0)
+    people, table = rng.normal(size=(150, 4)), 0.4 * OWN + rng.normal(size=(150, 40))
+    assert [segments_among(people, table, 0, seed) for seed in range(4)].count(1) >= 3
+
+
+@pytest.mark.parametrize("n_segments", [1, 3])
+def test_coarse_features_still_show_their_segments(n_segments):
+    table = np.array([np.roll(OWN, segment % n_segments) for segment in range(3)])
+    found = [segments_among(np.eye(3), table, 0.5, seed) for seed in range(3)]
+    assert found == [n_segments] * 3
+
+
 @pytest.mark.parametrize("noise", ["normal", "times"])
 def test_units_change_nothing(noise):
     def mean(users, shown):
