@@ -30,6 +30,8 @@ _SPOTLIGHT, _SETS = 0.05, 0.6  # what the best card and the set count for, besid
 _BORDER_SHARE = 0.2  # at most this share of the users is spent on placing boundaries
 _BORDER_ODDS = 1e-4  # and only users whose second segment has at least these odds
 _TELLING_CARDS = 8
+_PLAIN_CONTRAST = 25.0  # segments that differ by five standard deviations of the noise
+_TAIL = 1e-3  # the weight of a tail that is wider than the normal's
 _CROWDING = 4.0
 _KINDS = 3  # of blend for each segment of a gradual model
 
@@ -93,15 +95,24 @@ def make_plan(
     # What a card's features predict is also learned from the other cards in the batch.
     doubts = variances + _CROWDING * (variances - mix_forms(appeal.own, mixes))
     table = np.array(list(map(_allocation, worth[:, cards], (doubts * precision)[:, cards], views)))
-    # A tree needs no help, and one view tells segments apart only if its noise is small and normal.
-    faint = (np.ptp(means, axis=0) ** 2 * precision.min(axis=0)).max() < 1
     border_odds = np.inf
-    if model.family.link == "identity" and not (faint or isinstance(model.gate, TreeGate)):
+    if _has_borders(model, (np.ptp(means, axis=0) ** 2 * precision.min(axis=0)).max()):
         odds = _top_two(memberships)[2]
         border_odds = max(float(np.quantile(odds, 1 - _BORDER_SHARE)), _BORDER_ODDS)
         table = np.vstack([table, _telling(appeal.means[cards].T)])
     floor = Plan.first(catalogue).table
     return Plan((1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE * floor, mixes, border_odds)
+
+
+def _has_borders(model: Mixture, contrast: float) -> bool:
+    """Whether views could place boundaries, if a card's `contrast` is at most this over its noise.
+
+    One view tells segments apart only if its noise is small and normal, and a tree needs no help.
+    A blend may be sharp segments that are not yet placed, unless the noise is too low to hide them.
+    """
+    if model.family.link != "identity" or isinstance(model.gate, TreeGate):
+        return False
+    return contrast > 1 and not (model.gradual and contrast > _PLAIN_CONTRAST)
 
 
 def _telling(means: Floats) -> Floats:
@@ -145,14 +156,14 @@ def _stakes(model: Mixture, means: Floats, variances: Floats, goal: Goal, ahead:
         z = -np.abs(gaps) / widths
         normal = z * ndtr(z) + np.exp(-0.5 * z**2) / np.sqrt(2 * np.pi)
         # Wider than normal tails keep the plan pointed somewhere when everything seems settled.
-        return np.asarray(widths * (normal + 1e-3 / (1 + z**2) ** 2))
+        return np.asarray(widths * (normal + _TAIL / (1 + z**2) ** 2))
 
     def around(rank: int) -> Floats:
         last_in, first_out = ranked[:, rank - 1, None], ranked[:, rank, None]
         edge = ranked_slopes[:, rank - 1, None] * (1 + 1e-6)
         on_the_way = (edge - slopes) / np.log(edge / slopes)  # the logarithmic mean of the slopes
         gaps = rewards - np.where(rewards >= last_in, first_out, last_in)
-        # A long shot pays only if it reaches the edge, where rewards are steeper and views say more.
+        # A long shot pays only if it reaches the edge, where a view says and earns more.
         return np.asarray(gains(gaps, spreads * on_the_way) * edge / slopes)
 
     total = around(k) / k + _SPOTLIGHT * around(1)
