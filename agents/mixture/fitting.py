@@ -20,7 +20,7 @@ _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one s
 _SEARCH_VIEWS = 60_000  # boundaries are learned from the latest views
 _SHARPENING_VIEWS = 20_000  # or from these, where segments are known and each view says much
 _SEARCH_CARDS, _SEARCH_SHARE = 2_000, 0.97  # of the cards shown most: at most these, or views
-_LEAST_SEARCHED = 100
+_LEAST_SEARCHED, _VIEWS_FOR_LINK = 100, 1_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
 
@@ -96,15 +96,16 @@ def search_mixture(
         return fit if type(family) is type(fit.model.family) else _started(fit.model, family, views)
 
     best = fitted(families[0])
-    for family in families[1:-1]:
-        if best.second_part > _SECOND_PART:
-            best = min(best, fitted(family), key=lambda fit: fit.second_part)
-    if len(families) > 1 and len(views) >= 1_000:
-        plain = fitted(families[-1])
-        gains = (best.squares - plain.squares) / (best.squares + plain.squares).mean()
-        # Heavy tails make this comparison noisy, so the less likely link must win clearly.
-        if gains.sum() > max(_LINK_MARGIN, 3 * float(np.linalg.norm(gains))):
-            best = plain
+    for family in families[1:]:
+        if family.link == best.model.family.link:
+            if best.second_part > _SECOND_PART:
+                best = min(best, fitted(family), key=lambda fit: fit.second_part)
+        elif len(views) >= _VIEWS_FOR_LINK:
+            other = fitted(family)
+            gains = (best.squares - other.squares) / (best.squares + other.squares).mean()
+            # Heavy tails make this comparison noisy, so a less likely link must win clearly.
+            if gains.sum() > max(_LINK_MARGIN, 3 * float(np.linalg.norm(gains))):
+                best = other
     return _resegmented(best, rng, most, noise)
 
 

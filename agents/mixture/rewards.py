@@ -183,7 +183,7 @@ FAMILIES = {kind.name: kind for kind in (Family, ClickOdds, Amounts, ViewTimes, 
 
 
 def suited_to(rewards: Floats) -> list[Family]:
-    """The families that could describe `rewards`: the likeliest first, and the plain one last."""
+    """The families that could describe `rewards`: the likeliest first."""
     low, high, mean = float(rewards.min()), float(rewards.max()), float(rewards.mean())
     spread = float(rewards.std()) if low < high else abs(mean) or 1.0
     plain = Family(mean, spread)
@@ -191,11 +191,10 @@ def suited_to(rewards: Floats) -> list[Family]:
         return [ClickOdds(low, high - low), plain]
     if not (0 <= low < 0.5 * mean and np.mean(((rewards - mean) / spread) ** 3) > _SKEW):
         return [plain]
-    kinds, zeros = [ViewTimes, Amounts], np.mean(rewards == 0)
-    if zeros > _MANY_ZEROS:
-        kinds = (
-            [RareAmounts, ViewTimes] if zeros > _MOST_ZEROS else [ViewTimes, RareAmounts, Amounts]
-        )
+    zeros = np.mean(rewards == 0)
+    if zeros > _MOST_ZEROS:
+        return [RareAmounts(0.0, mean), ViewTimes(0.0, mean)]
+    kinds = [ViewTimes, RareAmounts, Amounts] if zeros > _MANY_ZEROS else [ViewTimes, Amounts]
     return [*(kind(0.0, mean) for kind in kinds), plain]
 
 

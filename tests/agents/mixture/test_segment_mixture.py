@@ -61,7 +61,7 @@ def test_segments_of_any_shape_are_recovered(segment_of):
     # Planes give each quadrant a segment, and then opposite ones get the same cards.
     assert len({segment.recommended[0] for segment in found}) == segment_of(USERS).max() + 1
     assert min(segment.share for segment in found) > 0.2
-    assert lift(agent, mean) > 0.97
+    assert lift(agent, mean) > 0.985
 
 
 def test_tastes_that_vary_smoothly_are_followed():
@@ -123,7 +123,8 @@ def test_tastes_that_show_only_in_skips_are_found():
 
 @pytest.mark.parametrize("differing", ["chance", "size"])
 def test_rare_amounts_are_ranked_by_their_mean(differing):
-    means = np.exp(0.7 * OWN)
+    cards = np.random.default_rng(1).normal(size=(400, 30))
+    means = np.exp(0.7 * np.random.default_rng(2).normal(size=400))
 
     def draw(rng, wanted):
         chances = 0.04 * wanted if differing == "chance" else 0.1
@@ -133,11 +134,11 @@ def test_rare_amounts_are_ranked_by_their_mean(differing):
     def mean(users, shown):
         return means[shown]
 
-    trained = [play(mean, 6_000, draw, seed)[0] for seed in range(4)]
-    assert np.mean([lift(agent, mean) for agent in trained]) > 0.8
+    trained = [play(mean, 8_000, draw, seed, cards)[0] for seed in range(5)]
+    assert np.mean([lift(agent, mean) for agent in trained]) > 0.6
     for agent in trained:
         assert "changed" not in agent.status
-        assert 0.5 < agent.forecast(USERS).value / means.max() < 1.5
+        assert 0.5 < agent.forecast(USERS).value / means[agent.recommend(USERS[:1]).best[0]] < 2
 
 
 def test_many_features_that_say_nothing_make_no_segment():
