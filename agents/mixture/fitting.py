@@ -54,7 +54,7 @@ class MixtureFit:
 
     @property
     def second_part(self) -> float:
-        """How much more the cards differ in the second part, if there is one, than in the first."""
+        """How much more the cards differ in any later parts than in the first."""
         first, *second = (self.held_out - self.levels).std(axis=1)
         return float(sum(second) / (first + LEAST_NOISE))
 
@@ -143,6 +143,7 @@ def _followed(
                 # A card that stays far above its prediction is noisy only beside its own mean.
                 errors /= 1 + (plain[i] - 1) * repeats / (repeats + 20)
                 noise = card_noise(errors[used], leverage[used], shown[used], len(features))
+                noise = np.maximum(noise, family.least_noise)
             priors = posterior.better_priors(tails=True)
             parts[i] = Part(by_user, posterior, priors, noise, float(plain[i].mean()))
     weights = plain / np.array([[part.noise[shown].mean()] for part in parts])
@@ -155,9 +156,10 @@ def _started(model: Mixture, family: Family, views: Samples) -> MixtureFit:
     start = np.outer(family.start(y), np.ones(len(y)))
     values, weights = family.linearised(y, start, np.zeros_like(start), views.shown)
     noises = (weights * (values - start) ** 2).sum(axis=1) / np.count_nonzero(weights, axis=1)
+    noises = np.maximum(noises + LEAST_NOISE, family.least_noise)
     priors = Priors.start(features, family.spread).resized(len(features), model.n_segments)
     blank = replace(model.parts[0], levels=Levels(np.zeros(views.users.shape[1])), priors=priors)
-    parts = [replace(blank, noise=np.full(len(features), x + LEAST_NOISE)) for x in noises]
+    parts = [replace(blank, noise=np.full(len(features), x)) for x in noises]
     return _followed(replace(model, family=family, parts=parts), views, 4, start)
 
 

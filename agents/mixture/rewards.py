@@ -3,9 +3,9 @@
 Appeal and a user's level add up to a *predictor*, as in a generalised linear model: the reward
 itself, the log-odds of a click, or the logarithm of a mean view time.
 
-A logarithm can be learned as a sum of two *parts*, each with priors of its own. The first is what
-few views reveal, and segments and changes are looked for in it. The second keeps the ranking one
-of means. Where cards hardly differ in it, it is shrunk away with all its noise.
+A logarithm can be learned as a sum of *parts*, each with priors of its own. The first is what few
+views reveal, and segments and changes are looked for in it. The others keep the ranking one of
+means. Where cards hardly differ in one, it is shrunk away with all its noise.
 """
 
 from __future__ import annotations
@@ -41,6 +41,7 @@ class Family:
     link: ClassVar[str] = "identity"
     parts: ClassVar[tuple[str, ...]] = ("mean",)  # the noise of a "chance" follows from its mean
     spread: ClassVar[float] = 0.25  # of the cards' predictors, as expected before any view
+    least_noise: ClassVar[float] = 0.0  # the variance of a view of weight 1, in any part
 
     def resembles(self, other: Family) -> bool:
         """Whether a model on this family's scale can go on where `other` would be chosen now."""
@@ -156,30 +157,52 @@ class ViewTimes(Amounts):
         return predictors + np.array([typical, rest]), np.array([watched, excess])
 
 
-class RareAmounts(Amounts):
-    """A hurdle model: the parts are the chance of a reward, and its mean size if there is one."""
+class Hurdle(Amounts):
+    """One part is the chance of a reward, and the others are those of the family `sizes`."""
 
-    name, parts, spread = "rare amounts", ("chance", "size"), 0.5
+    sizes: ClassVar[Family]
+    least_noise = 0.2  # a card's one large reward must not pass for its rule while sizes are few
+
+    def start(self, y: Floats) -> list[float]:
+        parts = self.sizes.start(y[y > 0])
+        parts.insert(self.parts.index("chance"), np.log(np.mean(y > 0)))
+        return parts
+
+    def linearised(
+        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
+    ) -> tuple[Floats, Floats]:
+        earned, chance = y > 0, self.parts.index("chance")
+        values, weights = predictors.copy(), np.zeros_like(predictors)
+        others = np.ix_(np.arange(len(self.parts)) != chance, earned)
+        values[others], weights[others] = self.sizes.linearised(
+            y[earned], predictors[others], doubts[others], shown[earned]
+        )
+        chances = self.mean(predictors[chance], doubts[chance])
+        counts = chances * _excess(1.0 * earned, 2 * chances, shown, 2)
+        values[chance] += (earned - chances) / counts
+        weights[chance] = counts / (1 - chances.clip(max=0.5))
+        return values, weights
+
+
+class RareAmounts(Hurdle):
+    """Cards differ mainly in how often they earn anything."""
+
+    name, parts, spread, sizes = "rare amounts", ("chance", "size"), 0.5, Amounts(0.0, 1.0)
 
     def information(self, predictors: Floats, average: Floats) -> Floats:
         # Views say little but where they earn something, and y's mean is about 1.
         return np.asarray(average * self.mean(predictors).clip(0.1, 10))
 
-    def start(self, y: Floats) -> list[float]:
-        return [np.log(np.mean(y > 0)), np.log(y[y > 0].mean())]
 
-    def linearised(
-        self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
-    ) -> tuple[Floats, Floats]:
-        (chances, sizes), earned = self.mean(predictors, doubts), y > 0
-        counts = chances * _excess(1.0 * earned, 2 * chances, shown, 2)
-        excess = _excess(y, earned * sizes, shown, sizes.mean())
-        steps = [(earned - chances) / counts, earned * (y / sizes - 1) / excess]
-        weights = [counts / (1 - chances.clip(max=0.5)), earned * excess]
-        return predictors + np.array(steps), np.array(weights)
+class RareViewTimes(Hurdle):
+    """Most views are skipped, and cards differ mainly in the length of the others."""
+
+    name, parts, sizes = "rare view times", (*ViewTimes.parts, "chance"), ViewTimes(0.0, 1.0)
 
 
-FAMILIES = {kind.name: kind for kind in (Family, ClickOdds, Amounts, ViewTimes, RareAmounts)}
+FAMILIES = {
+    kind.name: kind for kind in (Family, ClickOdds, Amounts, ViewTimes, RareAmounts, RareViewTimes)
+}
 
 
 def suited_to(rewards: Floats) -> list[Family]:
@@ -193,7 +216,7 @@ def suited_to(rewards: Floats) -> list[Family]:
         return [plain]
     zeros = np.mean(rewards == 0)
     if zeros > _MOST_ZEROS:
-        return [RareAmounts(0.0, mean), ViewTimes(0.0, mean)]
+        return [RareAmounts(0.0, mean), RareViewTimes(0.0, mean)]
     kinds = [ViewTimes, RareAmounts, Amounts] if zeros > _MANY_ZEROS else [ViewTimes, Amounts]
     return [*(kind(0.0, mean) for kind in kinds), plain]
 

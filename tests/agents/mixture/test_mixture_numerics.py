@@ -7,7 +7,7 @@ from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
 from agents.mixture.cards.embedding import _ridge
 from agents.mixture.cards.shrinkage import Prior
 from agents.mixture.drift import most_useful
-from agents.mixture.rewards import Amounts, ClickOdds, RareAmounts, ViewTimes, card_noise
+from agents.mixture.rewards import FAMILIES, ClickOdds, card_noise
 from agents.mixture.sampling import _allocation, _worth
 from agents.mixture.segments.contrasts import Contrasts
 from agents.mixture.segments.net_gate import NetGate
@@ -145,7 +145,7 @@ def test_a_card_with_no_click_yet_does_not_look_free_of_noise():
     assert found.min() > 0.7 * clicks.var()
 
 
-@pytest.mark.parametrize("kind", [ClickOdds, Amounts, ViewTimes, RareAmounts])
+@pytest.mark.parametrize("kind", [x for x in FAMILIES.values() if x.link != "identity"])
 def test_newton_steps_reach_each_card_s_mean(kind):
     rng, shown = np.random.default_rng(0), np.arange(600) % 3
     y = 1.0 * (rng.random(600) < np.array([0.05, 0.2, 0.6])[shown])
