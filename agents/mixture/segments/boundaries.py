@@ -10,6 +10,7 @@ import numpy as np
 
 from agents.mixture.segments.candidates import (
     DOUBT,
+    MANY_VIEWS,
     STRONG,
     Experts,
     Fitter,
@@ -21,7 +22,6 @@ from agents.mixture.segments.net_gate import NetGate
 from agents.mixture.segments.tree_gate import TreeGate
 from sfv_gym.stats.arrays import Floats
 
-MANY_VIEWS = 10_000  # a new hidden layer is trained on these, and past them only for a reason
 _HIDDEN_UNITS = 20
 _STEPS, _NET_STEPS, _BLEND_STEPS, _FIRST_STEPS = 60, 150, 25, 8  # of L-BFGS, which is run often
 _ROUNDS, _LEAST_GAIN = (
@@ -112,10 +112,11 @@ class Boundaries:
 
     def _sharpened(self, model: Segmentation, steps: int) -> list[Segmentation]:
         """`model` with its gate refitted; if that is curved, also without its faint features."""
-        if not model.curved:
+        if not model.curved and len(self._users) <= MANY_VIEWS:
             return [_repeated(lambda x: self._fitter.sharpen(x, steps), model)]
         rivals = [self._fitter.sharpen(model, steps)]
-        if isinstance(rivals[0].gate, NetGate) and (focused := rivals[0].gate.focused()):
+        gate = rivals[0].gate
+        if isinstance(gate, NetGate) and gate.hidden and (focused := gate.focused()):
             rivals.append(self._fitter.sharpen(replace(rivals[0], gate=focused), steps))
         return rivals
 

@@ -28,6 +28,7 @@ Gate = NetGate | TreeGate
 # even a small one is plain to see.
 STRONG, PLAIN = 0.1, 0.6
 DOUBT = 0.03  # a gate that is unsure of less than this share of users has the right shape
+MANY_VIEWS = 10_000  # past these, each fit is slow and already precise, so fewer are tried
 _LEAST_LIKELIHOOD = 1e-4  # relative to the best segment's, so that no one view outvotes the rest
 _SEGMENT_PRICE = 2.0
 _MARGIN = 3.0  # the cost that a rival must save, so that the search does not chase refits

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from agents.mixture.segments.boundaries import MANY_VIEWS, Boundaries
-from agents.mixture.segments.candidates import PLAIN, Fitter, Segmentation, cheapest
+from agents.mixture.segments.boundaries import Boundaries
+from agents.mixture.segments.candidates import MANY_VIEWS, PLAIN, Fitter, Segmentation, cheapest
 from agents.mixture.segments.splits import (
     FAINT,
     HINT,

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.mixture.segments.candidates import PLAIN, Fitter, Segmentation
+from agents.mixture.segments.candidates import MANY_VIEWS, PLAIN, Fitter, Segmentation
 from agents.mixture.segments.contrasts import Contrasts
 from agents.mixture.segments.hidden_split import hidden_split
 from sfv_gym.stats.arrays import Floats, Ints
@@ -52,7 +52,7 @@ def find_cuts(fitter: Fitter, model: Segmentation) -> Cuts:
     found.sort(key=lambda entry: -entry[0])
     score = found[0][0] if found else 0.0
     level = PROOF - 0.5 if model.strong or score > PROOF else HINT + 0.1 * len(model)
-    if model.strong and model.contrast < PLAIN:
+    if model.strong and model.contrast < PLAIN and len(users) <= MANY_VIEWS:
         level = min(level, max(score - 0.01, HINT - 0.5))  # a small segment shows only faintly
     sides = {k: 1.0 * side for z, k, side, _ in found if z > level}
     return Cuts(sides, score, sum(size for z, _, _, size in found if z > PROOF) / len(users))
