@@ -84,12 +84,13 @@ class SuccessiveHalving(PerCardAgent):
         self._next_review = self.samples + min(left, math.ceil(length / _REVIEWS))
 
     def _start_round(self, number: int) -> None:
+        totals = self._totals()
         cards = self._lookup.worth_showing
         if number:
             cards = self.rng.permutation(self._survivors)  # so that ties fall at random
-            order = np.argsort(-CardMeans.of(self._totals()).means[cards], kind="stable")
+            order = np.argsort(-CardMeans.of(totals).means[cards], kind="stable")
             cards = cards[order[: self._sizes[number]]]
         self._round, self._survivors = number, cards
-        self._counts_before = self._totals().counts
+        self._counts_before = totals.counts
         views = (self._pass_end - self.samples) / (len(self._sizes) - number)
         self._round_end = self.samples + math.ceil(views)

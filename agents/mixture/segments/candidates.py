@@ -143,13 +143,14 @@ class Fitter:
     ) -> Segmentation:
         shares = gate.probabilities(self.views.users).astype(float) if shares is None else shares
         errors = self.errors(experts, shares)
-        scaled = errors * np.sqrt(self.weights / self._variance(errors))
+        variance = self._variance(errors)
+        scaled = errors * np.sqrt(self.weights / variance)
         effect = self._repeats.design_effect(scaled, shares, experts.means)
         price = effect * (_SEGMENT_PRICE * len(shares) + gate.complexity)
         price += self._repeats.optimism(scaled, experts.leverage)
         cost = error_cost = price + self.error_cost(errors)
         if self.normal and not gradual:
-            likelihoods, best = self._relative(experts, self._variance(errors))
+            likelihoods, best = self._relative(experts, variance)
             cost -= len(errors) / 2 + float((best + np.log(blend_of(shares, likelihoods))).sum())
         pooled = self.errors(experts, shares.mean(axis=1, keepdims=True))
         memorised = _MEMORY * (effect * gate.complexity) ** 2 / len(errors)
