@@ -135,7 +135,9 @@ class CardAgent(Agent):
         if self.samples >= self._next_review:
             self._decide()
 
-    def warm_start(self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike) -> None:
+    def warm_start(
+        self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
+    ) -> None:
         """Learn from observations that someone else collected, perhaps adaptively.
 
         They inform the estimates. An agent with a proved guarantee keeps them out of its bounds.
@@ -144,8 +146,9 @@ class CardAgent(Agent):
             users: Features of shape (n, features).
             actions: The index of the card that each user was shown.
             rewards: What each view earned.
+            info: As in `observe`.
         """
-        self.observe(users, actions, rewards)
+        self.observe(users, actions, rewards, info)
 
     def recommend(
         self, users: ArrayLike, cards: ArrayLike | None = None, allowed: ArrayLike | None = None

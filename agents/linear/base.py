@@ -14,6 +14,7 @@ from agents.base import CardAgent
 from agents.linear.gaps import LowerBounds, lower_bounds, undefeated
 from agents.linear.regression import Regression, RewardLog
 from sfv_gym import Problem
+from sfv_gym.core.agent import Info
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats import Design, Schedule
@@ -87,7 +88,9 @@ class StoppingAgent(CardAgent):
         }
         return " ".join(note for note, applies in notes.items() if applies)
 
-    def warm_start(self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike) -> None:
+    def warm_start(
+        self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
+    ) -> None:
         _, shown, values = self._check_feedback(users, actions, rewards)
         self._flush()
         self._earlier.add(shown, values)

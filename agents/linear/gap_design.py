@@ -19,6 +19,7 @@ from agents.linear.feedback import RecentViews, solicited
 from agents.linear.gaps import HUGE, Proposal, direction_variances, unit_direction
 from agents.linear.regression import Regression
 from sfv_gym import Problem
+from sfv_gym.core.agent import Info
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
@@ -95,7 +96,9 @@ class GapDesign(StoppingAgent):
         self._pending = np.zeros(len(self._cards), np.int64)  # showings that await their feedback
         self._recent = RecentViews([])
 
-    def warm_start(self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike) -> None:
+    def warm_start(
+        self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
+    ) -> None:
         super().warm_start(users, actions, rewards)
         # A batch must be fixed before its rewards, so one that has begun is left as it is.
         if self._answer is None and not self._fresh.samples:

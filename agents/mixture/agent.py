@@ -55,6 +55,7 @@ class SegmentMixture(CardAgent):
             Unless it is given, the agent uses the whole budget or, if the problem has none, takes
             it to be 1 − δ.
         max_segments: The most segments that it will use, up to 32.
+        aim: `"learn"` or `"earn"`.
 
     Raises:
         ValueError: An argument is out of range.
@@ -89,8 +90,11 @@ class SegmentMixture(CardAgent):
         seed: int | None = None,
         stop_at: float | None = None,
         max_segments: int = 32,
+        aim: str = "learn",
     ) -> None:
         super().__init__(problem, seed=seed)
+        if aim not in ("learn", "earn"):
+            raise ValueError(f"aim must be 'learn' or 'earn', got {aim!r}")
         self._stop_at = None if problem.budget else 1 - problem.delta
         if stop_at is not None:
             self._stop_at = probability("stop_at", stop_at)
