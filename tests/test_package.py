@@ -13,8 +13,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # A package may import only those after it.
-ORDER = ["agents", "cli", "checking", "bench", "campaign", "logs", "video", "community"]
-ORDER += ["tables", "core", "stats"]
+ORDER = ["agents", "cli", "checking", "bench", "campaign.service", "campaign", "logs", "video"]
+ORDER += ["community", "pages", "tables", "core", "stats"]
 MOST_MODULES = 13
 HEAVY = {"scipy", "sklearn", "pandas", "duckdb", "matplotlib", "torch", "jinja2", "agents"}
 
@@ -77,10 +77,10 @@ def _imported(nodes, package):
 
 
 def _level(module):
-    top, *rest = module.split(".")
-    if top == "sfv_gym" and not rest:
+    if module == "sfv_gym":
         return len(ORDER)
-    return ORDER.index(top if top == "agents" else rest[0].replace("__main__", "cli"))
+    inner = f"{module}.".removeprefix("sfv_gym.").replace("__main__", "cli")
+    return min(level for level, package in enumerate(ORDER) if inner.startswith(f"{package}."))
 
 
 @pytest.fixture(scope="module")

@@ -1,0 +1,1 @@
+"""What every report shares: one base page, and one way to draw."""
