@@ -175,8 +175,9 @@ def fit_world(
     with threadpool_limits(1):
         with open_engine() as engine:
             tables = LogTables(engine, log, users, cards, options)
-            schema = schema or infer(tables, options)
-            data, reading = load_dataset(tables, schema, options)
+            given, schema = schema, schema or infer(tables, options)
+            # The users and cards that have views may well have other levels than most.
+            data, reading = load_dataset(tables, given or schema.lenient, options)
         described = {name: _described(one) for name, one in inputs.items() if one is not None}
         for name, value in options.given.items():
             described[name] = " ".join(map(str, value)) if isinstance(value, list) else str(value)

@@ -4,6 +4,7 @@ from .cells import id_sql as id_sql
 from .columns import Column as Column
 from .columns import Table as Table
 from .columns import fold as fold
+from .columns import is_index as is_index
 from .inference import infer_schema as infer_schema
 from .numbers import as_numbers as as_numbers
 from .numbers import number_sql as number_sql
@@ -14,4 +15,5 @@ from .schema import Feature as Feature
 from .schema import Schema as Schema
 from .sources import Encoding as Encoding
 from .sources import Source as Source
+from .writing import csv_bytes as csv_bytes
 from .writing import write_csv as write_csv

@@ -20,19 +20,20 @@ MISSING_WORDS = frozenset(
     ["", "NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "\\N", "NaT"]
     + [sign + word for sign in ("", "-", "+") for word in ("NaN", "nan", "NAN", "nan(ind)")]
 )
-FORMULA_START = r"\s*[=+@-]"  # a spreadsheet runs a cell that starts so
-
-# The 7.0 that pandas writes beside a gap, or a DECIMAL's 7.00. Three zeros may be thousands.
-_WHOLE = r"(-?\d+)[.,](?:00?|0000+)"
-_SCIENTIFIC = r"\d(?:[.,]\d+)?[eE]\+\d+"  # R writes the id 100000 as 1e+05
-_ROUNDED_FROM = 1e11  # spreadsheets round longer ids in that notation
-_ROUNDED = "an id lost digits when it was stored as a number. Export the ids again, as text: "
-_GUARDED = f"'({FORMULA_START}.*)"  # as `write_csv` writes it
-# Characters that come with pasted text. Around an id they are dropped, as spaces are.
-_UNSEEN = "\t\n\r\u200b\ufeff"
+FORMULA_SIGN = "[=+@-]"  # a spreadsheet runs a cell that starts with one
 NO_BREAK_SPACES = "\u00a0\u202f"  # inside an id or a level, each is a space
 _AS_SPACES = str.maketrans(dict.fromkeys(NO_BREAK_SPACES, " "))
-_SPECIAL = re.compile(f"{_WHOLE}|({_SCIENTIFIC})|{_GUARDED}", re.ASCII)
+# Every kind of space, and the unseen characters that come with pasted text.
+PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\ufeff"
+
+_GUARD = f"^'[{PADDING}]*({FORMULA_SIGN})"  # as `write_csv` writes it
+# The 7.0 that pandas writes beside a gap, or a DECIMAL's 7.00. Three zeros may be thousands.
+_WHOLE = r"(-?\d+)[.,](?:00?|0000+)"
+# R writes 100000 as 1e+05, and NumPy with every digit. Any other exponent comes of rounding.
+_EXACT = r"\d(?:[.,]\d{1,4}|\.\d{15,})?e\+(?:0\d|10)"
+_LOST = r"\d(?:[.,]\d+)?[eE]\+\d+|#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!)"
+_LOST_ID = "an id lost digits as a number, or is a formula error. Export the ids again, as text: "
+_SPECIAL = re.compile(f"{_WHOLE}|({_EXACT})|({_LOST})", re.ASCII)
 
 
 def as_text(values: Iterable[object]) -> Texts:
@@ -58,7 +59,7 @@ def canonical_ids(values: Iterable[object]) -> Texts:
         An object array of strings, with None for an empty cell.
 
     Raises:
-        ValueError: If an id was rounded, as in `1.23457E+18`.
+        ValueError: If an id was rounded, as in `1.38001E+10`, or is an error such as `#REF!`.
 
     Examples:
         >>> from sfv_gym.tables import canonical_ids
@@ -72,15 +73,15 @@ def canonical_ids(values: Iterable[object]) -> Texts:
 def id_sql(cell: str) -> str:
     """SQL that does to the trimmed text `cell` what `canonical_ids` does."""
     spaced = f"regexp_replace({cell}, '[{NO_BREAK_SPACES}]', ' ', 'g')"
-    bare = f"nullif(trim({spaced}, ' {_UNSEEN}'), '')"
-    number = f"try_cast(replace({bare}, ',', '.') AS DOUBLE)"
-    guarded = _GUARDED.replace("'", "''")
+    guard = _GUARD.replace("'", "''")
+    bare = f"nullif(regexp_replace(trim({spaced}, '{PADDING}'), '{guard}', '\\1'), '')"
     # CASE is lazy, so that an ordinary id meets only the first test.
     return (
-        f"nfc_normalize(CASE WHEN NOT regexp_matches({cell}, '[.,+''{NO_BREAK_SPACES}{_UNSEEN}]') "
-        f"THEN {cell} WHEN regexp_full_match({cell}, '\\s*{_SCIENTIFIC}\\s*') THEN if({number} < "
-        f"{_ROUNDED_FROM}, {number}::BIGINT::VARCHAR, error('{_ROUNDED}' || {cell})) "
-        f"ELSE regexp_replace({bare}, '^(?:{_WHOLE}|{guarded})$', '\\1\\2') END)"
+        f"nfc_normalize(CASE WHEN NOT regexp_matches({cell}, '[.,+#''{PADDING.replace(' ', '')}]') "
+        f"THEN {cell} WHEN NOT contains({cell}, '+') AND NOT contains({cell}, '#') OR NOT "
+        f"regexp_full_match({bare}, '{_LOST}') THEN regexp_replace({bare}, '^{_WHOLE}$', '\\1') "
+        f"WHEN regexp_full_match({bare}, '{_EXACT}') THEN replace({bare}, ',', '.')::DOUBLE"
+        f"::BIGINT::VARCHAR ELSE error('{_LOST_ID}' || {cell}) END)"
     )
 
 
@@ -107,13 +108,13 @@ def tidy(text: str) -> str:
 def _canonical(text: str) -> str | None:
     if text.isalnum() and text.isascii():
         return text
-    text = text.strip().translate(_AS_SPACES).strip(" " + _UNSEEN)
+    text = text.translate(_AS_SPACES).strip(PADDING)
+    text = re.sub(_GUARD, r"\1", text) if text[:1] == "'" else text
     if special := _SPECIAL.fullmatch(text):
-        whole, scientific, guarded = special.groups()
-        number = float(scientific.replace(",", ".")) if scientific else 0
-        if number >= _ROUNDED_FROM:
-            raise ValueError(_ROUNDED.capitalize() + text)
-        text = whole or guarded or str(round(number))
+        whole, exact, lost = special.groups()
+        if lost:
+            raise ValueError(f"A{_LOST_ID[1:]}{text}")
+        text = whole or str(round(float(exact.replace(",", "."))))
     return unicodedata.normalize("NFC", text) or None
 
 

@@ -39,33 +39,23 @@ class Column:
         """As `value`, in the form of `canonical_ids`."""
         return id_sql(self.value)
 
-    @property
-    def is_index(self) -> bool:
-        """Whether it holds the row numbers of the program that saved the table."""
-        return is_index(self.name)
-
 
 @dataclass(frozen=True)
 class Table:
     """`view` is the table's name in a query and `label` its name in a message.
 
-    `delimiters` holds those of its text files, which say how a comma in a cell may be meant.
-    `notes` tell the user of any row that was passed over.
+    `delimiters` holds those of its files, which say how a mark in a number may be meant. A source
+    with typed numbers counts as separated by commas, since both have decimal points.
     """
 
     view: str
     label: str
     columns: tuple[Column, ...]
     delimiters: str = ""
-    notes: tuple[str, ...] = ()
 
     def column(self, name: str) -> Column:
         """The column of that name, in any letter case and spacing."""
         return self.columns[positions([name], [c.name for c in self.columns], self.label)[0]]
-
-    def has(self, name: str) -> bool:
-        """Whether there is a column of that name, in any letter case and spacing."""
-        return fold(name) in {fold(column.name) for column in self.columns}
 
 
 @lru_cache(maxsize=4096, typed=True)
@@ -75,6 +65,7 @@ def fold(name: str) -> str:
 
 
 def is_index(name: str) -> bool:
+    """Whether a column holds the row numbers of the program that saved the table."""
     return bool(_INDEX_NAME.fullmatch(fold(name)))
 
 

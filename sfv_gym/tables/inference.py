@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats.arrays import MAX_FEATURES
@@ -21,15 +20,6 @@ from sfv_gym.tables.sources import Source
 KINDS = ("number", "log", "category", "tags", "skip")
 MAX_ROWS = 150_000  # more would hardly change a choice
 MIN_COVERAGE = 0.25  # where common levels cover less of a column, it is an identifier
-
-
-@dataclass(frozen=True)
-class _Candidate:
-    """A feature before its levels are chosen; `counts` has how many rows are at each."""
-
-    feature: Feature
-    counts: Counter[str]
-    remark: str = ""
 
 
 def infer_schema(
@@ -82,7 +72,8 @@ def infer_schema(
     n_rows = len(frame)
     least = max(2, RARE_SHARE * n_rows) if min_share is None else min_share * n_rows
     delimiters = frame.attrs.get("delimiters", "")
-    notes, candidates = dict.fromkeys(names, ""), []
+    notes: dict[str, str] = {}
+    counts: dict[Feature, Counter[str]] = {}  # the rows at each level, before any is chosen
     for name, place in zip(names, positions(names, list(frame.columns), label), strict=True):
         column = frame.iloc[:, place]
         cells = Cells.of(name, column, decimal)
@@ -92,24 +83,25 @@ def infer_schema(
             kind, why = judge(cells, delimiters, asked)
         if kind not in ("skip", "tags"):
             refuse_doubtful(cells.marks, f"Column {name!r} of {label}", delimiters, decimal)
-        if kind == "skip":
-            candidate: _Candidate | str = why
-        elif kind in ("category", "tags"):
-            candidate = _listed(Feature(name, kind), column, decimal, 0 if asked else least)
-        elif len(cells.values):
-            candidate = _numeric(Feature(name, kind), cells, n_rows, rescale)
-        else:
-            raise ValueError(f"Column {name!r} of {label} holds no numbers")
-        if isinstance(candidate, str):
-            notes[name] = f"left out: {candidate}"
-        else:
-            candidates.append(candidate)
+        feature, levels = None, Counter[str]()
+        if kind in ("category", "tags"):
+            feature = Feature(name, kind)
+            levels = feature.count_levels(column, decimal)
+            why = _why_useless(levels, n_rows, 0 if asked else least)
+        elif kind != "skip":
+            if not len(values := cells.values):
+                raise ValueError(f"Column {name!r} of {label} holds no numbers")
+            why, levels[MISSING] = "constant" * bool(values[0] == values[-1]), n_rows - len(values)
+            feature = None if why else _numeric(Feature(name, kind), cells, rescale)
+        notes[name] = f"left out: {why}"
+        if feature and not why:
+            counts[feature] = levels
 
     # With a feature for nearly every row, nothing learned of one row would carry to another.
-    room = 2 * n_rows // 3 - sum(candidate.feature.numeric for candidate in candidates)
+    room = 2 * n_rows // 3 - sum(feature.numeric for feature in counts)
     most = max(min(max_levels, room), 0) if min_share is None else None
-    features = _with_levels(candidates, n_rows, least, most)
-    notes |= {f.column: _note(f, c) for f, c in zip(features, candidates, strict=True)}
+    features = _with_levels(counts, n_rows, least, most)
+    notes |= {f.column: _note(f, own) for f, own in zip(features, counts.values(), strict=True)}
     features = [feature for feature in features if feature.names]
     schema = Schema(features, constant or not features, decimal, notes)
     if len(schema.names) > MAX_FEATURES:
@@ -121,58 +113,48 @@ def infer_schema(
 
 
 def _with_levels(
-    candidates: list[_Candidate], n_rows: int, least: float, most: int | None
+    counts: dict[Feature, Counter[str]], n_rows: int, least: float, most: int | None
 ) -> list[Feature]:
     """A level that half the rows have tells the most, and one that all or none have nothing."""
     ranked = sorted(
         (-min(count, n_rows - count), place, level)
-        for place, candidate in enumerate(candidates)
-        for level, count in candidate.counts.items()
+        for place, own in enumerate(counts.values())
+        for level, count in own.items()
         if min(count, n_rows - count) >= max(least, 1)
     )[:most]
-    return [
-        replace(one.feature, levels=sorted(level for _, owner, level in ranked if owner == place))
-        for place, one in enumerate(candidates)
-    ]
+    features = []
+    for place, (feature, own) in enumerate(counts.items()):
+        levels = sorted(level for _, owner, level in ranked if owner == place)
+        shares = {one: round(own[one] / (own.total() - own[MISSING]), 4) for one in levels if one}
+        features.append(replace(feature, levels=levels, shares=shares))
+    return features
 
 
-def _listed(
-    feature: Feature, column: pd.Series, decimal: str | None, least: float
-) -> _Candidate | str:
-    """A category or tags, or why the column is left out."""
-    counts = feature.count_levels(column, decimal)
+def _why_useless(counts: Counter[str], n_rows: int, least: float) -> str:
+    """Why a column with these levels is left out, if it is."""
     filled = [count for level, count in counts.items() if level != MISSING]
-    if set(counts.values()) == {len(column)}:
+    if set(counts.values()) == {n_rows}:
         return "constant"
-    if sum(count for count in filled if count >= least) < MIN_COVERAGE * sum(filled):
-        return "an identifier or free text"
-    return _Candidate(feature, counts)
+    rare = sum(count for count in filled if count >= least) < MIN_COVERAGE * sum(filled)
+    return "an identifier or free text" if rare else ""
 
 
-def _numeric(feature: Feature, cells: Cells, n_rows: int, rescale: bool) -> _Candidate | str:
-    """A quantity, or why the column is left out."""
-    values = cells.values
-    if values[0] == values[-1]:
-        return "constant"
+def _numeric(feature: Feature, cells: Cells, rescale: bool) -> Feature:
+    values, words = cells.values, sorted(set(cells.texts[np.isnan(cells.numbers)]))
     knee = min(1.0, float(np.quantile(np.abs(values[values != 0]), 0.1)))
-    feature = replace(feature, fill=float(np.median(values)), knee=knee)
-    if rescale:
-        low, high = map(float, feature.tamed(values[[0, -1]]))
-        feature = replace(feature, shift=low, scale=high - low)
-    n_missing = n_rows - len(values)
-    remark = f"; {n_missing:,} missing, filled with the median" if n_missing else ""
-    if words := sorted(set(cells.texts[np.isnan(cells.numbers)])):
-        remark += f"; cells such as {words[0][:30]!r} count as missing"
-    return _Candidate(replace(feature, missing_words=words), Counter({MISSING: n_missing}), remark)
+    feature = replace(feature, fill=float(np.median(values)), knee=knee, missing_words=words)
+    low, high = map(float, feature.tamed(values[[0, -1]]))
+    return replace(feature, shift=low, scale=high - low) if rescale else feature
 
 
-def _note(feature: Feature, candidate: _Candidate) -> str:
+def _note(feature: Feature, counts: Counter[str]) -> str:
     if feature.numeric:
-        kind = "number" if feature.kind == "number" else "log of a heavy-tailed number"
-        return kind + candidate.remark
-    kept, seen = len(feature.levels), len(candidate.counts)
+        note = "number" if feature.kind == "number" else "log of a heavy-tailed number"
+        if counts[MISSING]:
+            note += f"; {counts[MISSING]:,} missing, filled with the median"
+        words = (feature.missing_words or ())[:1]
+        return note + "".join(f"; cells such as {word[:30]!r} count as missing" for word in words)
+    kept, seen = len(feature.levels), len(counts)
     if not kept:
         return f"left out: none of its {seen:,} levels divides the rows evenly enough"
-    return f"{feature.kind}: " + (
-        f"{kept} levels" if kept == seen else f"{kept} of {seen:,} levels"
-    )
+    return f"{feature.kind}: {kept}{f' of {seen:,}' if kept < seen else ''} levels"

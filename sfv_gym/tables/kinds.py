@@ -18,7 +18,6 @@ MAX_CODES = 20  # whole numbers with more values than this are quantities, unles
 HEAVY_TAIL = 2.6  # E|z|³ of a standardised column: 1.6 if Gaussian, 2.4 if exponential
 MOSTLY = 0.9  # a column is what this share of its filled cells is
 TENTHS = 0.75  # nine in ten numbers with one decimal show it; lists of two are rarer
-SENTENCE = 4  # words
 
 # Names are matched in lower case: `contentId` ends in id, and so would "paid", "valid" and "bid".
 _CODE_NAME = re.compile(
@@ -81,14 +80,15 @@ def judge(cells: Cells, delimiters: str, named: bool) -> tuple[str, str]:
     if not len(words) and not cells.marks & (COMMA | DOUBTFUL_COMMA):
         return _judge_numbers(cells, named)
     digits = all(map(_DIGITS.fullmatch, cells.texts))
-    if _digits_are_tags(cells, delimiters) if digits else _words_are_tags(words):
-        return ("skip", "free text") if not named and _is_prose(cells) else ("tags", "")
+    lists = any(map(_LIST.fullmatch, words)) and not any(map(_INTERVAL.fullmatch, words))
+    if _digits_are_tags(cells, delimiters) if digits else lists:
+        return "tags", ""
     numeric = cells.share(~np.isnan(cells.numbers))
     if numeric >= MOSTLY or (numeric and len(words) == 1):
         return _judge_numbers(cells, named)
     if not named and cells.share([_DATE.fullmatch(text) for text in cells.texts]) >= MOSTLY:
         return "skip", "a date"
-    return ("skip", "free text") if not named and _is_prose(cells) else ("category", "")
+    return "category", ""
 
 
 def _judge_numbers(cells: Cells, named: bool) -> tuple[str, str]:
@@ -109,10 +109,6 @@ def _judge_numbers(cells: Cells, named: bool) -> tuple[str, str]:
     centred = scaled - scaled.mean()
     heavy = np.mean(np.abs(centred) ** 3) > HEAVY_TAIL * centred.std() ** 3
     return ("log" if heavy else "number"), ""
-
-
-def _words_are_tags(words: Any) -> bool:
-    return any(map(_LIST.fullmatch, words)) and not any(map(_INTERVAL.fullmatch, words))
 
 
 def _digits_are_tags(cells: Cells, delimiters: str) -> bool:
@@ -142,10 +138,3 @@ def _digits_are_tags(cells: Cells, delimiters: str) -> bool:
             f"or one number. Say which, with --kind {name}=tags or --kind {name}=number"
         )
     return False
-
-
-def _is_prose(cells: Cells) -> bool:
-    """Cells of many words that are seldom repeated."""
-    phrases = [re.split(r"[,;|]", text) for text in cells.texts]
-    long = [max(len(phrase.split()) for phrase in one) >= SENTENCE for one in phrases]
-    return cells.share(long) > 0.5 and len(cells.texts) > MAX_CODES

@@ -6,11 +6,12 @@ import math
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
-from functools import cache, reduce
-from operator import or_
+from functools import cache
+from itertools import compress
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.tables.cells import NO_BREAK_SPACES, distinct_texts, tidy
@@ -18,7 +19,12 @@ from sfv_gym.tables.cells import NO_BREAK_SPACES, distinct_texts, tidy
 DECIMALS = (".", ",")
 # The last mark in a cell, as bits. A doubtful one could also group thousands: 1,234.
 DOUBTFUL_POINT, DOUBTFUL_COMMA, POINT, COMMA = 1, 2, 4, 8
-_DOUBTFUL = r"[+-]?[1-9]\d{0,2}[.,]\d{3}"
+_MARKS = {  # the first that matches holds
+    DOUBTFUL_POINT: r"[+-]?[1-9]\d{0,2}(?:\.\d{3})+",
+    DOUBTFUL_COMMA: r"[+-]?[1-9]\d{0,2}(?:,\d{3})+",
+    POINT: r"[^.]*\.[^,]*",
+    COMMA: r".*,.*",
+}
 _TRUTHS = {"true": 1.0, "yes": 1.0, "false": 0.0, "no": 0.0}
 
 
@@ -27,8 +33,7 @@ def as_numbers(
     name: str,
     decimal: str | None = None,
     *,
-    strict: bool = True,
-    missing: Iterable[str] = (),
+    missing: Iterable[str] | None = (),
 ) -> Floats:
     """A column as numbers. True and yes are 1; false and no are 0.
 
@@ -36,24 +41,24 @@ def as_numbers(
         values: A column of any type.
         name: What messages call the column.
         decimal: `"."` or `","`, for numbers such as 1,234 that could be read both ways.
-        strict: Whether to refuse a cell that is no finite number, or else take it as missing.
-        missing: Words that stand for a missing number, in any letter case, besides `NA`.
+        missing: Words for a missing number, in any case, besides `NA`. None takes all text for one.
 
     Returns:
         Floats, with NaN for a missing cell.
 
     Raises:
-        ValueError: If a cell is no number, or no cell shows what a comma means.
+        ValueError: If a cell is no number, or no cell shows what a mark means.
     """
     if is_numeric(values):
         return np.array(values, float)
     which, texts = distinct_texts(values)
     distinct = parse_numbers(texts, decimal)
-    delimiters = getattr(values, "attrs", {}).get("delimiters", "")  # of its file
+    typed = pd.api.types.infer_dtype(values) != "string"
+    delimiters = getattr(values, "attrs", {}).get("delimiters", "," * typed)  # of its file
     refuse_doubtful(marks_in(texts, distinct), f"Column {name!r}", delimiters, decimal)
-    known = {"", *map(str.casefold, missing)}
+    known = {"", *map(str.casefold, missing or ())}
     words = [tidy(texts[i]) for i in np.flatnonzero(np.isnan(distinct))]
-    if strict and (faults := [word for word in words if word.casefold() not in known]):
+    if missing is not None and (faults := [word for word in words if word.casefold() not in known]):
         raise ValueError(
             f"Column {name!r} holds {faults[0][:60]!r}, which is not a finite number. "
             "Correct or empty such cells"
@@ -129,30 +134,20 @@ def _grouped_forms(decimal: str | None) -> list[tuple[re.Pattern[str], str]]:
 
 def marks_in(texts: Sequence[str], numbers: Floats) -> int:
     """The bits for the last marks of those `texts` that are `numbers`."""
-    return reduce(or_, {_mark(texts[i]) for i in np.flatnonzero(~np.isnan(numbers)).tolist()}, 0)
-
-
-def _mark(text: str) -> int:
-    point, comma = text.rfind("."), text.rfind(",")
-    if point == comma:
-        return 0
-    if len(text) < 10 and re.fullmatch(_DOUBTFUL, text.strip()):
-        return DOUBTFUL_POINT if point > comma else DOUBTFUL_COMMA
-    return POINT if point > comma else COMMA
+    pattern = re.compile("|".join(f"({form})" for form in _MARKS.values()))
+    found = (pattern.fullmatch(text.strip()) for text in compress(texts, ~np.isnan(numbers)))
+    return sum(list(_MARKS)[place - 1] for place in {one.lastindex or 0 for one in found if one})
 
 
 def marks_sql(cell: str) -> str:
     """The bit for the last mark in `cell`, or 0."""
-    doubtful = f"regexp_full_match({cell}, '{_DOUBTFUL}')"
-    return (
-        f"(CASE WHEN NOT (contains({cell}, '.') OR contains({cell}, ',')) THEN 0 "
-        f"WHEN regexp_matches({cell}, '[.][^,]*$') THEN if({doubtful}, {DOUBTFUL_POINT}, {POINT}) "
-        f"ELSE if({doubtful}, {DOUBTFUL_COMMA}, {COMMA}) END)::UTINYINT"
-    )
+    marks = (f"WHEN regexp_full_match({cell}, '{form}') THEN {bit}" for bit, form in _MARKS.items())
+    plain = f"NOT (contains({cell}, '.') OR contains({cell}, ','))"
+    return f"(CASE WHEN {plain} THEN 0 {' '.join(marks)} ELSE 0 END)::UTINYINT"
 
 
 def refuse_doubtful(marks: int, column: str, delimiters: str, decimal: str | None) -> None:
-    """Refuse a column, with these `marks` in all, of which no cell shows how it is meant."""
+    """Refuse a column, with these `marks` in all, in which 1.234 or 1,234 may be misread."""
     comma = marks & DOUBTFUL_COMMA and not marks & COMMA
     european = ";" in delimiters or marks & COMMA
     point = marks & DOUBTFUL_POINT and not marks & POINT and european
@@ -160,4 +155,10 @@ def refuse_doubtful(marks: int, column: str, delimiters: str, decimal: str | Non
         raise ValueError(
             f"{column} is ambiguous: a number such as 1{',' if comma else '.'}234 may have "
             "decimals or thousands. Name the decimal mark, with --decimal . or --decimal ,"
+        )
+    has_points = marks & POINT or ("," in delimiters and not marks & (COMMA | DOUBTFUL_COMMA))
+    if decimal == "," and marks & DOUBTFUL_POINT and has_points:
+        raise ValueError(
+            f"{column} seems to have decimal points, but --decimal , would read 1.234 as 1234. "
+            "Pass --decimal . for this file, or save it without points between thousands"
         )

@@ -11,13 +11,12 @@ A query holds only names made here (`t0`, `c3`), never a file's or a column's ow
 
 from __future__ import annotations
 
+import csv
 import glob
 import re
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
-from functools import partial
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -29,7 +28,7 @@ import pandas as pd
 from sfv_gym.tables import text_files
 from sfv_gym.tables.cells import as_text
 from sfv_gym.tables.columns import Column, Table, fold, positions
-from sfv_gym.tables.numbers import parse_numbers
+from sfv_gym.tables.numbers import number_sql, parse_numbers
 from sfv_gym.tables.sources import (
     Encoding,
     Source,
@@ -106,8 +105,7 @@ class Engine:
     def __init__(self, connection: duckdb.DuckDBPyConnection, scratch: Path) -> None:
         self._connection, self._scratch = connection, scratch
         self._names = (f"t{number}" for number in count())
-        # By the name that the engine was given: the user's file, and a hint on a bad line of it.
-        self._text_files: dict[str, tuple[Path, Callable[[int], str]]] = {}
+        self._text_files: dict[str, Path] = {}  # the user's, by the name that the engine was given
 
     def open(
         self,
@@ -118,7 +116,7 @@ class Engine:
         encoding: Encoding = None,
         allow_empty: bool = False,
     ) -> Table:
-        """Open a table for queries. Rows of empty cells are passed over, as is a last of totals.
+        """Open a table for queries. Rows of empty cells are passed over.
 
         Args:
             source: A path, a data frame, or several paths, which are matched by column name.
@@ -131,15 +129,17 @@ class Engine:
             The table, as pieces of SQL.
 
         Raises:
-            ValueError: If a column is missing, or a file cannot be read.
+            ValueError: If a column is missing, a file cannot be read, or the last row is totals.
         """
         if isinstance(source, pd.DataFrame):
             label = f"the {role} data frame"
-            parts = [self._frame(with_index(source), label, needs)]
+            parts = [self._frame(with_index(source), label)]
         else:
             paths = checked_paths(source, role)
             label = f"the {role} {paths[0]}" + (" and the files after it" if paths[1:] else "")
             parts = [self._file(path, f"the {role} {path}", needs, encoding) for path in paths]
+        for part in parts:
+            positions(needs, [column.name for column in part.columns], part.label)
         table = self._union(parts, label)
         if not allow_empty and not self.rows(f"SELECT 1 FROM {table.view} LIMIT 1"):
             raise ValueError(f"There are no rows in {label}: it is empty below its header")
@@ -158,9 +158,9 @@ class Engine:
         frame.attrs.update(label=table.label, delimiters=table.delimiters)
         return frame
 
-    def rows(self, query: str, *parameters: Any) -> list[tuple[Any, ...]]:
-        """Run `query`, with `parameters` for its question marks."""
-        with self._reading():
+    def rows(self, query: str, *parameters: Any, label: str = "") -> list[tuple[Any, ...]]:
+        """Run `query`, with `parameters` for its question marks. An error names `label`."""
+        with self._reading(label):
             return self._connection.execute(query, parameters).fetchall()
 
     def arrays(self, query: str, *parameters: Any) -> list[Any]:
@@ -181,22 +181,19 @@ class Engine:
             self._connection.register(name, columns)
         return name
 
-    def _frame(self, frame: pd.DataFrame, label: str, needs: Sequence[str]) -> Table:
-        names = [str(name) for name in frame.columns]
-        positions(needs, names, label)
-        table = self._typed(self.register(plain_columns(frame)), label, names)
-        return self._without_total(table, as_text(frame[-1:].to_numpy(object).ravel()).tolist())
+    def _frame(self, frame: pd.DataFrame, label: str) -> Table:
+        table = self._typed(self.register(plain_columns(frame)), label, [*map(str, frame.columns)])
+        return self._checked_end(table, as_text(frame[-1:].to_numpy(object).ravel()).tolist())
 
     def _file(self, path: Path, label: str, needs: Sequence[str], encoding: Encoding) -> Table:
         suffixes = [suffix.lower() for suffix in path.suffixes]
         if suffixes[-1:] in ([".parquet"], [".pq"]):
             scan = f"read_parquet({self._path(path)}, hive_partitioning = false)"
-            names = [row[0] for row in self._fetch(f"DESCRIBE FROM {scan}", label)]
-            positions(needs, names, label)
+            names = [row[0] for row in self.rows(f"DESCRIBE FROM {scan}", label=label)]
             return self._typed(scan, label, names)
-        encodings = encodings_for(path, encoding)
-        text = text_files.plain_text(path, label, encodings, self._scratch / next(self._names))
-        self._text_files[str(text)] = path, partial(text_files.bare_return, path, encodings[-1])
+        copy = self._scratch / next(self._names)
+        text = text_files.plain_text(path, label, encodings_for(path, encoding), copy)
+        self._text_files[str(text)] = path
         if {".jsonl", ".ndjson", ".json"} & set(suffixes[-2:]):
             return self._json(text, label, needs)
         header = text_files.find_header(text, label, needs)
@@ -212,44 +209,46 @@ class Engine:
             for c in [c for c in columns if c.name][-8:]
         )
         table = Table(f"(FROM {lines} WHERE NOT ({is_header}))", label, columns, header.delimiter)
-        return self._without_total(table, text_files.last_row(text, header.delimiter))
+        last = text_files.last_line(text, text_files.DELIMITERS + '"')
+        return self._checked_end(table, next(csv.reader([last], delimiter=header.delimiter)))
 
     def _json(self, text: Path, label: str, needs: Sequence[str]) -> Table:
         """One object a row. No type is guessed from a sample, which could round a long id."""
         scan = f"read_json_objects({self._path(text)}, format = 'auto', hive_partitioning = false)"
-        keys = self._fetch(f"SELECT DISTINCT unnest(json_keys(json)) FROM {scan} ORDER BY 1", label)
-        names = [key for (key,) in keys] or list(needs)  # a file without rows has no keys
-        positions(needs, names, label)
+        keys = "if(json_type(json) = 'OBJECT', json_keys(json), error(? || left(json, 80)))"
+        query = f"SELECT DISTINCT unnest({keys}) FROM {scan} ORDER BY 1"
+        found = self.rows(query, "each row must be an object, and one is ", label=label)
+        if text_files.last_line(text).endswith(","):  # the engine takes the array for complete
+            raise ValueError(f"Cannot read {label}: it is cut off after a comma")
+        names = [key for (key,) in found] or list(needs)  # a file without rows has no keys
         pointers = ["/" + name.replace("~", "~0").replace("/", "~1") for name in names]
         cells = [f"json_extract_string(json, {self._constant(one)})" for one in pointers]
-        return Table(scan, label, tuple(map(Column, names, cells)))
+        return Table(scan, label, tuple(map(Column, names, cells)), ",")
 
-    def _without_total(self, table: Table, last_row: Sequence[str | None]) -> Table:
-        """Drop a last row that says `Total` beside numbers, unless other rows say it too."""
-        filled = [
-            (c, (cell or "").strip())
-            for c, cell in zip(table.columns, last_row, strict=False)
-            if cell
-        ]
-        is_word = np.isnan(parse_numbers([cell for _, cell in filled], "."))
-        is_word &= np.isnan(parse_numbers([cell for _, cell in filled], ","))
-        words = [pair for pair, word in zip(filled, is_word, strict=True) if word and pair[1]]
-        if not words or not all(_TOTAL.fullmatch(word) for _, word in words):
+    def _checked_end(self, table: Table, last_row: Sequence[str | None]) -> Table:
+        """Refuse a last row that alone says `Total` or `Sum`, beside a sum, a count or a gap."""
+        row = zip(table.columns, last_row, strict=False)
+        cells = {column: cell.strip() for column, cell in row if cell and cell.strip()}
+        decimal = "," if ";" in table.delimiters else "."
+        numbers = parse_numbers(list(cells.values()), decimal)
+        words = [column for column, number in zip(cells, numbers, strict=True) if np.isnan(number)]
+        if not words or not all(_TOTAL.fullmatch(cells[column]) for column in words):
             return table
-        column, word = words[0]
-        is_total = f"trim({column.raw}) IS NOT DISTINCT FROM {self._constant(word)}"
-        if self.rows(f"SELECT count(*) FROM {table.view} WHERE {is_total}") != [(1,)]:
-            return table
-        note = f"The last row of {table.label}, {word!r}, was taken for totals and left out."
-        return replace(table, view=f"(FROM {table.view} WHERE NOT ({is_total}))", notes=(note,))
+        own = f"count(*) FILTER ({words[0].text} = {self._constant(cells[words[0]])})"
+        sums = ", ".join(f"sum({number_sql(column.text, decimal)})" for column in cells)
+        [(n_own, n_rows, *totals)] = self.rows(f"SELECT {own}, count(*), {sums} FROM {table.view}")
+        summed = np.isclose(2 * numbers, np.array(totals, float), rtol=1e-3) & (numbers != 0)
+        has_gap = len(cells) < sum(bool(column.name) for column in table.columns)
+        if n_own == 1 and (has_gap or summed.any() or n_rows - 1 in numbers):
+            raise ValueError(
+                f"The last row of {table.label}, {cells[words[0]]!r}, looks like totals. Remove it "
+                "or, if it is data, move it up"
+            )
+        return table
 
     def _path(self, path: Path) -> str:
         """The engine takes every name for a glob pattern, and some relative ones for addresses."""
         return self._constant(glob.escape(str(path.absolute())))
-
-    def _fetch(self, query: str, label: str) -> list[tuple[Any, ...]]:
-        with self._reading(label):
-            return self._connection.execute(query).fetchall()
 
     def _typed(self, scan: str, label: str, names: list[str]) -> Table:
         """Typed cells as text. Beside a gap, pandas turns the id 7 into 7.0: this undoes it."""
@@ -260,7 +259,7 @@ class Engine:
             else f"{cell}::VARCHAR"
             for cell, kind, *_ in self.rows(f"DESCRIBE FROM {aliased}")
         ]
-        return Table(aliased, label, tuple(map(Column, names, cells)))
+        return Table(aliased, label, tuple(map(Column, names, cells)), ",")
 
     def _union(self, parts: list[Table], label: str) -> Table:
         """One view of `parts`. A column that a part lacks is empty there."""
@@ -275,8 +274,7 @@ class Engine:
                 cells.append(f"{column.raw} AS {shared.raw}")
             selects.append(f"SELECT {', '.join(cells)} FROM {part.view}")
         delimiters = "".join(part.delimiters for part in parts)
-        notes = tuple(note for part in parts for note in part.notes)
-        table = Table(next(self._names), label, tuple(known.values()), delimiters, notes)
+        table = Table(next(self._names), label, tuple(known.values()), delimiters)
         # CASE stops at the first filled cell, so an ordinary row costs one test.
         filled = " ".join(f"WHEN trim({column.raw}) <> '' THEN true" for column in table.columns)
         union = " UNION ALL BY NAME ".join(selects)
@@ -290,15 +288,14 @@ class Engine:
         return f"getvariable('{name}')"
 
     @contextmanager
-    def _reading(self, label: str = "the tables") -> Iterator[None]:
+    def _reading(self, label: str = "") -> Iterator[None]:
         try:
             yield
             self._refuse_rejected_lines()
         except duckdb.Error as error:
-            at_fault = [path for name, (path, _) in self._text_files.items() if name in str(error)]
-            raise ValueError(
-                f"Cannot read {at_fault[0] if at_fault else label}: {_cause(str(error))}"
-            ) from None
+            at_fault = [path for name, path in self._text_files.items() if name in str(error)]
+            where = at_fault[0] if at_fault else label or "the tables"
+            raise ValueError(f"Cannot read {where}: {_cause(str(error))}") from None
         except RuntimeError as error:
             if "interrupted" in str(error):  # how the engine reports Ctrl-C
                 raise KeyboardInterrupt from None
@@ -316,15 +313,13 @@ class Engine:
         ).fetchone()
         if first:
             file, line, text, message = first
-            path, hint = self._text_files[file]
-            cause = _cause(message, f"{hint(line)}Correct or remove that line.")
-            raise ValueError(f"Cannot read line {line} of {path}, {text.strip()[:80]!r}: {cause}")
+            remedy = "Correct that line. A cell with a line break or carriage return needs quotes."
+            where = f"line {line} of {self._text_files[file]}, {text.strip()[:80]!r}"
+            raise ValueError(f"Cannot read {where}: {_cause(message, remedy)}")
 
 
 def _cause(message: str, remedy: str = "") -> str:
     """An engine's message on one line, without its advice on options that users do not have."""
-    if "unicode" in message.lower():
-        return text_files.NOT_UTF8
     message = message.removeprefix("Invalid Input Error: ")
     cause = re.split(r"Possible (?:fix|Solution)|The search space|\n\s*\n", message)[0]
     return f"{' '.join(cause.split()).rstrip('.')}. {remedy}".strip()

@@ -24,6 +24,7 @@ from sfv_gym.tables.sources import Encoding, Source
 MISSING = ""  # the level of an empty cell, which no filled one has
 RARE_SHARE = 0.005  # a level that fewer rows have is left out
 MAX_NEW_LEVELS = 32  # added by one extension
+FEW_CELLS = 20  # fewer may all have unknown levels by chance
 # `digits` is a category in which 18_24 is the code 1824, as it is in worlds of format 1.
 FEATURE_KINDS = ("number", "log", "category", "tags", "id", "digits")
 _SEPARATOR = re.compile(r"[,;|]")
@@ -44,6 +45,8 @@ class Feature:
         scale: See `shift`.
         missing_words: Words such as `unknown` that stand for a missing number. Any other text is
             refused. None takes all text as missing.
+        shares: How common each level was among the filled cells, when the levels were chosen. A
+            table in which they are together over 50 points rarer, in any letter case, is refused.
 
     Raises:
         ValueError: If the kind is unknown, a number is invalid, or a quantity has levels.
@@ -57,6 +60,7 @@ class Feature:
     shift: float = 0.0
     scale: float = 1.0
     missing_words: Sequence[str] | None = ()
+    shares: Mapping[str, float] = field(default_factory=dict, hash=False)
 
     def __post_init__(self) -> None:
         one_of(f"kind of {self.column!r}:", self.kind, FEATURE_KINDS)
@@ -84,16 +88,24 @@ class Feature:
     def encode(self, column: pd.Series, decimal: str | None) -> Floats:
         """The features of each cell, shape (cells, names)."""
         if self.numeric:
-            strict, words = self.missing_words is not None, self.missing_words or ()
-            numbers = as_numbers(column, self.column, decimal, strict=strict, missing=words)
+            numbers = as_numbers(column, self.column, decimal, missing=self.missing_words)
             missing = np.isnan(numbers)
             values = (self.tamed(np.where(missing, self.fill, numbers)) - self.shift) / self.scale
             return np.column_stack([values, *[missing] * len(self.levels)])
+        if self.shares and column.size >= FEW_CELLS:
+            counts = self.count_levels(column, decimal)
+            filled = column.size - counts.pop(MISSING, 0)
+            known = sum(n / counts.total() for one, n in counts.items() if self.place(one) >= 0)
+            usual = sum(self.shares.get(level, 0) for level in self.levels)
+            if filled >= FEW_CELLS and known < usual - 0.5:
+                raise ValueError(
+                    f"Column {self.column!r} has unknown levels in {1 - known:.0%} of its cells. "
+                    f"Write them as before, such as {self.levels[-1]!r}, or empty those cells"
+                )
         which, distinct = self._levels_in(column, decimal)
         indicators = np.zeros((len(distinct), len(self.levels)), np.float32)
         for row, levels in enumerate(distinct):
-            for level in levels & self._places.keys():
-                indicators[row, self._places[level]] = 1
+            indicators[row, [place for place in map(self.place, levels) if place >= 0]] = 1
         encoded: Floats = indicators[which]
         return encoded
 
@@ -105,16 +117,27 @@ class Feature:
         return logs
 
     def count_levels(self, column: pd.Series, decimal: str | None) -> Counter[str]:
-        """How many cells have each level."""
+        """How many cells have each level, under its commonest spelling."""
         which, distinct = self._levels_in(column, decimal)
-        counts: Counter[str] = Counter()
+        written: Counter[str] = Counter()
         for levels, count in zip(distinct, np.bincount(which % len(distinct)), strict=False):
-            counts.update(dict.fromkeys(levels, int(count)))
+            written.update(dict.fromkeys(levels, int(count)))
+        counts, spellings = Counter[str](), dict[str, str]()
+        for level in sorted(written, key=lambda level: (-written[level], level)):
+            counts[spellings.setdefault(self._folded(level), level)] += written[level]
         return +counts
+
+    def place(self, level: str) -> int:
+        """That of `level` among the levels, or else of one that differs only in case, or -1."""
+        return self._places.get(level, self._places.get(self._folded(level), -1))
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        return {tidy(level) or level: place for place, level in enumerate(self.levels)}
+        exact = {tidy(level) or level: place for place, level in enumerate(self.levels)}
+        return {self._folded(level): place for level, place in exact.items()} | exact
+
+    def _folded(self, level: str) -> str:
+        return level if self.kind == "id" else level.casefold()
 
     def _levels_in(self, column: pd.Series, decimal: str | None) -> tuple[Ints, list[set[str]]]:
         """The levels of each distinct cell, the empty one last, and which each row has."""
@@ -193,7 +216,8 @@ class Schema(Editable):
             Single-precision floats, shape (rows, names).
 
         Raises:
-            ValueError: If a column is missing, or a column of numbers holds unknown text.
+            ValueError: If a column is missing, a column of numbers holds unknown text, or most of
+                a column's levels are unknown.
         """
         frame = read_table(table, role, needs=self.columns, encoding=encoding)
         encoded = np.ones((len(frame), len(self.names)), np.float32)
@@ -219,30 +243,32 @@ class Schema(Editable):
             ValueError: If a column is missing.
         """
         frame = read_table(table, role, needs=self.columns)
-        known = {(f.column, level) for f in self.features for level in f._places}
         listed = {f.column: f for f in self.features if not f.numeric}
         ranked = sorted(
             (-count, name, level)
             for name, feature in listed.items()
             for level, count in feature.count_levels(frame[name], self.decimal).items()
-            if (name, level) not in known and count >= max(2, RARE_SHARE * len(frame))
+            if count >= max(2, RARE_SHARE * len(frame))
+            and all(f.place(level) < 0 for f in self.features if f.column == name)
         )[: max(min(MAX_NEW_LEVELS, MAX_FEATURES - len(self.names)), 0)]
         added = [
             replace(feature, levels=levels)
             for name, feature in listed.items()
             if (levels := sorted(level for _, owner, level in ranked if owner == name))
         ]
-        return replace(self, features=[*self.features, *added])
+        # A catalogue's levels come and go, so none of its tables is refused for having new ones.
+        return replace(self, features=[replace(f, shares={}) for f in (*self.features, *added)])
 
     @staticmethod
     def _nested(saved: Any) -> dict[str, object]:
-        # A schema from before `missing_words` says only in a note that a column had such words.
-        notes = dict(saved.get("notes", {}))
-        wordy = {name for name, note in notes.items() if "count as missing" in str(note)}
-        features = [
-            Feature(**{"missing_words": None if one["column"] in wordy else (), **one})
-            for one in saved["features"]
-        ]
+        # An older schema says only in a note that a column had words, or kept all of its levels.
+        features = []
+        for one in saved["features"]:
+            note = str(saved.get("notes", {}).get(one["column"]))
+            words = None if "count as missing" in note else ()
+            own = one.get("levels", ())
+            shares = {level: 1 / len(own) for level in own if note.endswith(f": {len(own)} levels")}
+            features.append(Feature(**{"missing_words": words, "shares": shares, **one}))
         return {"features": features}
 
     def __str__(self) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ from sfv_gym.tables.cells import as_text
 
 Source: TypeAlias = PathLike | Sequence[PathLike] | pd.DataFrame
 """A table: a path, several paths, or a pandas data frame."""
-Encoding: TypeAlias = str | Sequence[str] | Mapping[str, str] | None
+Encoding: TypeAlias = str | Sequence[str] | None
 """Of text files: `"cp1252"` for those that are not UTF-8, or `"cards.csv=cp1252"` for one."""
 
 
@@ -41,8 +41,6 @@ def checked_paths(source: Source, role: str) -> list[Path]:
 
 def encodings_for(path: Path, encoding: Encoding) -> list[str]:
     """The encodings that `path` may have: the one that names it, or UTF-8 and then the general."""
-    if isinstance(encoding, Mapping):
-        encoding = [f"{file}={name}" for file, name in encoding.items()]
     general, own = ["utf-8"], []
     for entry in [encoding] if isinstance(encoding, str) else encoding or ():
         file, _, name = entry.rpartition("=")

@@ -6,16 +6,20 @@ import bz2
 import csv
 import gzip
 import lzma
+import re
 import shutil
 import sys
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from itertools import islice
 from pathlib import Path
-from typing import Any, TextIO
+from typing import Any
+
+import pandas as pd
 
 from sfv_gym.tables.columns import fold, positions
 
@@ -27,9 +31,9 @@ else:
 OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open, ".zst": zstd.open}
 DELIMITERS = "\t,;|"
 MAX_TITLE_LINES = 20
-NOT_UTF8 = "it is not UTF-8 text. Name its encoding, as in --encoding cp1252 or utf-16"
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError, OSError)
 _CHUNK = 1 << 20
+_EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits of a number
 
 
 @dataclass(frozen=True)
@@ -44,30 +48,36 @@ class Header:
 def plain_text(path: Path, label: str, encodings: Sequence[str], copy: Path) -> Path:
     """`path`, or a `copy` of it, as uncompressed UTF-8 whose lines all end in a line feed."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        return _sheet_as_text(path, label, copy)
-    if list(encodings) == ["utf-8"] and path.suffix.lower() not in OPENERS:
-        with path.open("rb") as file:
-            if not any(b"\r" in chunk for chunk in iter(partial(file.read, _CHUNK), b"")):
-                return path.absolute()
+        _first_sheet(path, label).to_csv(copy, header=False, index=False, lineterminator="\n")
+        return copy
+    opener = OPENERS.get(path.suffix.lower(), open)
+    with suppress(UnicodeError):
+        if opener is open and encodings[0] == "utf-8" and not _has(path, "\r\0\ufeff"):
+            return path.absolute()
     for encoding in encodings:
         try:
-            with _opened(path, encoding) as text, copy.open("w", -1, "utf-8", newline="") as out:
+            with (
+                opener(path, "rt", encoding=encoding + "-sig" * (encoding == "utf-8")) as text,
+                copy.open("w", encoding="utf-8", newline="") as out,
+            ):
                 shutil.copyfileobj(text, out, _CHUNK)
-            if "\0" not in _top(copy)[0]:  # UTF-16 can pass for UTF-8, but for its zero bytes
+            if not _has(copy, "\0"):  # UTF-16 can pass for UTF-8, but for its zero bytes
                 return copy
         except UnicodeError:
             continue
         except _DAMAGED as error:
             raise ValueError(f"Cannot read {label}: {error}") from None
-    wrong = f"it is not {encodings[-1]} text. Name its own with --encoding {path.name}=NAME"
-    raise ValueError(f"Cannot read {label}: {NOT_UTF8 if encodings[-1] == 'utf-8' else wrong}")
+    raise ValueError(
+        f"Cannot read {label}: it is not {encodings[-1].upper()} text. Name its encoding, as in "
+        f"--encoding cp1252, or --encoding {path.name}=utf-16 for this file alone"
+    )
 
 
 def find_header(text: Path, label: str, needs: Sequence[str]) -> Header:
     """The first line that names every column in `needs`, split by the delimiter that suits it."""
-    lines, wanted = _top(text), set(map(fold, needs))
-    if "\0" in "".join(lines):
-        raise ValueError(f"Cannot read {label}, which has zero bytes: {NOT_UTF8}")
+    with text.open(encoding="utf-8") as file:
+        lines = [file.readline(csv.field_size_limit() // 2) for _ in range(MAX_TITLE_LINES + 1)]
+    wanted = set(map(fold, needs))
     tried = [
         Header(skip, delimiter, next(csv.reader(lines[skip:], delimiter=delimiter)))
         for skip, line in enumerate(lines)
@@ -94,8 +104,6 @@ def find_header(text: Path, label: str, needs: Sequence[str]) -> Header:
     try:
         positions(needs, best.names, label)
     except ValueError as error:
-        if "\ufffd" in lines[best.skip]:
-            raise ValueError(f"Cannot read {label}: {NOT_UTF8}") from None
         if found(best):
             raise
         raise ValueError(
@@ -105,23 +113,19 @@ def find_header(text: Path, label: str, needs: Sequence[str]) -> Header:
     return best
 
 
-def last_row(text: Path, delimiter: str) -> list[str]:
-    """The cells of the last line that has any."""
+def last_line(text: Path, blank: str = "") -> str:
+    """The last line that has more than spaces and `blank` characters, without those at its end."""
     with text.open("rb") as file:
         file.seek(max(text.stat().st_size - (1 << 16), 0))
-        tail = file.read().decode(errors="replace").rstrip(DELIMITERS + ' \n"')
-    return next(csv.reader([tail.rpartition("\n")[2]], delimiter=delimiter))
+        return file.read().decode(errors="replace").rstrip(blank + " \t\n").rpartition("\n")[2]
 
 
 def refuse_stray_quotes(text: Path, label: str, header: Header) -> None:
     """Refuse a quote that would take the rows after it into one cell."""
     with text.open("rb") as file:
-        if not any(b'"' in chunk for chunk in iter(partial(file.read, _CHUNK), b"")):
+        if not (_has(text, '"') and any(line.count(b'"') % 2 for line in file)):
             return
-        file.seek(0)
-        if not any(line.count(b'"') % 2 for line in file):
-            return
-    with text.open(encoding="utf-8-sig", errors="replace") as lines:
+    with text.open(encoding="utf-8") as lines:
         rows = csv.reader(islice(lines, header.skip, None), delimiter=header.delimiter, strict=True)
         done = 0
         try:
@@ -145,35 +149,40 @@ def _holds_rows(row: list[str], header: Header) -> bool:
     return whole > 0.9 * len(lines) and whole > (2 if header.delimiter == "," else 1)
 
 
-def bare_return(path: Path, encoding: str, near: int) -> str:
-    """Words on a carriage return that cut line `near` short or began it, if one did."""
-    with _opened(path, encoding, newline="", errors="replace") as text:
-        endings = [line[-1] for line in islice(text, max(near - 2, 0), near)]
-        if "\r" in endings and text.newlines != "\r":
-            line = near - len(endings) + 1 + endings.index("\r")
-            return f"Line {line} has a bare carriage return (CR) in a cell, which ends it early. "
-    return ""
+def _has(path: Path, characters: str) -> bool:
+    with path.open(encoding="utf-8", newline="") as file:
+        return any(c in part for part in iter(partial(file.read, _CHUNK), "") for c in characters)
 
 
-def _opened(path: Path, encoding: str, **options: str) -> TextIO:
-    opener = OPENERS.get(path.suffix.lower(), open)
-    text: TextIO = opener(path, "rt", encoding=encoding, **options)
-    return text
-
-
-def _top(text: Path) -> list[str]:
-    with text.open(encoding="utf-8-sig", errors="replace") as file:
-        return [file.readline(csv.field_size_limit() // 2) for _ in range(MAX_TITLE_LINES + 1)]
-
-
-def _sheet_as_text(path: Path, label: str, copy: Path) -> Path:
-    """The first sheet of a workbook."""
-    import pandas as pd
-
+def _first_sheet(path: Path, label: str) -> pd.DataFrame:
+    """Its columns that are not empty. An error such as `#REF!` stays text, as it does in CSV."""
     try:
-        sheet = pd.read_excel(path, header=None, dtype=object, keep_default_na=False)
+        rows = _cells(path, computed=False)
+        formulas = [cell for row in rows for cell in row if cell.data_type == "f"]
+        rows = _cells(path, computed=True) if formulas else rows
     except (zipfile.BadZipFile, KeyError, ValueError, SyntaxError) as error:
         raise ValueError(f"Cannot read {label} as an Excel workbook: {error}") from None
-    sheet = sheet.replace("\r\n?", "\n", regex=True)
-    sheet.to_csv(copy, header=False, index=False, lineterminator="\n")
-    return copy
+    for formula in formulas:
+        result = rows[formula.row - 1][formula.column - 1]
+        if result.value is None and result.data_type != "str":  # which is a result of ""
+            raise ValueError(
+                f"Cannot read {label}: the formula in {formula.coordinate} has no saved value. "
+                "Open the workbook in a spreadsheet, and save it again"
+            )
+    texts = [[_cell_text(cell.value) for cell in row] for row in rows]
+    return pd.DataFrame(texts).dropna(axis="columns", how="all")
+
+
+def _cells(path: Path, computed: bool) -> list[Any]:
+    from openpyxl import load_workbook
+
+    with closing(load_workbook(path, read_only=True, data_only=computed)) as book:
+        book.worksheets[0].reset_dimensions()  # some programs save wrong ones
+        return list(book.worksheets[0].rows)
+
+
+def _cell_text(value: object) -> str | None:
+    """A long number gets an exponent, with which it is still a number, but is refused as an id."""
+    if isinstance(value, int | float):
+        return f"{value:.16E}" if abs(value) >= _EXACT_BELOW else str(value).removesuffix(".0")
+    return None if value is None else re.sub("\r\n?", "\n", str(value))

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from sfv_gym.core.files import PathLike, atomic_write
-from sfv_gym.tables.cells import FORMULA_START, distinct_texts
+from sfv_gym.tables.cells import FORMULA_SIGN, PADDING, distinct_texts
 
-_FORMULA = re.compile(rf"(?![+-][\d.,]+([eE][+-]?\d+)?$){FORMULA_START}")
+_FORMULA = re.compile(rf"(?![+-][\d.,]+([eE][+-]?\d+)?$)[{PADDING}]*{FORMULA_SIGN}")
 
 
 def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike) -> None:
@@ -29,13 +29,18 @@ def write_csv(frame: pd.DataFrame | Iterable[pd.DataFrame], path: PathLike) -> N
     """
     with atomic_write(path) as file:
         for number, piece in enumerate([frame] if isinstance(frame, pd.DataFrame) else frame):
-            safe = piece.copy(deep=False)
-            for position, (_, column) in enumerate(piece.items()):
-                if column.dtype.kind not in "biufmM":
-                    which, texts = distinct_texts(column)
-                    safe.isetitem(position, np.array([*map(_guarded, texts), None], object)[which])
-            header = not number and [_guarded(str(name)) for name in piece.columns]
-            safe.to_csv(file, index=False, header=header, encoding="utf-8", lineterminator="\n")
+            file.write(csv_bytes(piece, header=not number))
+
+
+def csv_bytes(frame: pd.DataFrame, *, header: bool = True) -> bytes:
+    """What `write_csv` writes."""
+    safe = frame.copy(deep=False)
+    for position, (_, column) in enumerate(frame.items()):
+        if column.dtype.kind not in "biufmM":
+            which, texts = distinct_texts(column)
+            safe.isetitem(position, np.array([*map(_guarded, texts), None], object)[which])
+    names = header and [_guarded(str(name)) for name in frame.columns]
+    return str(safe.to_csv(index=False, header=names, lineterminator="\n")).encode()
 
 
 def _guarded(text: str) -> str:

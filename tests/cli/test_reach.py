@@ -1,4 +1,6 @@
+import errno
 import json
+import os
 import re
 
 import pandas as pd
@@ -41,7 +43,7 @@ def test_a_budget_far_beyond_the_log_is_flagged(reach):
 def test_a_target_with_costs_is_written_as_files_in_which_names_stay_text(reach, tmp_path):
     name, costs, out = "=<b>$x^$[red]\u4e2d", tmp_path / "costs.csv", tmp_path / "new" / "plan"
     log = "site,who\n" + "".join(f"a,{i % 30}\n{name},{i % 20}\n" for i in range(300))
-    costs.write_text(f"Site;Cost;Max\na;1,5;\n{name};0,25;4\nmoon;1;\nTotal;2,75;4\n", "utf-8")
+    costs.write_text(f"Site;Cost;Max\na;1,5;\n{name};0,25;4\nmoon;1;\n", "utf-8")
     status, text = reach(log.encode(), "--target", "10", "--costs", str(costs), "--out", str(out))
     assert (status, name in text, "no visits to 'moon'" in text) == (0, True, True)
     plan = pd.read_csv(out / "plan.csv")
@@ -88,3 +90,33 @@ def test_a_doubtful_number_in_the_costs_can_be_settled(reach, tmp_path):
     options = b"site,who\na,1\na,2\n", "--budget", "100", "--costs", str(costs)
     assert "--decimal" in reach(*options)[1]
     assert "minimum visits to 'a' cost 1,200" in reach(*options, "--decimal", ".")[1]
+
+
+@pytest.mark.parametrize("name", ["limit", "capacity", "Max visits", ""])
+def test_a_column_of_numbers_that_is_not_understood_is_refused(reach, tmp_path, name):
+    (costs := tmp_path / "costs.csv").write_text(f"site,cost,{name}\na,1,50\n")
+    status, text = reach(b"site,who\na,1\na,2\n", "--budget", "100", "--costs", str(costs))
+    assert (status, "is not understood" in text) == (2, True)
+
+
+def test_row_numbers_and_remarks_in_the_costs_change_nothing(reach, tmp_path):
+    (costs := tmp_path / "costs.csv").write_text(",site,cost,remark,max\n0,a,1,new in May,50\n")
+    text = reach(b"site,who\na,1\na,2\n", "--budget", "100", "--costs", str(costs))[1]
+    assert "from 50 visits" in text
+    assert "were not used: 'remark'" in text
+
+
+def test_a_disk_that_fills_leaves_the_earlier_plan_whole(reach, tmp_path, monkeypatch):
+    out, sync = tmp_path / "plan", os.fsync
+    reach(LOG, "--budget", "5", "--out", str(out))
+    before = {path.name: path.read_bytes() for path in out.iterdir()}
+
+    def small_disk(file):
+        if os.fstat(file).st_size > 5_000:  # the page, and none of the tables
+            raise OSError(errno.ENOSPC, "No space left on device")
+        sync(file)
+
+    monkeypatch.setattr(os, "fsync", small_disk)
+    status, text = reach(LOG, "--budget", "9", "--out", str(out))
+    assert (bool(status), "No space" in text) == (True, True)
+    assert {path.name: path.read_bytes() for path in out.iterdir()} == before

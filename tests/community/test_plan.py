@@ -283,7 +283,7 @@ def test_a_target_gets_the_least_budget_that_reaches_it(costs, target):
         ({"costs": terms([1])}, "needs a cost.*'1'"),
         ({"costs": terms([1, 1, 1], 1)}, "not in the log: '2'"),
         ({"costs": pd.concat([terms([1, 2]), terms([1, 3])])}, "disagree for: '1'$"),
-        ({"costs": terms([1, 2]).rename(columns={"max": "Max visits"})}, "max_visits"),
+        ({"costs": terms([1, 2]).assign(**{"Max visits": 5})}, "max_visits"),
         ({"budget": None, "target": 20, "costs": terms([1, 1], 0, 3)}, "caps on '0', '1'.* 5$"),
         ({"budget": None, "target": 20}, "only about 18"),
         ({"target": 5}, "either"),

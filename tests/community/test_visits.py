@@ -45,8 +45,7 @@ def test_na_is_a_community_among_names_and_a_gap_among_numbers(path, other, name
 
 def test_ids_and_names_match_across_files_however_they_were_saved(tmp_path):
     monday, tuesday = tmp_path / "monday.csv", tmp_path / "tuesday.csv"
-    monday.write_text("site,who\nK\u00f6ln,7\nK\u00f6ln,8\nTotal,2\n", "utf-8")
+    monday.write_text("site,who\nK\u00f6ln,7\nK\u00f6ln,8\n", "utf-8")
     tuesday.write_text("site,who\nKo\u0308ln,7.0\nKo\u0308ln,\n", "utf-8")
     audience = read_visits([monday, tuesday], community="site", member="who")
     assert (audience.names, pairs(audience)) == (("K\u00f6ln",), [(0, 0, 2), (0, 1, 1)])
-    assert "'Total'" in audience.notes[0]

@@ -1,11 +1,14 @@
 """Files and frames that once were misread or refused."""
 
+import re
 import unicodedata
 from decimal import Decimal
 from pathlib import Path
+from zipfile import ZipFile
 
 import duckdb
 import numpy as np
+import openpyxl
 import pandas as pd
 import pytest
 
@@ -59,9 +62,21 @@ def test_python_and_the_engine_agree_on_ids():
 
 
 @pytest.mark.parametrize("read", [lambda t: canonical_ids(t.id), engine_ids])
-def test_an_id_that_a_spreadsheet_rounded_is_refused(read):
-    with pytest.raises(ValueError, match=r"lost digits.*1\.23457E\+18"):
-        read(pd.DataFrame({"id": ["1.23457E+18"]}))
+@pytest.mark.parametrize("cell", ["1.23457E+18", "1.38001E+10", "1,4E+07", "1.23457e+06", "#REF!"])
+def test_an_id_that_a_spreadsheet_rounded_or_lost_is_refused(read, cell):
+    with pytest.raises(ValueError, match=f"lost digits.*{re.escape(cell)}"):
+        read(pd.DataFrame({"id": [cell]}))
+
+
+def test_every_written_id_reads_back_as_itself():
+    rng, pieces = np.random.default_rng(0), [*" '@=-+a7\t\n\u00a0\u3000\u200b", ".0"]
+    ids = ["".join(rng.choice(pieces, 4)) for _ in range(3_000)]
+    frame = pd.DataFrame({"id": [" @fan0", *ids], "town": "a"})
+    write_csv(frame, "t.csv")
+    expected = canonical_ids(frame.id).tolist()
+    assert expected[0] == "@fan0"
+    assert canonical_ids(read_table("t.csv", needs=["id"]).id).tolist() == expected
+    assert engine_ids("t.csv") == expected
 
 
 def test_decimal_ids_are_whole_numbers():
@@ -106,15 +121,94 @@ def test_other_formats_hold_the_same_cells():
         assert cells(path, encoding="cp1252") == FRAME.to_numpy().tolist()
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "old.csv=latin-1", {"old.csv": "latin-1"}])
+@pytest.mark.parametrize("encoding", ["latin-1", "old.csv=latin-1"])
 def test_an_encoding_leaves_the_utf_8_files_alone(encoding):
     paths = [written(TEXT), written(TEXT, "old.csv", "latin-1")]
     assert cells(paths, encoding=encoding) == FRAME.to_numpy().tolist() * 2
 
 
-def test_a_last_row_of_totals_is_left_out():
-    assert cells(written(TEXT + "24,Total\n")) == FRAME.to_numpy().tolist()
-    assert len(cells(written(TEXT + "1,Total\n2,Total\n"))) == 5
+@pytest.mark.parametrize("last", ["24,Total", "3,Sum", ",Grand total:"])
+def test_a_last_row_of_totals_is_refused(last):
+    with pytest.raises(ValueError, match="looks like totals"):
+        cells(written(TEXT + last))
+
+
+@pytest.mark.parametrize("last", [[["10", "Sum"]], [["1", "Total"], ["25", "Total"]]])
+def test_a_last_row_that_totals_nothing_is_data(last):
+    rows = "".join(",".join(row) + "\n" for row in last)
+    assert cells(written(TEXT + rows)) == FRAME.to_numpy().tolist() + last
+    assert read_table(written("id\na\nSum\n")).id.tolist() == ["a", "Sum"]
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("t.jsonl", '{"id": 1, "town": 2}\n[{"id": 3, "town": 4}]\n', "must be an object"),
+        ("t.json", '[{"id": 1, "town": 2}, null]', "must be an object"),
+        ("t.json", '[{"id": 1, "town": 2},\n', "cut off"),
+        ("t.json", '[{"id": 1, "town": 2}', "Malformed"),
+    ],
+)
+def test_no_row_of_json_vanishes(name, text, message):
+    with pytest.raises(ValueError, match=message):
+        cells(written(text, name))
+
+
+def test_json_may_start_with_a_byte_order_mark():
+    assert cells(written('\ufeff[{"id": 1, "town": "a"}]', "t.json")) == [["1", "a"]]
+
+
+@pytest.mark.parametrize("text", ["id,x\n1,8.159\n2,12\n", "id;x\n1;8.159\n2;12.5\n"])
+def test_a_decimal_comma_never_turns_decimal_points_into_thousands(text):
+    read = read_table(written(text))
+    read.astype(float).to_excel("t.xlsx", index=False)
+    for column in (read.x, read_table("t.xlsx").x, pd.Series([8.159, 12], dtype=object)):
+        with pytest.raises(ValueError, match="seems to have decimal points"):
+            as_numbers(column, "x", ",")
+        assert as_numbers(column, "x", ".")[0] == 8.159
+
+
+@pytest.mark.parametrize(
+    "text", ["id;x\n1;8.159\n2;1.000.000\n", 'id,x\n1,8.159\n2,"0,5"\n', "id\tx\n1\t8.159\n"]
+)
+def test_points_between_thousands_are_read_where_the_file_agrees(text):
+    assert as_numbers(read_table(written(text)).x, "x", ",")[0] == 8159
+
+
+def workbook(*rows):
+    book = openpyxl.Workbook()
+    for row in (("id", "town"), *rows):
+        book.active.append(row)
+    book.save("t.xlsx")
+    return "t.xlsx"
+
+
+def test_a_workbook_holds_ids_of_up_to_15_digits_as_numbers():
+    assert engine_ids(workbook((10**15 - 1, "a"), (str(10**18 + 1), "b"))) == [
+        "999999999999999",
+        "1000000000000000001",
+    ]
+    with pytest.raises(ValueError, match="lost digits"):
+        engine_ids(workbook((12345678901234567, "a")))
+    assert as_numbers(read_table(workbook((2e17, "a"))).id, "id").tolist() == [2e17]
+
+
+def test_an_error_or_a_bare_formula_in_a_workbook_is_not_an_empty_cell():
+    with pytest.raises(ValueError, match="'#DIV/0!', which is not a finite number"):
+        as_numbers(read_table(workbook((1, "#DIV/0!"))).town, "town")
+    with pytest.raises(ValueError, match="formula in B3 has no saved value"):
+        cells(workbook((1, 5), (2, "=B2*10")))
+
+
+def test_a_formula_gives_its_saved_value():
+    saved = {"<f>B2*10</f>": "><f>B2*10</f><v>50</v>", '<f>""</f>': ' t="str"><f>""</f><v></v>'}
+    with ZipFile(workbook((1, 5), (2, "=B2*10"), (3, '=""'))) as old, ZipFile("u.xlsx", "w") as new:
+        for name in old.namelist():
+            text = old.read(name).decode()
+            for formula, cell in saved.items():
+                text = re.sub(f">{re.escape(formula)}<v ?(/>|></v>)", cell, text)
+            new.writestr(name, text)
+    assert cells("u.xlsx") == [["1", "5"], ["2", "50"], ["3", None]]
 
 
 @pytest.mark.parametrize("quoted", [[200], [200, 700]])
@@ -132,7 +226,7 @@ def test_a_quote_inside_a_cell_and_a_cell_of_two_lines_are_read():
     ("text", "message"),
     [
         (TEXT.partition("\n")[2], "line 1, '7,Köln', is data, the file has no header"),
-        (TEXT.replace("Bonn", "Bo\rnn"), "Line 3 has a bare carriage return"),
+        (TEXT.replace("Bonn", "Bo\rnn"), "line 4 .*carriage return needs quotes"),
     ],
 )
 def test_the_cause_is_named_with_its_line(text, message):

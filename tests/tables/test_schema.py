@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from sfv_gym.tables import infer_schema
+from sfv_gym.tables import Schema, infer_schema
 
 N = 200
 RNG = np.random.default_rng(0)
@@ -57,3 +57,34 @@ def test_pasted_spaces_and_full_width_digits_are_read_as_plain_ones():
     schema = infer_schema(plain)
     assert infer_schema(pasted) == schema
     assert np.array_equal(schema.encode(pasted), schema.encode(plain))
+
+
+TOWNS = pd.DataFrame(
+    {"town": ["Paris", "Köln", "Lyon"] * 20, "tags": ["Pets|News", "Pets", "Art"] * 20}
+)
+
+
+def test_a_level_matches_whatever_its_case():
+    schema, shouted = infer_schema(TOWNS), TOWNS.map(str.upper)
+    assert np.array_equal(schema.encode(shouted), schema.encode(TOWNS))
+    assert schema.extended(shouted).names == schema.names
+    assert infer_schema(pd.concat([TOWNS, shouted[:9]])).names == schema.names
+
+
+def test_a_table_whose_levels_are_mostly_unknown_is_refused():
+    schema = infer_schema(TOWNS)
+    older = schema.to_dict()
+    for feature in older["features"]:
+        del feature["shares"]
+    renamed = TOWNS.replace({"Paris": "PAR", "Köln": "CGN"})
+    for saved in (schema, Schema.from_dict(older)):
+        with pytest.raises(ValueError, match="'town' has unknown levels in 67%"):
+            saved.encode(renamed)
+    few, unfilled = renamed[:3], TOWNS.assign(town=[None] * 59 + ["Bonn"])
+    assert schema.encode(few)[:, -3:].sum() == 1
+    assert not schema.encode(unfilled)[:, -3:].any()
+
+
+def test_levels_that_were_always_rare_are_no_reason_to_refuse():
+    towns = pd.DataFrame({"town": ["Paris"] * 80 + [f"village {i}" for i in range(120)]})
+    assert infer_schema(towns).encode(towns).sum() == 80

@@ -21,8 +21,7 @@ class Audience:
     """`person[j]` made `visits[j]` visits to `names[community[j]]`.
 
     The pairs are distinct and sorted by community, and people are numbered from 0. `rows` is how
-    many rows the log had, and `dropped` how many of them were left out, by reason. `notes` tell of
-    any other row that the reader passed over.
+    many rows the log had, and `dropped` how many of them were left out, by reason.
     """
 
     names: tuple[str, ...]
@@ -31,7 +30,6 @@ class Audience:
     visits: Ints
     rows: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
-    notes: tuple[str, ...] = ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Audience:
         """Gymnasium copies an environment's arguments, and nothing changes an audience."""

@@ -65,7 +65,7 @@ class ReachPlan:
         self.upper_bound = split.reach + split.headroom
         self.lower_bound = bool((split.allocation > self.audience.horizons).any())
         dropped = (f"Rows left out for {x}: {n:,}." for x, n in self.audience.dropped.items())
-        self.notes = (*dropped, *self.audience.notes, *planner.terms.notes)
+        self.notes = (*dropped, *planner.terms.notes)
         if self.audience.lacks_repeats:
             self.notes += (_NO_REPEATS,)
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,10 +13,9 @@ from scipy import optimize
 from sfv_gym.community.knapsack import slack
 from sfv_gym.community.shares import round_within
 from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.tables import Encoding, Source, as_numbers, canonical_ids, fold, read_table
+from sfv_gym.tables import Encoding, Source, as_numbers, canonical_ids, fold, is_index, read_table
 
 _NAMED = 5  # communities that a message names
-_LIKE_A_LIMIT = re.compile(r"(.*_)?(min|max|minimum|maximum|cap)(_.*)?")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,14 +92,7 @@ def read_terms(
         source = pd.DataFrame(list(source.items()), columns=[column, "cost"])
     table = read_table(source, "costs table", needs=[column, "cost"], encoding=encoding)
     table = table.rename(columns=fold)
-    if not table.columns.is_unique:
-        raise ValueError("Several columns of the costs table have one name: rename all but one")
-    for other in table.columns.drop([fold(column), "min", "max"], errors="ignore"):
-        if _LIKE_A_LIMIT.fullmatch(other):
-            raise ValueError(
-                f"The costs table has a column {other!r}. Limits on visits must be named min and "
-                "max: rename it, or remove it if it is no such limit"
-            )
+    notes = _check_columns(table, [fold(column), "cost", "min", "max"])
     given = pd.DataFrame({"name": canonical_ids(table[fold(column)])})
     for key, default in ("cost", np.nan), ("min", 0), ("max", np.inf):
         values = (
@@ -120,7 +111,8 @@ def read_terms(
     refuse(given.index.duplicated(), "has rows that disagree for")
     unknown = ~given.index.isin(names)
     refuse(unknown & (given["min"] > 0), "sets a min for communities that are not in the log")
-    left_out = f"The log has no visits to {listed(given.index[unknown])}, so they get none."
+    if unknown.any():
+        notes.append(f"The log has no visits to {listed(given.index[unknown])}, so they get none.")
     given = given.reindex(names)
     costs, least, most = given.to_numpy(float).T
     refuse(
@@ -134,7 +126,24 @@ def read_terms(
     refuse((costs == 0) & np.isinf(most), "needs a max for communities that cost nothing")
     if not most.any():
         raise ValueError("The costs table allows no visit at all: every max is 0")
-    return Terms(costs, np.where(costs > 0, least, most), most, (left_out,) * int(unknown.any()))
+    return Terms(costs, np.where(costs > 0, least, most), most, tuple(notes))
+
+
+def _check_columns(table: pd.DataFrame, known: Sequence[str]) -> list[str]:
+    """Refuse other columns of numbers, which may be limits. Returns a note on those of text."""
+    if table.columns[table.columns != ""].has_duplicates:
+        raise ValueError("Several columns of the costs table have one name: rename all but one")
+    unused = []
+    for place, (name, cells) in enumerate(table.items()):
+        if name in known or cells.isna().all() or (place == 0 and is_index(name)):
+            continue
+        if not np.isnan(as_numbers(cells.astype(str), name, ".", missing=None)).all():
+            raise ValueError(
+                f"The costs table has a column of numbers, {name!r}, that is not understood. "
+                "If it limits the visits, name it min or max. If not, remove it"
+            )
+        unused.append(name)
+    return [f"These columns of the costs table were not used: {listed(unused)}."] if unused else []
 
 
 def listed(names: Sequence[object]) -> str:

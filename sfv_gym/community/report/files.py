@@ -9,8 +9,8 @@ import jinja2
 
 from sfv_gym.community.planning.plan import ReachPlan
 from sfv_gym.community.report import figures, text
-from sfv_gym.core.files import PathLike, atomic_write
-from sfv_gym.tables import write_csv
+from sfv_gym.core.files import PathLike, written_together
+from sfv_gym.tables import csv_bytes
 
 FILES = ("plan.csv", "curve.csv", "frequency.csv", "overlaps.csv", "report.html")
 _LISTED = 300  # communities on the page
@@ -46,8 +46,6 @@ def write_plan(plan: ReachPlan, folder: PathLike) -> Path:
         curve=text.cells(curve.round({"reach": 0, "low": 0, "high": 0})),
         table=text.cells(frame[:_LISTED]),
     )
-    for table, path in zip((frame, curve, people.reset_index(), pairs), tables, strict=True):
-        write_csv(table, path)
-    with atomic_write(page) as file:
-        file.write(html.encode())
-    return page
+    contents = map(csv_bytes, (frame, curve, people.reset_index(), pairs))
+    with written_together(dict(zip(tables, contents, strict=True)) | {page: html.encode()}):
+        return page

@@ -10,7 +10,7 @@ import numpy as np
 from sfv_gym.logs.options import Options
 from sfv_gym.logs.reading.cleaning import cap_weights, cap_wild_rewards, keep_active
 from sfv_gym.logs.reading.schema import LogSchema
-from sfv_gym.logs.reading.tables import LogTables
+from sfv_gym.logs.reading.tables import LogTables, by_name
 from sfv_gym.logs.reading.views import LogRows, Reading, read_views
 from sfv_gym.stats.arrays import MAX_CARDS, MAX_CELLS, Bools, Floats, Ints
 from sfv_gym.tables import fold
@@ -125,5 +125,5 @@ def _kept_cards(seen: Bools, n_features: int, reading: Reading, options: Options
 
 def _unused_columns(tables: LogTables, schema: LogSchema) -> list[str]:
     used = {*map(fold, schema.users.notes), *map(fold, schema.cards.notes)}
-    free = (c.name for c in tables.log.columns if c not in tables.named and not c.is_index)
+    free = (c.name for c in by_name(tables.log.columns) if c not in tables.named)
     return sorted(name for name in free if fold(name) not in used)

@@ -53,6 +53,15 @@ class LogSchema(Editable):
         """
         return cls.from_dict(fitted_part(world, "schema"))
 
+    @property
+    def lenient(self) -> LogSchema:
+        """The same encoding, which refuses no table for its unknown levels."""
+        users, cards = (
+            replace(one, features=[replace(feature, shares={}) for feature in one.features])
+            for one in (self.users, self.cards)
+        )
+        return replace(self, users=users, cards=cards)
+
     @staticmethod
     def _nested(saved: Any) -> dict[str, object]:
         return {name: Schema.from_dict(saved[name]) for name in ("users", "cards")}

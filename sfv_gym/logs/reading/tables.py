@@ -11,7 +11,7 @@ import pandas as pd
 
 from sfv_gym.logs.options import Options
 from sfv_gym.stats.arrays import Floats, Ints, blocks
-from sfv_gym.tables import Column, Engine, Schema, Source, Table, fold, id_sql
+from sfv_gym.tables import Column, Engine, Schema, Source, Table, fold, id_sql, is_index
 
 ROLES = ("user", "card")
 OWN_USER = Column("(row)", "own_user")  # in a log without user ids
@@ -94,7 +94,7 @@ class LogTables:
     def entities(self, role: str, names: Sequence[str]) -> Entities:
         """The users or the cards with at least these columns. Users are in a random order."""
         known = self._entities.get(role)
-        if known and all(map(known.table.has, names)):
+        if known and set(map(fold, names)) <= {fold(c.name) for c in known.table.columns}:
             return known
         table = self.tables.get(role, self.log)
         columns = tuple(dict.fromkeys(map(table.column, names)))
@@ -137,4 +137,4 @@ class LogTables:
 
 def by_name(columns: Sequence[Column]) -> list[Column]:
     """Sorted, so that the order of a file's columns does not matter. Row numbers are left out."""
-    return sorted((c for c in columns if not c.is_index), key=lambda column: fold(column.name))
+    return sorted((c for c in columns if not is_index(c.name)), key=lambda c: fold(c.name))

@@ -10,7 +10,7 @@ import numpy as np
 
 from sfv_gym.logs.options import Options
 from sfv_gym.logs.reading.schema import LogSchema
-from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables
+from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables, by_name
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
 from sfv_gym.tables import Column, id_sql
 from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
@@ -107,7 +107,7 @@ def read_views(
         "no reward": both - usable,
         "duplicate of another row": copies * drop,
     }
-    notes = [note for table in (tables.log, *tables.tables.values()) for note in table.notes]
+    notes = []
     if copies and not drop:
         why = "as asked" if options.duplicates == "keep" else "as the log has no timestamp"
         notes.append(f"{copies:,} duplicate rows were kept, {why}; see --duplicates.")
@@ -129,7 +129,7 @@ def _store_rows(
     """The log as numbers, in one pass over it. `rest` is a hash of its other cells."""
     log, (user, card) = tables.log, tables.keys.values()
     # A saved row number would hide every duplicate.
-    others = [c.text for c in log.columns if not c.is_index and c not in tables.named]
+    others = [c.text for c in by_name(log.columns) if c not in tables.named]
     cells = "".join(f", {column.value} AS {name}_cell" for name, column in numbers.items())
     parsed = "".join(
         f", {number_sql(f'{name}_cell', decimal)} AS {name}, "
