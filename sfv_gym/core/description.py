@@ -87,6 +87,7 @@ class Description:
         requires: the methods that an agent needs besides `act` and `observe`.
         shown: the main arguments as they are in force, defaults included, in JSON's types.
         choices: for an argument that may be given as "all", the values that this stands for.
+        about: a few full sentences that tell a reader of the report what this setting is.
         loaded: if files were read, the arguments that build this environment again without them,
             such as `{"world": world}`. None marks an argument that is then to be left out.
     """
@@ -101,3 +102,4 @@ class Description:
     shown: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)
     loaded: Mapping[str, Any] = field(default_factory=dict)
+    about: str = ""

@@ -42,8 +42,8 @@ def score(agent: Agent, truth: RewardModel, rows: Ints, users: Any, goal: Goal) 
             for name, values in user_metrics(means, scores, ordered, sets, best, goal).items():
                 totals[name] = totals.get(name, 0.0) + float(counts[block] @ values)
     gain, best_gain = totals.pop("gain"), totals.pop("best_gain")
-    # Where no choice of k cards is better than another, each is the best.
-    lift = min(gain / best_gain, 1.0) if best_gain > 0 else 1.0
+    # Where no choice of k cards is better than another, lift says nothing.
+    lift = min(gain / best_gain, 1.0) if best_gain > 0 else np.nan
     return {"lift": lift} | {name: total / len(rows) for name, total in totals.items()}
 
 

@@ -131,7 +131,7 @@ def test_lift_is_one_for_the_truth_zero_for_no_opinion_and_free_of_the_unit():
     assert lift_of(means, np.zeros((3, 4)), 1) == pytest.approx(0)
     assert lift_of(means, -means, 1) == pytest.approx(lift_of(1e6 + 7 * means, -means, 1))
     assert lift_of(means, -means, 1) == pytest.approx((1 - 4) / (10 - 4))
-    assert lift_of(means, -means, 4) == 1  # there is no choice to make
+    assert np.isnan(lift_of(means, -means, 4))  # there is no choice to make
 
 
 def test_users_of_one_segment_are_scored_at_their_own_levels():

@@ -18,8 +18,9 @@ def catalogue() -> dict[str, dict[str, str]]:
         >>> catalogue()["agents"]["AAT"]
         'agents:AAT'
     """
+    worlds = {name: description for name, (description, _) in PRESETS.items()}
     return {
         "presets": {name: read_file(path)["description"] for name, path in presets().items()},
-        "worlds": {name: description for name, (description, _) in PRESETS.items()},
+        "worlds": worlds | {"openml:ID": "the classification table of that number, from OpenML"},
         "agents": dict(sorted(registered_agents().items())),
     }

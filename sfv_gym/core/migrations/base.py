@@ -13,6 +13,12 @@ def world(old: Record) -> Record:
     return {**old, "model": None}
 
 
+@migration("World", to=2)
+def without_replay(old: Record) -> Record:
+    """Version 1 had neither `one_pass` nor `pool_sizes`, whose defaults are what it meant."""
+    return old
+
+
 @migration("CardAgent")
 def card_agent(old: Record) -> Record:
     # Format 1 held the whitened cards, and not the map that gave them.

@@ -10,14 +10,14 @@ from sfv_gym.video.complexity import sample_floor
 from sfv_gym.video.envs.dynamics import Dynamics
 from sfv_gym.video.envs.settings import Settings
 from sfv_gym.video.problem import Problem
-from sfv_gym.video.worlds.presets import PRESETS, is_preset
+from sfv_gym.video.worlds.presets import PRESETS, is_preset, preset
 from sfv_gym.video.worlds.rewards import Gaussian
 
 ARGUMENTS = Arguments(names=tuple(Settings.__dataclass_fields__), paths=("world",), presets=PRESETS)
 
 _share = partial(Metric, higher_is_better=True, lowest=0.0, highest=1.0)
 _cost = partial(Metric, higher_is_better=False, lowest=0.0)
-_WANTED = "A card is wanted if its mean reward is within eps_low of the user's best."
+_WANTED = "A card is wanted if its mean reward is at most eps_low below the user's best."
 _LIFT = Metric(
     "Lift",
     "How good the recommendations are, from 0 for random ones to 1 for each user's best. It is "
@@ -29,7 +29,8 @@ _LIFT = Metric(
 _SPOTLIGHT = {
     "best_card_rate": _share(
         "Best card rate",
-        "The share of held-out users whose first recommendation is their best card.",
+        "The share of held-out users whose first recommendation is their best card. On a "
+        "classification table this is the accuracy.",
     ),
     "spotlight_reward": Metric(
         "Spotlight reward", "The true mean reward of a user's first recommendation.", True
@@ -69,8 +70,8 @@ _EXPLORATION = {
     "samples": _cost("Samples", "The number of views that the agent used."),
     "exploration_regret": _cost(
         "Exploration regret",
-        "The mean reward given up while exploring, against showing each arriving user their best "
-        "explorable card.",
+        "The total expected reward given up while learning, against showing each arriving user "
+        "their best explorable card.",
         per_unit=True,
     ),
 }
@@ -79,19 +80,24 @@ METRICS = {"lift": _LIFT} | _SPOTLIGHT | _SETS | _EXPLORATION
 
 def describe(dynamics: Dynamics, settings: Settings) -> Description:
     """The environment that was built with `settings`, and now has `dynamics`."""
-    world, preset = dynamics.world, is_preset(settings.world)
-    leading = ("lift", "valid_share", "spotlight_regret", "samples")
-    if _wants_best_card(dynamics.problem):
-        leading = ("best_card_rate", "spotlight_regret", "samples")  # type: ignore[assignment]
+    world, problem, built_in = dynamics.world, dynamics.problem, is_preset(settings.world)
+    metrics = dict(METRICS)
+    leading = ["lift", "valid_share", "spotlight_regret", "samples"]
+    if problem.k == 1:
+        leading = ["best_card_rate", "spotlight_regret", "samples"]
+        leading = leading if _wants_best_card(problem) else ["lift", *leading]
+    elif problem.k >= len(problem.target_cards):  # every agent's k best cards are the same
+        del metrics["lift"]
+        leading = ["spotlight_regret", "valid_share", "samples"]
     shown = {
-        "world": settings.world if preset else world.name,
+        "world": settings.world if built_in else world.name,
         "scenario": dynamics.scenario_name,
         "world_seed": settings.world_seed,
         "noise": dynamics.rewards.noise if isinstance(dynamics.rewards, Gaussian) else None,
         "budget": dynamics.budget,
     }
     return Description(
-        metrics=METRICS,
+        metrics=metrics,
         leading=leading,
         charts=_charts(leading[0]),
         unit="view",
@@ -99,10 +105,23 @@ def describe(dynamics: Dynamics, settings: Settings) -> Description:
         spent="samples",
         requires=("recommend",),
         shown=shown,
+        about=_about(dynamics, preset(str(settings.world))[0] if built_in else world.name),
         choices={"scenario": list(world.scenarios)},
         loaded={}
-        if preset
+        if built_in
         else {"world": world} | ({} if dynamics.drift else {"world_seed": None}),
+    )
+
+
+def _about(dynamics: Dynamics, what: str | None) -> str:
+    problem = dynamics.problem
+    tolerances = f"eps_low = {problem.eps_low:.3g} and eps_high = {problem.eps_high:.3g}"
+    return (
+        f"The world: {what or 'a world of your own'}. An agent has {dynamics.budget:,} views of "
+        f"{len(problem.explore_cards):,} cards, and sees {problem.n_user_features:,} features of "
+        f"each user. It then recommends up to k = {problem.k} of {len(problem.target_cards):,} "
+        f"cards to each of {len(dynamics.scored):,} held-out users. The tolerances, in the "
+        f"rewards' unit, are {tolerances}."
     )
 
 

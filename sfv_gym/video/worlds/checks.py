@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -20,6 +21,8 @@ from sfv_gym.video.worlds.rewards import kind_of_rewards, require_suitable
 from sfv_gym.video.worlds.scenarios import Scenario, draw_scenarios
 from sfv_gym.video.worlds.tables import own_ids, row_labels
 
+PAPER_BUDGET = 7_511
+PAPER_GOAL = Goal(k=10, eps_high=0.25, eps_low=0.05)
 _GOAL_USERS = 2_000  # enough to find the average best reward, which sets the default tolerances
 
 
@@ -68,11 +71,14 @@ def _check_cards_and_users(world: Any) -> None:
     users.flags.writeable = False
     if len(users) < 2 or not users.size:
         raise ValueError("users needs two rows or more: one to explore and one to score on")
+    n_scored = len(users) // 2 if world.n_scored is None else world.n_scored
     vars(world).update(
         cards=cards,
         users=users,
         user_bounds=np.array([(column.min(), column.max()) for column in users.T]).T,
-        n_scored=whole_number("n_scored", world.n_scored or len(users) // 2, 1, len(users) - 1),
+        n_scored=whole_number(
+            "n_scored, the users to score agents on,", n_scored, 1, len(users) - 1
+        ),
         user_feature_names=labels("user_feature_names", user_names, users.shape[1]),
         card_feature_names=labels("card_feature_names", card_names, cards.shape[1]),
         card_ids=labels("card_ids", ids, len(cards)),
@@ -93,8 +99,9 @@ def _check_truth(world: Any) -> None:
 def _check_rewards(world: Any) -> None:
     checked = vars(world)
     checked["noise"] = real_number("noise", world.noise)
-    if not isinstance(world.noise_known, bool):
-        raise ValueError(f"noise_known must be True or False, got {world.noise_known!r}")
+    for flag in ("noise_known", "one_pass"):
+        if not isinstance(checked[flag], bool):
+            raise ValueError(f"{flag} must be True or False, got {checked[flag]!r}")
     if world.residuals is not None:
         checked["residuals"] = as_matrix("residuals", [np.ravel(world.residuals)])[0]
     for name, kind in (("ratios", "heavy_tailed"), ("outcomes", "observed")):
@@ -116,8 +123,13 @@ def _check_defaults(world: Any) -> None:
     Drift.of(world.drift)
     Delay.of(world.delay)
     scenarios = dict(world.scenarios) or draw_scenarios(world.cards, np.random.default_rng(0))
-    vars(world).update(scenarios=scenarios, budget=whole_number("budget", world.budget))
-    vars(world).update(goal=_absolute(world.goal, world.model))
+    usual = world.n_explored if world.one_pass else PAPER_BUDGET
+    budget = whole_number("budget", usual if world.budget is None else world.budget)
+    world.require_budget(budget)
+    # A set of nearly every target would be as good whichever cards it held.
+    k = min(PAPER_GOAL.k, max(len(next(iter(scenarios.values())).targets) // 2, 1))
+    goal = world.goal or replace(PAPER_GOAL, k=k, relative=world.theta is None)
+    vars(world).update(scenarios=scenarios, budget=budget, goal=_absolute(goal, world.model))
 
 
 def _absolute(goal: Goal, model: RewardModel) -> Goal:

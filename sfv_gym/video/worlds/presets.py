@@ -13,10 +13,12 @@ from sfv_gym.core.files import PathLike
 from sfv_gym.core.validation import one_of, real_number, whole_number
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.video import instances
+from sfv_gym.video.worlds import datasets
 from sfv_gym.video.worlds.synthetic.linear import linear_world
 from sfv_gym.video.worlds.synthetic.rough import rough_world
 from sfv_gym.video.worlds.world import World
 
+_OPENML = "openml:"
 _LINEAR = {
     "clusters": "five k-means segments, with the statistics of Cao and Leng's experiment",
     "boxes": "five segments with axis-parallel boundaries",
@@ -35,6 +37,10 @@ _ROUGH = {
 PRESETS: dict[str, tuple[str, Callable[..., World]]] = {
     **{name: (text, partial(linear_world, name)) for name, text in _LINEAR.items()},
     **{name: (text, partial(rough_world, name)) for name, text in _ROUGH.items()},
+    "digits": (
+        "1,797 real handwritten digits: a user is an image, a card a digit",
+        datasets.digits,
+    ),
     "soare": ("Soare's best-card instance: two cards that nearly tie", instances.soare),
     "transductive": (
         "Fiez's best-card instance: half of the targets cannot be shown",
@@ -86,23 +92,32 @@ def make_world(
 
 
 def is_preset(world: object) -> bool:
-    return isinstance(world, str) and world in PRESETS
+    return isinstance(world, str) and (world in PRESETS or world.startswith(_OPENML))
+
+
+def preset(name: str) -> tuple[str, Callable[..., World]]:
+    """The description and the function of a name that `is_preset`."""
+    if not name.startswith(_OPENML):
+        return PRESETS[name]
+    number = name.removeprefix(_OPENML)
+    if not number.isdecimal():
+        raise ValueError(f"Name an OpenML data set by its number, as in openml:6, got {name!r}")
+    return f"OpenML's classification table {number}", partial(datasets.openml, int(number))
 
 
 def _checked_options(name: str, options: Mapping[str, float]) -> Mapping[str, float]:
-    known = [
-        option for option in inspect.signature(PRESETS[name][1]).parameters if option != "seed"
-    ]
+    known = [option for option in inspect.signature(preset(name)[1]).parameters if option != "seed"]
     if options and not known:
         raise ValueError(f"The preset {name!r} has no world_options, got {dict(options)}")
     for option, value in options.items():
-        real_number(one_of(f"option of {name}", option, known), value, -math.inf)
+        if one_of(f"option of {name}", option, known) != "one_pass":
+            real_number(option, value, -math.inf)
     return options
 
 
 @lru_cache(maxsize=4)
 def _preset(name: str, seed: int, **options: float) -> World:
-    build = PRESETS[name][1]
+    build = preset(name)[1]
     if "seed" in inspect.signature(build).parameters:
         options["seed"] = seed
     with one_thread():

@@ -11,7 +11,7 @@ from sfv_gym.video.worlds.model import RewardModel
 from sfv_gym.video.worlds.preferences import Preferences
 from sfv_gym.video.worlds.scenarios import Scenario
 
-VERSION = 1  # raising it needs a migration in core/migrations/base.py
+VERSION = 2  # raising it needs a migration in core/migrations/base.py
 
 
 def to_record(world: Any) -> Record:

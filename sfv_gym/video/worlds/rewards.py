@@ -14,13 +14,14 @@ from typing import Any
 import numpy as np
 from scipy.special import ndtri
 
-from sfv_gym.core.validation import one_of, real_number
-from sfv_gym.stats.arrays import Floats, as_matrix
+from sfv_gym.core.validation import indices, one_of, real_number
+from sfv_gym.stats.arrays import Floats, Ints, as_matrix
 from sfv_gym.video.worlds.model import RewardModel
 
 # `view_time` is another name for `gaussian`.
 REWARD_KINDS = ("gaussian", "clicks", "heavy_tailed", "observed", "view_time")
 MAX_TAIL = 3.0  # past this, nearly all of the mean comes from views too rare for a run to meet
+_FINE = 1 << 26  # steps of a draw that serves pools of any size evenly
 _ROUNDING = 1e-9  # how far a mean may stray past the limits of its kind of reward
 
 
@@ -112,30 +113,56 @@ class Observed:
 
     noise = None
 
-    def __init__(self, outcomes: Floats | None) -> None:
+    def __init__(self, outcomes: Floats | None, sizes: Ints | None) -> None:
         if outcomes is None:
             raise ValueError("rewards='observed' needs a world that has outcomes")
-        pools = as_matrix("outcomes", np.atleast_2d(outcomes))
-        if not pools.size or not np.ptp(pools):
+        rows = as_matrix("outcomes", np.atleast_2d(outcomes))
+        if not rows.size or not np.ptp(rows):
             raise ValueError("outcomes needs two different values or more")
-        self.limits = float(pools.min()), float(pools.max())
-        pools = np.vstack([pools, *(np.full(pools.shape[1], end) for end in self.limits)])
-        self._averages, first = np.unique(pools.mean(axis=1), return_index=True)
-        self._pools, self._gaps = pools[first], np.diff(self._averages)
+        self.limits = float(rows.min()), float(rows.max())
+        pools, averages = (list(rows), rows.mean(1)) if sizes is None else card_pools(rows, sizes)
+        pools += [np.array([end]) for end in self.limits]
+        self._averages, first = np.unique(np.r_[averages, self.limits], return_index=True)
+        self._outcomes = np.concatenate([pools[i] for i in first])
+        self._sizes = np.array([len(pools[i]) for i in first])
+        self._starts, self._gaps = self._sizes.cumsum() - self._sizes, np.diff(self._averages)
         self._edges: list[float] = self._averages[1:-1].tolist()
+        self._steps = rows.shape[1] if sizes is None else _FINE
 
     def draws(self, rng: np.random.Generator, n: int) -> Floats:
         """The whole part of a draw chooses within a pool, and its fraction between the two."""
-        return rng.random(n) * len(self._pools[0])
+        return rng.random(n) * self._steps
 
     def reward(self, mean: Any, draw: Any) -> Any:
         if type(mean) is float:
-            pool, place = bisect_right(self._edges, mean), math.floor(draw)
-            pool += (draw - place) * self._gaps.item(pool) < mean - self._averages.item(pool)
-            return self._pools.item(pool, place)
-        pools, places = self._averages[1:-1].searchsorted(mean, "right"), draw.astype(np.intp)
-        pools += (draw - places) * self._gaps.take(pools) < mean - self._averages.take(pools)
-        return self._pools.take(pools * len(self._pools[0]) + places)
+            pool, step = bisect_right(self._edges, mean), math.floor(draw)
+            pool += (draw - step) * self._gaps.item(pool) < mean - self._averages.item(pool)
+            place = step * self._sizes.item(pool) // self._steps
+            return self._outcomes.item(self._starts.item(pool) + place)
+        pools, steps = self._averages[1:-1].searchsorted(mean, "right"), draw.astype(np.intp)
+        pools += (draw - steps) * self._gaps.take(pools) < mean - self._averages.take(pools)
+        places = steps * self._sizes.take(pools) // self._steps
+        return self._outcomes.take(self._starts.take(pools) + places)
+
+
+def card_pools(outcomes: Floats, sizes: Ints) -> tuple[list[Floats], Floats]:
+    """`outcomes` cut into pools of these `sizes`, and the pools' averages.
+
+    A mean chooses its pool, so unlike pools with one average are set apart in its last digit.
+    """
+    sizes = indices("pool_sizes", sizes, outcomes.size + 1, len(sizes))
+    if sizes.sum() != outcomes.size or not sizes.all():
+        raise ValueError(f"pool_sizes must be positive, and add up to {outcomes.size:,} outcomes")
+    pools, averages = np.split(outcomes.ravel(), sizes.cumsum()[:-1]), []
+    owners: dict[float, bytes] = {}
+    for pool in pools:
+        values, counts = np.unique(pool, return_counts=True)
+        shares = counts / len(pool)
+        average, distribution = math.fsum(values * shares), np.r_[values, shares].tobytes()
+        while owners.setdefault(average, distribution) != distribution:
+            average = math.nextafter(average, math.inf)
+        averages.append(average)
+    return pools, np.array(averages)
 
 
 Rewards = Gaussian | Clicks | HeavyTailed | ObservedRatios | Observed
@@ -154,7 +181,7 @@ def kind_of_rewards(world: Any, name: str | None = None, noise: float | None = N
     if name == "clicks":
         return Clicks()
     if name == "observed":
-        return Observed(world.outcomes)
+        return Observed(world.outcomes, world.pool_sizes)
     if world.ratios is None:
         return HeavyTailed(world.zero_share, world.tail)
     return ObservedRatios(world.ratios, world.ratio_edges)

@@ -1,4 +1,4 @@
-"""A world's table of means, lined up with its users and cards where they come as data frames."""
+"""A world's parts from tables: of means, of labelled rows, or of logged views."""
 
 from __future__ import annotations
 
@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sfv_gym.core.frames import by_name
-from sfv_gym.stats.arrays import Floats, as_cards, as_matrix
+from sfv_gym.core.frames import by_name, same_rows
+from sfv_gym.core.validation import optional_seed, whole_number
+from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints, as_cards, as_matrix
 
 MAX_MEANS = 200_000_000  # users × cards in a table: 1.6 GB
 
@@ -56,6 +57,55 @@ def read_means(means: Any, cards: object, users: object, given_ids: Names) -> tu
     # A frame of cards with the same labels sets the order. Otherwise the table does.
     shared = own is None or (ids is not None and set(ids) == set(own))
     return table, own_ids(ids) if shared else own_ids(own) or own_ids(ids)
+
+
+def read_labels(features: Any, labels: Any, seed: int | None) -> tuple[Any, Ints, list[str]]:
+    """The rows in the order that `seed` gives them, each one's class, and the classes' names."""
+    import pandas as pd
+
+    same_rows(features=features, labels=labels)
+    table = pd.DataFrame(features).reset_index(drop=True).infer_objects()
+    if np.shape(labels) not in ((len(table),), (len(table), 1)):
+        raise ValueError(f"labels must have shape ({len(table)},), got {np.shape(labels)}")
+    classes, names = pd.factorize(pd.DataFrame(labels).iloc[:, 0], sort=True)
+    if (classes < 0).any():
+        raise ValueError(f"labels has no class in row {classes.argmin()}")
+    if not 2 <= len(names) <= MAX_FEATURES:
+        raise ValueError(f"labels must have from 2 to {MAX_FEATURES:,} classes, got {len(names):,}")
+    for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
+        if column.nunique() > MAX_FEATURES:
+            raise ValueError(f"The feature {name!r} has too many different texts to encode")
+    rows = np.arange(len(table))
+    if seed is not None:
+        np.random.default_rng(optional_seed(seed)).shuffle(rows)
+    return pd.get_dummies(table, dtype=float).iloc[rows], classes[rows], list(map(str, names))
+
+
+def read_log(
+    log: Any, card_id: str, reward: str, cards: Any, min_views: int
+) -> tuple[list[str], Any, Floats, Ints]:
+    """The cards' ids and rows of `cards`, all rewards card by card, and how many each card has."""
+    import pandas as pd
+
+    from sfv_gym.tables import as_numbers, canonical_ids, read_table
+
+    table = read_table(log, "log", needs=[card_id, reward])
+    views = pd.Series(as_numbers(table[reward], reward), canonical_ids(table[card_id]))
+    if gaps := (views.isna() | views.index.isna()).sum():
+        raise ValueError(f"{gaps:,} rows of the log have no {card_id} or no {reward}")
+    sizes = views.groupby(level=0, sort=False).size()
+    sizes = sizes[sizes >= whole_number("min_views", min_views)]
+    if len(sizes) < 2:
+        raise ValueError(f"The log needs two cards or more that have {min_views:,} views or more")
+    if cards is not None:
+        if not isinstance(cards, pd.DataFrame):
+            raise ValueError("cards must be a data frame, so that its rows have ids")
+        cards = cards.set_index(card_id) if card_id in cards else cards
+        cards = cards.set_axis(canonical_ids(cards.index))
+        if len(absent := sizes.index.difference(cards.index)):
+            raise ValueError(f"cards lacks {len(absent):,} cards of the log, such as {absent[0]!r}")
+        cards = cards.loc[sizes.index]
+    return list(sizes.index), cards, views.loc[sizes.index].to_numpy(), sizes.to_numpy()
 
 
 def row_labels(table: object) -> list[str] | None:

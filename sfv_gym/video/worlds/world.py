@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
-from typing import Any
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,20 +12,29 @@ from numpy.typing import ArrayLike
 from sfv_gym.core import storage
 from sfv_gym.core.files import PathLike
 from sfv_gym.core.frames import rows_by_id
-from sfv_gym.stats.arrays import MAX_FEATURES, Floats, as_cards
+from sfv_gym.core.validation import real_number
+from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints, as_cards
 from sfv_gym.stats.goal import Goal
 from sfv_gym.video.worlds import record
-from sfv_gym.video.worlds.checks import check_world, named, require_shape, user_rows
+from sfv_gym.video.worlds.checks import PAPER_BUDGET as PAPER_BUDGET
+from sfv_gym.video.worlds.checks import PAPER_GOAL, check_world, named, require_shape, user_rows
 from sfv_gym.video.worlds.delay import DelaySetting
 from sfv_gym.video.worlds.drift import DriftSetting
 from sfv_gym.video.worlds.model import RewardModel
 from sfv_gym.video.worlds.preferences import Preferences as Preferences
-from sfv_gym.video.worlds.rewards import Gaussian, kind_of_rewards
+from sfv_gym.video.worlds.rewards import Gaussian, card_pools, kind_of_rewards
 from sfv_gym.video.worlds.scenarios import Scenario, catalogue_scenarios
-from sfv_gym.video.worlds.tables import own_ids, read_means, row_labels, tabulate
+from sfv_gym.video.worlds.tables import (
+    own_ids,
+    read_labels,
+    read_log,
+    read_means,
+    row_labels,
+    tabulate,
+)
 
-PAPER_BUDGET = 7_511
-PAPER_GOAL = Goal(k=10, eps_high=0.25, eps_low=0.05)
+if TYPE_CHECKING:
+    import pandas as pd
 
 Theta = ArrayLike | Callable[[Floats], ArrayLike] | Preferences
 
@@ -35,7 +44,7 @@ class World:
     """Cards, users, each user's true mean reward for each card, and how rewards are drawn.
 
     This constructor makes a linear world, in which card x's mean for user u is xᵀθ(u). For other
-    means use `from_function`, `from_table` or `from_model`, which take the same keyword arguments.
+    means use one of the methods `from_...`, which take the same keyword arguments.
     A data frame's columns name the features, or are matched by name where names are given.
 
     Args:
@@ -48,7 +57,8 @@ class World:
         model: the truth. Where there is a `theta`, it is worked out from that.
         scenarios: which cards are explorable and which are targets, by name; the first is the
             default. Unless given, the paper's four are drawn from `cards`.
-        n_scored: how many users are held out; half, unless given.
+        n_scored: how many users are held out: at least one, and half unless given.
+        one_pass: whether each of the other users arrives only once, in a random order.
         rewards: `gaussian`, `clicks`, `heavy_tailed` or `observed`.
         noise: the standard deviation of a Gaussian reward.
         noise_known: the environment's default for whether agents are told the noise.
@@ -60,8 +70,10 @@ class World:
         ratio_edges: the means at which one band ends and the next begins.
         outcomes: the values that `observed` rewards take. With shape (pools, n), a reward comes
             from the pools whose averages are nearest to its mean.
-        budget: the environment's default number of views.
+        pool_sizes: if given, `outcomes` is flat, and holds pools of these sizes one after another.
+        budget: the environment's default number of views: 7,511, or one pass.
         goal: its default goal. A relative goal's tolerances become shares of the average best mean.
+            Unless given, `k` is 10, or half of the first scenario's targets where that is fewer.
         drift: its default `drift`.
         delay: its default `delay`.
         user_feature_names: one for each column of `users`.
@@ -86,7 +98,8 @@ class World:
     _: KW_ONLY
     model: RewardModel = None  # type: ignore[assignment]
     scenarios: dict[str, Scenario] = field(default_factory=dict)
-    n_scored: int = 0
+    n_scored: int = None  # type: ignore[assignment]
+    one_pass: bool = False
     rewards: str = "gaussian"
     noise: float = 0.1
     noise_known: bool = True
@@ -96,8 +109,9 @@ class World:
     ratios: Floats | None = None
     ratio_edges: Floats | None = None
     outcomes: Floats | None = None
-    budget: int = PAPER_BUDGET
-    goal: Goal = PAPER_GOAL
+    pool_sizes: Ints | None = None
+    budget: int = None  # type: ignore[assignment]
+    goal: Goal = None  # type: ignore[assignment]
     drift: DriftSetting = None
     delay: DelaySetting = None
     user_feature_names: Sequence[str] | None = None
@@ -205,6 +219,90 @@ class World:
         return cls.from_model(cards, users, RewardModel(table, np.arange(len(table))), **options)
 
     @classmethod
+    def from_labels(
+        cls,
+        features: ArrayLike,
+        labels: ArrayLike,
+        *,
+        right: float = 1,
+        wrong: float = 0,
+        seed: int | None = 0,
+        **options: Any,
+    ) -> World:
+        """A classification table as a bandit: a row is a user, and a class is a card.
+
+        Args:
+            features: shape (rows, features). A frame's columns of text are one-hot encoded.
+            labels: each row's class. The classes, sorted, are the cards' ids.
+            right: the chance of a click on the card of the user's own class.
+            wrong: the chance of a click on any other card.
+            seed: shuffles the rows, which are often sorted by class. None keeps their order.
+            **options: as for `from_model`, such as `one_pass`. `k` is 1, and a third of the rows
+                are held out.
+
+        Returns:
+            The world.
+
+        Raises:
+            ValueError: if a cell is missing, the labels are not classes, or `wrong` > `right`.
+
+        Examples:
+            >>> from sfv_gym import World
+            >>> world = World.from_labels([[1], [8]], ["cat", "dog"], wrong=0.1, seed=None)
+            >>> world.means([1]).tolist()
+            [[0.1, 1.0]]
+        """
+        wrong = real_number("wrong", wrong, 0, real_number("right", right, 0, 1))
+        users, classes, ids = read_labels(features, labels, seed)
+        model = RewardModel(np.where(np.eye(len(ids)), right, wrong), classes)
+        goal = Goal(1, PAPER_GOAL.eps_high, PAPER_GOAL.eps_low, relative=True)
+        usual = {"card_ids": ids, "goal": goal, "n_scored": max(len(users) // 3, 1)}
+        return cls.from_model(None, users, model, **usual | {"rewards": "clicks"} | options)
+
+    @classmethod
+    def from_log(
+        cls,
+        log: PathLike | pd.DataFrame,
+        *,
+        card_id: str,
+        reward: str,
+        cards: pd.DataFrame | None = None,
+        users: ArrayLike | None = None,
+        min_views: int = 1,
+        **options: Any,
+    ) -> World:
+        """A replay: a view of a card earns one of that card's logged rewards, drawn at random.
+
+        No model is fitted. A card's true mean is its mean in the log, whoever the user is.
+
+        Args:
+            log: a data frame or a file, with a row for each view.
+            card_id: its column of card ids.
+            reward: its column of rewards.
+            cards: a frame of the cards' features, with the ids as its index or in that column.
+            users: features that arriving users come with. They say nothing about the rewards.
+            min_views: cards with fewer logged views are left out, as their means are mostly luck.
+            **options: as for `from_model`.
+
+        Returns:
+            The world.
+
+        Raises:
+            ValueError: if a column or a cell is missing, or `cards` lacks a card of the log.
+
+        Examples:
+            >>> import pandas as pd, sfv_gym
+            >>> log = pd.DataFrame({"video": ["a", "b", "a"], "seconds": [2, 9, 4]})
+            >>> sfv_gym.World.from_log(log, card_id="video", reward="seconds").means([0]).tolist()
+            [[3.0, 9.0]]
+        """
+        ids, features, rewards, sizes = read_log(log, card_id, reward, cards, min_views)
+        people: Any = np.ones((2, 1)) if users is None else users
+        model = RewardModel(card_pools(rewards, sizes)[1][None], np.zeros(len(people), np.intp))
+        replay = {"rewards": "observed", "outcomes": rewards, "pool_sizes": sizes}
+        return cls.from_model(features, people, model, card_ids=ids, **replay | options)
+
+    @classmethod
     def from_model(
         cls, cards: ArrayLike | None, users: ArrayLike, model: RewardModel, **options: Any
     ) -> World:
@@ -242,7 +340,7 @@ class World:
         require_shape(model, len(users), len(features))  # type: ignore[arg-type]
         if not options.get("scenarios"):
             options["scenarios"] = catalogue_scenarios(features, np.random.default_rng(0))
-        options = {"goal": replace(PAPER_GOAL, relative=True), "noise_known": False} | options
+        options.setdefault("noise_known", False)
         world = cls(features, users, model=model, card_feature_names=names, **options)  # type: ignore[arg-type]
         if len(set(world.card_ids or ())) < n_cards:
             raise ValueError("card_ids must all differ, because agents take one id for one card")
@@ -257,6 +355,21 @@ class World:
     def scored_users(self) -> Floats:
         """The features of the held-out users."""
         return self.users[self.n_explored :]
+
+    def require_budget(self, budget: int) -> None:
+        """Refuse a budget that this world cannot serve.
+
+        Args:
+            budget: a number of views.
+
+        Raises:
+            ValueError: if it is more than one pass, in a world that allows only one.
+        """
+        if self.one_pass and budget > self.n_explored:
+            raise ValueError(
+                f"With one_pass each user arrives once, so the budget can be at most "
+                f"{self.n_explored:,}, got {budget:,}"
+            )
 
     def means(self, users: ArrayLike | slice) -> Floats:
         """The true mean rewards, before any drift.

@@ -10,10 +10,11 @@ from numpy.random import Generator
 from scipy.special import softmax
 
 from sfv_gym.stats.arrays import Floats, Ints, distinct_rows, squared_distances
+from sfv_gym.video.worlds.checks import PAPER_GOAL
 from sfv_gym.video.worlds.preferences import Preferences
 from sfv_gym.video.worlds.scenarios import N_EXPLORE, N_TARGETS, draw_scenarios
 from sfv_gym.video.worlds.synthetic.people import USER_FEATURES, draw_people
-from sfv_gym.video.worlds.world import PAPER_GOAL, World
+from sfv_gym.video.worlds.world import World
 
 SHARES = np.array([0.079, 0.073, 0.254, 0.284, 0.310])
 PRECISION_SETS = (1, 4, 2, 1, 3)
