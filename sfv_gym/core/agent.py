@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sfv_gym.core import records, storage
-from sfv_gym.core.delay import reading_late_feedback
+from sfv_gym.core.delay import given_late_feedback
 from sfv_gym.core.episode import Episode
 from sfv_gym.core.files import PathLike
 from sfv_gym.stats.arrays import Bools, Floats, Ints
@@ -83,7 +83,7 @@ class Agent(ABC):
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
         if inspect.isfunction(observe := vars(cls).get("observe")):
-            cls.observe = reading_late_feedback(observe)  # type: ignore[method-assign]
+            cls.observe = given_late_feedback(observe)  # type: ignore[method-assign]
 
     def __init__(self, problem: object, *, seed: int | None = None) -> None:
         self.problem: Any = problem

@@ -1,70 +1,61 @@
-"""Feedback that comes late: holding it until it is due, and reading it from a step's `info`."""
+"""Feedback that comes late: which views a step's `info` reports."""
 
 from __future__ import annotations
 
 import functools
-import heapq
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 
-from sfv_gym.stats.arrays import Ints
-
 Feedback = tuple[Any, Any, Any]  # observations, actions and rewards, as batches
+COLUMNS = ("users", "actions", "rewards")
 
 
-class PendingFeedback:
-    """View t, counted from 0, with delay d is due once t + d + 1 views have been served."""
+def late_feedback(info: Any) -> Feedback | None:
+    """Read the views whose rewards arrived at a step of an environment with a `delay`.
 
-    def __init__(self) -> None:
-        # For each batch: when its next view is due, its first view, and its rows in order of time.
-        self._heap: list[tuple[int, int, Ints, list[Any]]] = []
+    Args:
+        info: The step's `info`, from a single or a vector environment.
 
-    def advance(self, first: int, feedback: Feedback, delays: Any) -> Feedback | None:
-        """Take in the views from number `first` on, and give what is due after them, if any."""
-        if len(delays):
-            times = first + 1 + np.arange(len(delays)) + delays
-            order = np.argsort(times, kind="stable")
-            self._push(first, times[order], [np.asarray(column)[order] for column in feedback])
-        served, parts = first + len(delays), []
-        while self._heap and self._heap[0][0] <= served:
-            _, start, times, columns = heapq.heappop(self._heap)
-            cut = int(times.searchsorted(served, side="right"))
-            parts.append([column[:cut] for column in (times, *columns)])
-            if cut < len(times):
-                self._push(start, times[cut:], [column[cut:] for column in columns])
-        if not parts:
-            return None
-        times, users, actions, rewards = map(np.concatenate, zip(*parts, strict=True))
-        order = np.argsort(times, kind="stable")
-        return users[order], actions[order], rewards[order]
-
-    def copy(self) -> PendingFeedback:
-        twin = PendingFeedback()
-        twin._heap = list(self._heap)
-        return twin
-
-    def _push(self, first: int, times: Ints, columns: list[Any]) -> None:
-        heapq.heappush(self._heap, (int(times[0]), first, times, columns))
-
-
-def reading_late_feedback(observe: Callable[..., None]) -> Callable[..., None]:
-    """`observe`, made to learn from `info["feedback"]` wherever a step has that.
-
-    Under a delay, a step's reward belongs to earlier views. Pairing it with the step's own user and
-    card, as the usual loop does, would teach every agent nonsense with no error.
+    Returns:
+        Their users, actions and rewards as arrays, which may be empty. It is None where nothing
+        comes late, and the step's reward belongs to its own user and action.
     """
+    if isinstance(info, list):  # from Gymnasium's `DictInfoToList`
+        parts = [one["feedback"] for one in info if "feedback" in one]
+    elif isinstance(info, dict) and isinstance(found := info.get("feedback"), _FORMS):
+        # Gymnasium's own vector environments have an entry, or None, for each episode.
+        parts = [x for x in found if x is not None] if isinstance(found, np.ndarray) else [found]
+    else:
+        return None
+    return joined(map(_columns, parts)) if parts else None
+
+
+_FORMS = (tuple, dict, np.ndarray)
+
+
+def _columns(part: Any) -> Any:
+    """Our vector environment pads each episode's views, and marks the real ones as `arrived`."""
+    return [part[name][part["arrived"]] for name in COLUMNS] if isinstance(part, dict) else part
+
+
+def joined(parts: Iterable[Feedback]) -> Feedback:
+    """Batches of feedback as one, in new arrays."""
+    filled = [part for part in parts if len(part[2])]
+    users, actions, rewards = [*map(np.concatenate, zip(*filled, strict=True))] or np.empty((3, 0))
+    return users, actions, rewards
+
+
+def given_late_feedback(observe: Callable[..., None]) -> Callable[..., None]:
+    """`observe`, called with the `late_feedback` of its `info` wherever there is any."""
 
     @functools.wraps(observe)
     def paired(agent: Any, /, *args: Any, **named: Any) -> None:
-        info = args[3] if len(args) > 3 else named.get("info")
-        arrived = info.get("feedback") if isinstance(info, dict) else None
-        if arrived is None or not isinstance(arrived, tuple | np.ndarray):
-            return observe(agent, *args, **named)
-        # Gymnasium's own vector environments give one entry for each environment.
-        for part in arrived if isinstance(arrived, np.ndarray) else [arrived]:
-            if part is not None and len(part[2]):
-                observe(agent, *map(np.asarray, part), {})
+        late = late_feedback(args[3] if len(args) > 3 else named.get("info"))
+        if late is None:
+            observe(agent, *args, **named)
+        elif len(late[2]):
+            observe(agent, *late, {})
 
     return paired

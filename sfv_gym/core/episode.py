@@ -10,7 +10,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
-from sfv_gym.core.delay import Feedback, PendingFeedback
+from sfv_gym.core.delay import Feedback, joined
 from sfv_gym.core.validation import indices, optional_seed, whole_number
 
 # Bounds the memory of one batch, whatever the agent asks for.
@@ -36,9 +36,9 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
     A later `reset` returns the current observation, so an agent that owns its loop meets the same
     users as any other and cannot wipe the episode before it is scored.
 
-    At each of `checkpoints` (step counts) it calls `on_checkpoint(feedback)`, where `feedback` is
-    the part of a batch that the agent has not been told yet, or None. `on_feedback` is told every
-    (observations, actions, rewards), always as a batch.
+    At each of `checkpoints` (step counts) it calls `on_checkpoint` with the feedback that is due,
+    and that the agent has not been told yet. `on_feedback` is told every (observations, actions,
+    rewards), always as a batch.
 
     Where the environment has a delay, `play` tells the agent each reward once it is due, and never
     those that are still out at the end. An agent that calls `step` itself gets them at once.
@@ -49,16 +49,18 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         env: gym.Env[Any, Any],
         seed: int | None = None,
         checkpoints: Iterable[int] = (),
-        on_checkpoint: Callable[[Feedback | None], None] = lambda feedback: None,
+        on_checkpoint: Callable[[list[Feedback]], None] = lambda untold: None,
         on_feedback: Callable[[Feedback], None] | None = None,
     ) -> None:
         super().__init__(env)
         self.observation, self._info = env.reset(seed=optional_seed(seed))
         self.steps, self.ended = 0, False
-        base: Any = env.unwrapped
-        self._pending = PendingFeedback() if getattr(base, "delayed", False) else None
-        if self._pending:
-            base.withhold = False  # so that wrappers meet each reward beside its own view
+        self._base: Any = env.unwrapped
+        self._delayed = getattr(self._base, "delayed", False)
+        if self._delayed:
+            self._base.own_rewards = True
+        # By number, each view whose reward is still out, as it looked through the wrappers.
+        self._as_seen: dict[int, Feedback] = {}
         # Whether a wrapper has shown some user otherwise than the environment did.
         self.altered = False
         self._watching = bool(layers(env)) and hasattr(env.unwrapped, "upcoming")
@@ -77,7 +79,7 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
             raise ValueError("The episode has ended: an agent gets one episode in a run")
         if self.steps == self._checkpoints[-1]:
             self._checkpoints.pop()
-            self._on_checkpoint(None)
+            self._on_checkpoint([])
         outcome = self.env.step(action)
         if self._on_feedback:
             self._on_feedback(([self.observation], [action], [outcome[1]]))
@@ -100,48 +102,52 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
                 observation = self.observation
                 action = agent.act(observation)
                 _, reward, _, _, info = self.step(action)
-                if self._pending is None:
+                if not self._delayed:
                     agent.observe(observation, action, reward, info)
                     continue
                 view = [observation], [action], [reward]
-                if due := self._pending.advance(self.steps - 1, view, [info["delay"]]):
-                    agent.observe(*due, {})
+                tell(agent, [self._base.feedback] if batched else self._arrived_as_seen(view))
+
+    def _arrived_as_seen(self, view: Feedback) -> list[Feedback]:
+        """The views that the environment reports after this one, as the wrappers showed them."""
+        number, arrived = self._base.view_numbers
+        self._as_seen[number] = view
+        return [self._as_seen.pop(x) for x in arrived if x in self._as_seen]
 
     def _watch(self) -> None:
-        base: Any = self.unwrapped
-        if not np.array_equal(self.observation, base.observation()):
+        if not np.array_equal(self.observation, self._base.observation()):
             self.altered, self._watching = True, False
 
     def _play_batch(self, agent: Player, size: int) -> None:
-        env: Any = self.unwrapped
+        env = self._base
         users = env.upcoming(size)
         actions = indices(
             "actions", np.atleast_1d(agent.act(users)), env.action_space.n, len(users)
         )
-        first, served = self.steps, 0
-        rewards, delays = np.empty(len(users)), np.zeros(len(users), np.int64)
+        rewards, due = np.empty(len(users)), []
 
-        def serve(end: int, pending: PendingFeedback | None) -> Feedback | None:
-            """Serve the batch up to `end`, and give all that the agent could be told by then."""
-            if end > served:
-                rewards[served:end] = env.step_batch(actions[served:end])
-                delays[served:end] = env.delays if pending else 0
-            feedback = users[:end], actions[:end], rewards[:end]
-            if pending:
-                return pending.advance(first, feedback, delays[:end])
-            return feedback if end else None
+        def serve(part: slice) -> None:
+            rewards[part] = env.step_batch(actions[part])
+            due.append(
+                env.feedback if self._delayed else (users[part], actions[part], rewards[part])
+            )
 
-        while self._checkpoints[-1] < first + len(users):
-            cut = int(self._checkpoints.pop()) - first
-            self._on_checkpoint(serve(cut, self._pending and self._pending.copy()))
-            served = cut
-        due = serve(len(users), self._pending)
+        served = 0
+        while self._checkpoints[-1] < self.steps + len(users):
+            serve(slice(served, served := int(self._checkpoints.pop()) - self.steps))
+            self._on_checkpoint(due)
+        serve(slice(served, None))
         self.steps += len(users)
         self.observation, self.ended = env.observation(), env.ended
         if self._on_feedback:
             self._on_feedback((users.copy(), actions.copy(), rewards.copy()))
-        if due:
-            agent.observe(*due, {})
+        tell(agent, due)
+
+
+def tell(agent: Player, batches: Iterable[Feedback]) -> None:
+    """Let the agent observe all of this feedback at once, if there is any."""
+    if len((feedback := joined(batches))[2]):
+        agent.observe(*feedback, {})
 
 
 def _takes_batches(env: gym.Env[Any, Any]) -> bool:

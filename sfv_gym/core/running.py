@@ -13,10 +13,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sfv_gym.core.agent import Agent
-from sfv_gym.core.delay import Feedback
-from sfv_gym.core.episode import Episode
+from sfv_gym.core.delay import Feedback, joined
+from sfv_gym.core.episode import Episode, tell
 from sfv_gym.core.validation import whole_number
 from sfv_gym.stats.arrays import Floats
+
+
+class CopyError(ValueError):
+    """The agent cannot be copied, so it can be run only without checkpoints."""
 
 
 @dataclass(frozen=True)
@@ -104,11 +108,15 @@ def run(
             return dict(base.evaluate_through(env, subject, episode.altered))
         return dict(base.evaluate(subject))
 
-    def score_a_copy(feedback: Feedback | None) -> None:
+    def score_a_copy(untold: list[Feedback]) -> None:
         began = _clocks()
-        twin = copy.deepcopy(agent, {id(episode): episode})
-        if feedback:
-            twin.observe(*copy.deepcopy(feedback), {})
+        try:
+            twin = copy.deepcopy(agent, {id(episode): episode})
+        except Exception as error:
+            raise CopyError(
+                f"A checkpoint scores a copy of the agent, and copy.deepcopy failed: {error}"
+            ) from error
+        tell(twin, untold)
         scores.append(evaluate(twin))
         paused[:] += _clocks() - began
 
@@ -119,8 +127,7 @@ def run(
     seconds, cpu_seconds = (_clocks() - start - paused).tolist()
     scores += [metrics] * (len(marks) - len(scores))
     curve = [{"step": mark, **score} for mark, score in zip(marks, scores, strict=True)]
-    columns = [np.concatenate(column) for column in zip(*batches, strict=True)] or [np.empty(0)] * 3
-    kept = History(*columns) if history else None
+    kept = History(*joined(batches)) if history else None
     return Result(metrics, episode.steps, bool(agent.done), seconds, curve, kept, cpu_seconds)
 
 

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from sfv_gym import Agent, Recommendation, World, run
+from sfv_gym.core.delay import late_feedback
 
 ID = "SFVTransductive-v0"
 # A view of card c lasts c + 1, which is 2 on average. The noise tells every view apart.
@@ -17,9 +18,10 @@ def views(delay, shown):
     """Each view's user, card and reward when nothing is late, and then its delay."""
     prompt, late = (gym.make(ID, world=WORLD, budget=len(shown), delay=x) for x in (None, delay))
     prompt.reset(seed=0), late.reset(seed=0)
-    late.withhold = False
-    late.step_batch(shown)
-    return prompt.upcoming(len(shown))[:, 0], shown, prompt.step_batch(shown), late.delays
+    users, rewards = prompt.upcoming(len(shown))[:, 0], prompt.step_batch(shown)
+    late.upcoming(len(shown))
+    waits = late._dynamics.wait(late._traffic._waits[: len(shown)], rewards)
+    return users, shown, rewards, waits.astype(int)
 
 
 def triples(users, cards, rewards):
@@ -46,7 +48,7 @@ def test_a_step_gives_the_feedback_that_is_due_and_no_other(delay):
     for time in range(1200):
         expected = [column[due == time] for column in columns]
         for _, reward, _, _, info in (env.step(time % 3), envs.step([time % 3])):
-            assert triples(*info["feedback"]) == triples(*expected)
+            assert triples(*late_feedback(info)) == triples(*expected)
             assert abs(reward - expected[2].sum()) < 1e-9
 
 
@@ -119,6 +121,49 @@ def test_an_agent_hears_each_reward_once_as_soon_as_it_is_due(delay, way):
     heard_after = np.ceil((np.arange(1, 301) + delays) / size) * size
     expected = [view for view in zip(*columns, heard_after, strict=True) if view[3] <= 300]
     assert sorted(agent.heard) == sorted(expected)
+
+
+@pytest.mark.parametrize("delay", DELAYS, ids=str)
+@pytest.mark.parametrize("mode", ["vector_entry_point", "sync"])
+@pytest.mark.parametrize("listed", [False, True])
+def test_an_agent_hears_true_pairs_from_a_vector_and_its_list_of_infos(delay, mode, listed):
+    envs = gym.make_vec(ID, 3, mode, world=WORLD, budget=60, delay=delay)
+    envs = gym.wrappers.vector.DictInfoToList(envs) if listed else envs
+    agent, total = Listener(gym.make(ID, world=WORLD).problem, 3), 0
+    users, _ = envs.reset(seed=0)
+    for _ in range(60):
+        following, rewards, _, _, info = envs.step(cards := agent.act(users))
+        agent.observe(users, cards, rewards, info)
+        users, total = following, total + rewards.sum()
+        if listed:  # episode i always shows card i
+            for card, (own, reward) in enumerate(zip(info, rewards, strict=True)):
+                assert set(late_feedback(own)[1]) <= {card}
+                assert late_feedback(own)[2].sum() == pytest.approx(reward)
+    _, cards, heard, _ = np.transpose(agent.heard)
+    assert heard == pytest.approx(cards + 1, abs=0.01)
+    assert heard.sum() == pytest.approx(total)
+
+
+@pytest.mark.parametrize("delay", DELAYS, ids=str)
+def test_late_views_reach_the_agent_as_its_wrappers_showed_them(delay):
+    env = gym.make(ID, world=WORLD, budget=300, delay=delay)
+    plain, wrapped = Listener(env.problem, 1), Listener(env.problem, 1)
+    run(env, plain, seed=0)
+    env = gym.wrappers.TransformObservation(env, lambda user: user + 100, None)
+    run(gym.wrappers.TransformReward(env, np.exp), wrapped, seed=0)
+    expected = [(user + 100, card, np.exp(r), when) for user, card, r, when in plain.heard]
+    assert sorted(wrapped.heard) == sorted(expected)
+
+
+def test_a_checkpoint_within_a_batch_is_told_only_what_is_due():
+    class Counting(Listener):
+        def recommend(self, users):
+            counts.append(len(self.heard))
+            return super().recommend(users)
+
+    env, counts = gym.make(ID, world=WORLD, budget=100, delay=7), []
+    run(env, Counting(env.problem, 50), seed=0, checkpoints=[0, 5, 20, 50, 70])
+    assert counts == [0, 0, 13, 43, 63, 93]
 
 
 def test_a_negative_reward_is_known_at_once():

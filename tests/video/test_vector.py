@@ -4,6 +4,7 @@ import pytest
 from gymnasium.vector import AutoresetMode
 
 from agents import Uniform
+from sfv_gym.core.delay import late_feedback
 from sfv_gym.video.envs.vector import VideoVectorEnv
 
 ID = "SFVTransductive-v0"
@@ -116,7 +117,8 @@ def test_an_agent_learns_nothing_from_the_step_that_only_resets(delay, views):
 def test_the_step_that_only_resets_passes_through_gymnasiums_info_wrapper():
     envs = gym.wrappers.vector.DictInfoToList(gym.make_vec(ID, 2, budget=1))
     envs.reset(seed=0)
-    assert [envs.step([0, 0])[4] for _ in range(2)] == [[{}, {}]] * 2
+    assert envs.step([0, 0])[4] == [{}, {}]
+    assert len(late_feedback(envs.step([0, 0])[4])[2]) == 0
 
 
 def test_an_agent_is_scored_in_the_episodes_that_it_played():

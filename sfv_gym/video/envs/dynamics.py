@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -31,6 +30,7 @@ class Dynamics:
     """One scenario of one world. It never changes; an episode's randomness is in `Traffic`.
 
     Time is the number of steps `served` so far, and a card is an index into the explorable cards.
+    `means` gives the mean rewards of many views, and `mean` that of one.
     """
 
     def __init__(self, settings: Settings) -> None:
@@ -55,9 +55,10 @@ class Dynamics:
         self._change: RewardModel | None = None
         if self.drift:
             self._add_drift()
+        self.means = ViewMeans(self.model, self._change, single=False).of
+        self.mean = ViewMeans(self.model, self._change, single=True).of
         if self.delay and self.delay.kind == "view_time":
             self.delay = replace(self.delay, per_reward=self.delay.mean / self._average_view())
-        self.single = SingleView(self.model, self._change)
 
     def for_episode(self, source: np.random.Generator) -> Dynamics:
         """These dynamics or, with `new_world`, those of a world drawn from `source`."""
@@ -87,13 +88,15 @@ class Dynamics:
             return self._start
         return replace(self._start, table=self._start.table + progress * self._moves)
 
-    def means(self, who: Ints, shown: Ints, progress: Floats | float) -> Floats:
-        """The mean reward of card `shown[i]` for the world's user `who[i]`, at `progress[i]`."""
-        kinds = self.model.kinds.take(who)
-        tastes = self.model.paired_tastes(kinds, shown)
-        if self._change:
-            tastes += progress * self._change.paired_tastes(kinds, shown)
-        return self.model.adjust(tastes, who)
+    def traits(self, who: Ints) -> tuple[Ints, Floats]:
+        """These users' kinds, and their levels if the world has any."""
+        kinds, levels = self.model.kinds, self.model.levels
+        return kinds.take(who), np.empty(0) if levels is None else levels.take(who)
+
+    def wait(self, drawn: Any, reward: Any) -> Any:
+        """The steps that a view waits, or each of many views, once rounded down."""
+        per_reward = self.delay.per_reward if self.delay else 0.0
+        return (reward > 0) * (reward * per_reward + 0.5) if per_reward else drawn
 
     def best(self, who: Ints, progress: Floats) -> Floats:
         """The highest of `means` over the cards."""
@@ -147,31 +150,33 @@ class Dynamics:
 
     def _average_view(self) -> float:
         rng, n = np.random.default_rng(_AVERAGE_STREAM), _AVERAGED_VIEWS
-        who = rng.integers(self.world.n_explored, size=n)
-        means = self.means(who, rng.integers(len(self.scenario.explore), size=n), 0)
+        kinds, levels = self.traits(rng.integers(self.world.n_explored, size=n))
+        means = self.means(kinds, levels, rng.integers(len(self.scenario.explore), size=n), 0)
         return float(self.rewards.reward(means, self.rewards.draws(rng, n)).clip(0).mean()) or 1.0
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Dynamics:
         return self
 
 
-class SingleView:
-    """The steps of `Dynamics.means` on plain numbers, which is many times faster for one view.
+class ViewMeans:
+    """Mean rewards, for arrays or for a `single` view. Plain numbers are many times faster."""
 
-    If `plain`, the mean is `taste(kind, card)` itself.
-    """
-
-    def __init__(self, model: RewardModel, change: RewardModel | None) -> None:
-        self.taste: Callable[[int, int], float] = model.taste
-        self._change = change and change.taste
+    def __init__(self, model: RewardModel, change: RewardModel | None, *, single: bool) -> None:
+        self._taste: Any = model.taste if single else model.paired_tastes
+        self._change: Any = change and (change.taste if single else change.paired_tastes)
         self._link = None if model.levels is None else LINKS[model.link]
-        self._low, self._high = model.limits
-        self.plain = not (change or self._link) and model.low is None and model.high is None
+        self._limits = None if model.low is None and model.high is None else model.limits
+        self._clip: Any = _clip if single else np.clip
 
-    def mean(self, kind: int, card: int, progress: float, level: float) -> float:
-        mean = self.taste(kind, card)
+    def of(self, kind: Any, level: Any, card: Any, progress: Any) -> Any:
+        """For a user of this kind and level, once tastes have moved by `progress`."""
+        mean = self._taste(kind, card)
         if self._change:
             mean += progress * self._change(kind, card)
         if self._link:
             mean = self._link(mean, level)
-        return self._low if mean < self._low else self._high if mean > self._high else mean
+        return self._clip(mean, *self._limits) if self._limits else mean
+
+
+def _clip(value: float, low: float, high: float) -> float:
+    return low if value < low else high if value > high else value

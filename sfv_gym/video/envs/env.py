@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from sfv_gym.core.delay import Feedback
 from sfv_gym.core.description import Description
 from sfv_gym.core.validation import index, indices, one_of, optional_seed, whole_number
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats
 from sfv_gym.video.envs import description, scoring
 from sfv_gym.video.envs.dynamics import Dynamics
 from sfv_gym.video.envs.render import Display
@@ -19,9 +19,6 @@ from sfv_gym.video.envs.settings import Settings
 from sfv_gym.video.envs.traffic import Traffic
 from sfv_gym.video.envs.wrapped_users import scored_users_through
 from sfv_gym.video.worlds.checks import user_rows
-
-if TYPE_CHECKING:
-    from sfv_gym.core.agent import Agent
 
 
 class VideoEnv(gym.Env[Any, Any]):
@@ -64,10 +61,9 @@ class VideoEnv(gym.Env[Any, Any]):
         world: the truth.
         horizon: the budget.
         delayed: whether feedback comes late.
-        withhold: whether the environment itself holds late feedback back, as it does after each
-            reset. `run` turns this off and holds it instead: each view then gets its own reward,
-            with its delay in `info["delay"]` or, after a batch, in `delays`.
-        feedback: while it withholds, what arrived during the last `step_batch`.
+        own_rewards: whether a step gives its own view's reward despite a delay, and leaves what
+            arrived to `feedback`. `run` sets it, so that wrappers meet each reward beside its view.
+            A reset clears it.
 
     Raises:
         ValueError: if an argument is unknown or wrong, an action is not a card, or a step is taken
@@ -86,11 +82,6 @@ class VideoEnv(gym.Env[Any, Any]):
     arguments = description.ARGUMENTS
 
     _left: int
-    delays: Ints | None
-    feedback: tuple[Any, ...]
-    # Single steps' late feedback, by the budget that is left when it is due. It is None once a
-    # batch has been withheld, after which the traffic holds every view.
-    _held: dict[int, Feedback] | None
 
     def __init__(self, *, render_mode: str | None = None, **settings: Any) -> None:
         if render_mode is not None:
@@ -113,42 +104,24 @@ class VideoEnv(gym.Env[Any, Any]):
             self._refuse(1)
         if type(action) is not int or not 0 <= action < self._n_cards:
             action = index("action", action, self._n_cards)
-        # This is `Traffic.serve` for one user, on plain numbers.
-        traffic, single = self._traffic, self._dynamics.single
-        front = traffic.front
-        if front + 1 >= len(traffic.views):
-            front = traffic.unpack()
-        kind, level, progress, draw, wait = traffic.views[front]
-        if single.plain:
-            mean = single.taste(kind, action)
-        else:
-            mean = single.mean(kind, action, progress, level)
-        traffic.front = front + 1
-        traffic.earned += mean
+        reward, following = self._traffic.serve_one(action)
         self._left = left = self._left - 1
-        reward, following = self._reward(mean, draw), traffic.users[front + 1].copy()
         if self._display:
             self._display.add_one(action, reward)
-        if not self.delayed:
+        if not self.delayed or self.own_rewards:
             return following, reward, not left, False, {}
-        if self._per_reward:
-            wait = int(reward * self._per_reward + 0.5) if reward > 0 else 0
-        if not self.withhold:
-            return following, reward, not left, False, {"delay": wait}
-        held, user = self._held, traffic.users[front]
-        if held is None:
-            view = np.array([action]), np.array([reward]), np.array([min(wait, self.horizon)])
-            totals, arrived = traffic.withhold(*view)
-            return following, totals.item(), not left, False, {"feedback": arrived}
-        if due := held.get(left - wait):
-            due[0].append(user)
-            due[1].append(action)
-            due[2].append(reward)
-        elif wait <= left:
-            held[left - wait] = [user], [action], [reward]
-        if due := held.pop(left, None):
-            return following, sum(due[2]), not left, False, {"feedback": due}
-        return following, 0.0, not left, False, {"feedback": ([], [], [])}
+        arrived = self._traffic.arrived
+        return following, sum(arrived[2], 0.0), not left, False, {"feedback": arrived}
+
+    @property
+    def feedback(self) -> Feedback:
+        """The users, actions and rewards that arrived late, during the last step or batch."""
+        return self._traffic.arrived
+
+    @property
+    def view_numbers(self) -> tuple[int, list[int]]:
+        """The last `step`'s view, and those of its `feedback`, counted from 0."""
+        return self._traffic.served - 1, self._traffic.numbers
 
     @property
     def ended(self) -> bool:
@@ -200,19 +173,13 @@ class VideoEnv(gym.Env[Any, Any]):
         if n > self._left or not self._started:
             self._refuse(n)
         shown = indices("actions", actions, self._n_cards, n)
-        withheld = self.delayed and self.withhold
-        if withheld and self._held:  # single steps still hold rewards, in their own form
-            due = [VideoEnv.step(self, card)[4]["feedback"] for card in shown.tolist()]
-            self.feedback = tuple(np.array([x for one in due for x in one[i]]) for i in range(3))
-            return np.array([sum(one[2], 0.0) for one in due])
-        rewards, self.delays = self._traffic.serve(shown)
+        rewards, places = self._traffic.serve(shown)
         self._left -= n
         if self._display:
             self._display.add(shown, rewards)
-        if withheld and self.delays is not None:
-            self._held = None
-            rewards, self.feedback = self._traffic.withhold(shown, rewards, self.delays)
-        return rewards
+        if places is None or self.own_rewards:
+            return rewards
+        return np.bincount(places, self.feedback[2], n).astype(float)
 
     def means(self, users: ArrayLike | slice) -> Floats:
         """The true mean rewards, with the drift of this episode so far.
@@ -226,11 +193,12 @@ class VideoEnv(gym.Env[Any, Any]):
         rows = user_rows(users, len(self.world.users))
         return self._dynamics.truth(self._traffic.served).means(rows)
 
-    def evaluate(self, agent: Agent, users: ArrayLike | None = None) -> dict[str, float]:
+    def evaluate(self, agent: Any, users: ArrayLike | None = None) -> dict[str, float]:
         """Score an agent on the held-out users, and this episode's exploration so far.
 
         Args:
-            agent: its recommendations are compared with the truth as it is now.
+            agent: its recommendations are compared with the truth as it is now. A model that has
+                only `predict`, such as Stable-Baselines3's, is scored on the card that it chooses.
             users: how `scored_users` look to the agent, if a wrapper changes observations.
 
         Returns:
@@ -242,7 +210,7 @@ class VideoEnv(gym.Env[Any, Any]):
         return scoring.evaluate(self._traffic, agent, users)
 
     def evaluate_through(
-        self, env: gym.Env[Any, Any], agent: Agent, altered: bool = False
+        self, env: gym.Env[Any, Any], agent: Any, altered: bool = False
     ) -> dict[str, float]:
         """`evaluate`, for an agent that sees its users through wrappers.
 
@@ -279,11 +247,9 @@ class VideoEnv(gym.Env[Any, Any]):
         """Start afresh in the world of `dynamics`, with arrivals and luck drawn from `source`."""
         self._dynamics, self._traffic = dynamics, Traffic(dynamics, source)
         self.world, self.problem, self.horizon = dynamics.world, dynamics.problem, dynamics.budget
-        self._reward, self._n_cards = dynamics.rewards.reward, len(self.problem.explore_cards)
+        self._n_cards = len(self.problem.explore_cards)
         self._display = Display(self.problem, self.horizon) if self.render_mode else None
-        self.delayed, self.withhold = bool(dynamics.delay), True
-        self._per_reward = dynamics.delay.per_reward if dynamics.delay else 0.0
-        self._held, self.feedback, self.delays = {}, ([], [], []), None
+        self.delayed, self.own_rewards = bool(dynamics.delay), False
 
     def _refuse(self, n: int) -> None:
         if not self._started:

@@ -10,7 +10,7 @@ import numpy as np
 from sfv_gym.core.delay import Feedback
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 from sfv_gym.video.envs.dynamics import Dynamics
-from sfv_gym.video.envs.held_views import held_views
+from sfv_gym.video.envs.held_views import HeldViews
 
 # Tags that keep these streams apart from an agent's, even when both come from one seed.
 _ARRIVAL_STREAM, _NOISE_STREAM, _DELAY_STREAM = 0x41_52_52, 0x4E_4F_49, 0x44_45_4C
@@ -26,11 +26,9 @@ class Traffic:
 
     Attributes:
         width: how many users are served at the same time: one for each episode of a vector.
-        front: the position in the queue of the user who is served next.
-        who: the users in the queue, as rows of the world's.
-        users: once `unpack` has run, their features.
-        views: likewise, each one's kind, level, drift, draw and wait as plain numbers.
         earned: the total mean reward of the cards shown so far.
+        arrived: with a delay, the users, cards and rewards that arrived during the last serving.
+        numbers: after `serve_one`, which views those were, counted from 0.
     """
 
     def __init__(self, dynamics: Dynamics, source: np.random.Generator, width: int = 1) -> None:
@@ -40,55 +38,67 @@ class Traffic:
             for tag in (_ARRIVAL_STREAM, _ARRIVAL_STREAM, _NOISE_STREAM, _DELAY_STREAM)
         )
         self.dynamics, self.width = dynamics, width
-        self.front, self._first, self.earned = 0, 0, 0.0
-        self.who: Ints = np.empty(0, np.intp)
-        self.users: list[Floats] = []
-        self.views: list[tuple[int, float, float, float, int]] = []
+        self._front, self._first, self.earned = 0, 0, 0.0
+        self._who: Ints = np.empty(0, np.intp)
+        # For single steps: each user's features, and their kind, level, drift, draw and wait.
+        self._users: list[Floats] = []
+        self._views: list[tuple[int, float, float, float, int]] = []
         self._draws: Floats = np.empty(0)
         self._waits: Ints = np.empty(0, np.int64)
         self._progress: Floats = np.empty(0)
         # `regret` draws the same arrivals again from `_replay`, so steps need not record them.
         self._replayed, self._best = 0, 0.0
-        if dynamics.delay:
-            self._held = held_views(dynamics.delay, width, dynamics.budget)
+        self._held = HeldViews(width, dynamics.budget) if dynamics.delay else None
+        self.arrived: Feedback = [], [], []
+        self.numbers: list[int] = []
 
     @property
     def served(self) -> int:
         """The number of views so far."""
-        return self._first + self.front
+        return self._first + self._front
 
     def upcoming(self, n: int) -> Floats:
         """The features of the next `n` users."""
         self._fill(n)
-        return self.dynamics.world.users.take(self.who[self.front : self.front + n], axis=0)
+        return self.dynamics.world.users.take(self._who[self._front : self._front + n], axis=0)
 
     def serve(self, shown: Ints) -> tuple[Floats, Ints | None]:
-        """The next users' rewards for these cards, and the rewards' delays if there are any."""
+        """The next users' own rewards for these cards.
+
+        With a delay it also gives, for each reward that `arrived`, the place in `shown` it came at.
+        """
         self._fill(len(shown))
-        dynamics, part = self.dynamics, slice(self.front, self.front + len(shown))
-        means = dynamics.means(self.who[part], shown, self._progress[part])
-        self.front, self.earned = part.stop, self.earned + float(np.add.reduce(means))
+        dynamics, first = self.dynamics, self.served
+        part = slice(self._front, self._front + len(shown))
+        who = self._who[part]
+        means = dynamics.means(*dynamics.traits(who), shown, self._progress[part])
+        self._front, self.earned = part.stop, self.earned + float(np.add.reduce(means))
         rewards = dynamics.rewards.reward(means, self._draws[part])
-        if not dynamics.delay:
+        if self._held is None:
             return rewards, None
-        return rewards, dynamics.delay.steps(self._waits[part], rewards)
+        waits = dynamics.wait(self._waits[part], rewards)
+        places, who, shown, late = self._held.pass_many(first, who, shown, rewards, waits)
+        self.arrived = dynamics.world.users.take(who, axis=0), shown, late
+        return rewards, places
 
-    def withhold(self, shown: Ints, rewards: Floats, delays: Ints) -> tuple[Floats, Feedback]:
-        """Hold the views just served. Give the total that arrives with each, and what arrives."""
-        n = len(shown)
-        who = self.who[self.front - n : self.front]
-        totals, who, shown, late = self._held.advance(self.served - n, who, shown, rewards, delays)
-        return totals, (self.dynamics.world.users.take(who, axis=0), shown, late)
-
-    def unpack(self) -> int:
-        """Have two users or more in `views`, which single steps read, and return `front`."""
-        self._fill(2)
-        model = self.dynamics.model
-        self.users = list(self.dynamics.world.users.take(self.who, axis=0))
-        levels = np.empty(0) if model.levels is None else model.levels.take(self.who)
-        columns = model.kinds.take(self.who), levels, self._progress, self._draws, self._waits
-        self.views = list(zip(*(x.tolist() or repeat(0.0) for x in columns), strict=False))
-        return self.front
+    def serve_one(self, card: int) -> tuple[float, Floats]:
+        """`serve` for one card, on plain numbers: its reward, and the next user's features."""
+        if self._front + 1 >= len(self._views):
+            self._unpack()
+        dynamics, front = self.dynamics, self._front
+        kind, level, progress, draw, wait = self._views[front]
+        mean = dynamics.mean(kind, level, card, progress)
+        self._front, self.earned = front + 1, self.earned + mean
+        reward = dynamics.rewards.reward(mean, draw)
+        if self._held:
+            view = self._who.item(front), card, reward, int(dynamics.wait(wait, reward))
+            self.numbers, self.arrived = numbers, (users, cards, rewards) = [], ([], [], [])
+            for _, number, who, shown, late in self._held.pass_one(self._first + front, *view):
+                numbers.append(number)
+                users.append(dynamics.world.users[who])
+                cards.append(shown)
+                rewards.append(late)
+        return reward, self._users[front + 1]
 
     def regret(self) -> float:
         """What each served user's best explorable card would have earned, less `earned`."""
@@ -99,19 +109,26 @@ class Traffic:
             self._replayed += n
         return max(self._best - self.earned, 0.0)
 
+    def _unpack(self) -> None:
+        """Have two users or more in the lists that single steps read."""
+        self._fill(2)
+        self._users = list(self.dynamics.world.users.take(self._who, axis=0))
+        columns = *self.dynamics.traits(self._who), self._progress, self._draws, self._waits
+        self._views = list(zip(*(x.tolist() or repeat(0.0) for x in columns), strict=False))
+
     def _fill(self, n: int) -> None:
         """Have at least `n` users waiting."""
-        if self.front + n <= len(self.who):
+        if self._front + n <= len(self._who):
             return
-        dynamics, waiting = self.dynamics, slice(self.front, None)
+        dynamics, waiting = self.dynamics, slice(self._front, None)
         # Whole steps of a vector, so that nobody is left over to be copied.
         n = max(n, min(_STEPS_AHEAD, _USERS_AHEAD // self.width) * self.width)
-        self.who = _joined(self.who[waiting], self._arrive(self._arrivals, n))
+        self._who = _joined(self._who[waiting], self._arrive(self._arrivals, n))
         self._draws = _joined(self._draws[waiting], dynamics.rewards.draws(self._noise, n))
         if dynamics.delay:
             self._waits = _joined(self._waits[waiting], dynamics.delay.draws(self._delays, n))
-        self._first, self.front, self.views = self.served, 0, []
-        self._progress = self._drift(self._first, len(self.who))
+        self._first, self._front, self._views = self.served, 0, []
+        self._progress = self._drift(self._first, len(self._who))
 
     def _arrive(self, rng: np.random.Generator, n: int) -> Ints:
         return (rng.random(n) * self.dynamics.world.n_explored).astype(np.intp)

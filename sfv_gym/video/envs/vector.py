@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 
+from sfv_gym.core.delay import COLUMNS, Feedback
 from sfv_gym.core.validation import indices, one_of, optional_seed, whole_number
-from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.video.envs import scoring
 from sfv_gym.video.envs.dynamics import Dynamics
 from sfv_gym.video.envs.env import VideoEnv
 from sfv_gym.video.envs.render import Display
 from sfv_gym.video.envs.settings import Settings
 from sfv_gym.video.envs.traffic import Traffic
-
-if TYPE_CHECKING:
-    from sfv_gym.core.agent import Agent
 
 MAX_ENVS = 1_000_000
 
@@ -27,7 +25,8 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
     """`num_envs` episodes in one world, each with its own arrivals and noise.
 
     All episodes end on the same step. With a `delay`, each reward is the sum of those that arrive
-    in that episode, and `info["feedback"]` has the users, actions and rewards of them all.
+    in that episode. `info["feedback"]` is then a dict of their `users`, `actions` and `rewards`,
+    with a row for each episode. The rows are padded to one length, and `arrived` marks the views.
 
     Args:
         num_envs: the number of episodes.
@@ -91,13 +90,16 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
         if self._ended:
             if self.autoreset_mode == AutoresetMode.DISABLED:
                 raise ValueError("The episodes have ended, and autoreset is disabled. Call reset()")
-            return self._restart(), np.zeros(n), terminated, truncated, self._no_feedback()
+            nobody = np.zeros(0, np.intp)
+            info = _by_episode((self.world.users[:0], nobody, np.zeros(0)), nobody, n)
+            return self._restart(), np.zeros(n), terminated, truncated, info
         shown = indices("actions", actions, self._n_cards, n)
-        (rewards, delays), info, self._scored = traffic.serve(shown), {}, traffic
+        (rewards, episodes), info, self._scored = traffic.serve(shown), {}, traffic
         for row, display in enumerate(self._displays):
             display.add_one(shown[row], rewards[row])
-        if delays is not None:
-            rewards, info["feedback"] = traffic.withhold(shown, rewards, delays)
+        if episodes is not None:
+            rewards = np.bincount(episodes, traffic.arrived[2], n).astype(float, copy=False)
+            info = _by_episode(traffic.arrived, episodes, n)
         self._step += 1
         users = traffic.upcoming(n)
         if self._step in (self.horizon, self._limit):
@@ -107,7 +109,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
                 users, info = self._restart(), info | _final(users)
         return users, rewards, terminated, truncated, info
 
-    def evaluate(self, agent: Agent) -> dict[str, float]:
+    def evaluate(self, agent: Any) -> dict[str, float]:
         """Score an agent as `VideoEnv.evaluate` does, in the episodes of the latest real step.
 
         Args:
@@ -133,14 +135,19 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
         watched = self.num_envs if self.render_mode else 0
         self._displays = [Display(self.problem, self.horizon) for _ in range(watched)]
 
-    def _no_feedback(self) -> dict[str, Any]:
-        """The info of a step that only resets, from which `Agent.observe` learns nothing."""
-        if self._dynamics.delay:
-            return {"feedback": (self.world.users[:0], np.zeros(0, np.intp), np.zeros(0))}
-        return {
-            "feedback": np.full(self.num_envs, None),
-            "_feedback": np.zeros(self.num_envs, bool),
-        }
+
+def _by_episode(arrived: Feedback, episodes: Ints, n: int) -> dict[str, Any]:
+    """The info that reports these views, which are in the order of their `episodes`.
+
+    As Gymnasium asks, each entry has a row for every episode, and a mask under its name with `_`.
+    """
+    counts, everywhere = np.bincount(episodes, minlength=n), np.ones(n, bool)
+    marks = np.arange(counts.max()) < counts[:, None]
+    rows = marks.cumsum().reshape(marks.shape) - 1
+    padded = {name: x.take(rows, axis=0) for name, x in zip(COLUMNS, arrived, strict=True)}
+    padded["rewards"] *= marks
+    padded["arrived"] = marks
+    return {"feedback": padded | {f"_{x}": everywhere for x in padded}, "_feedback": everywhere}
 
 
 def _final(users: Floats) -> dict[str, Any]:
