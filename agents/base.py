@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 
 from sfv_gym import Agent, Policy, Problem, Recommendation
 from sfv_gym.core.agent import Info
+from sfv_gym.core.delay import late_feedback
 from sfv_gym.core.frames import column_names, same_rows
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import index, indices
@@ -36,7 +37,7 @@ class CardAgent(Agent):
     """
 
     problem: Problem
-    single_steps = True
+    single_steps = reads_late_feedback = True
     # Whether it knows a card only by its features, and so must refuse cards that are outside the
     # span of the explorable ones. If not, `_cards` and `_targets` are the problem's own arrays.
     needs_span = True
@@ -119,6 +120,10 @@ class CardAgent(Agent):
             ValueError: A shape, index or label is wrong, or a value is not finite. The agent then
                 learns nothing from the call.
         """
+        if info and (late := late_feedback(info)) is not None:
+            if not len(late[2]):
+                return
+            users, actions, rewards = late
         user = self._single(users)
         if user is not None and isinstance(rewards, float) and math.isfinite(rewards):
             if type(actions) is not int or not 0 <= actions < len(self._cards):

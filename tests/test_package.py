@@ -13,8 +13,8 @@ import pytest
 
 ROOT = Path(__file__).parent.parent
 # A package may import only those after it.
-ORDER = ["agents", "cli", "checking", "bench", "campaign.service", "campaign", "logs", "video"]
-ORDER += ["community", "pages", "tables", "core", "stats"]
+ORDER = ["agents", "cli", "checking", "bench", "campaign.service", "campaign", "logs"]
+ORDER += ["contract", "video", "community", "pages", "tables", "core", "stats"]
 MOST_MODULES = 13
 HEAVY = {"scipy", "sklearn", "pandas", "duckdb", "matplotlib", "torch", "jinja2", "agents"}
 

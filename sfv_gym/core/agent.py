@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import inspect
 from abc import ABC, abstractmethod
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
 
 import gymnasium as gym
@@ -49,6 +50,9 @@ class Agent(ABC):
         batch_size: How many users it would like to serve before its next feedback.
         single_steps: Whether `run` passes one user, and not a batch of one, while `batch_size`
             is 1. That is faster.
+        reads_late_feedback: Under a delay, a step's reward belongs to earlier views. A class whose
+            `observe` finds those itself, with `late_feedback(info)`, sets this to True beside it.
+            Any other `observe` is called with those views in place of the step's own.
 
     Raises:
         ValueError: `seed` is not a whole number of at least 0.
@@ -79,10 +83,12 @@ class Agent(ABC):
         batch_size = 1
 
     single_steps = False
+    reads_late_feedback = False
 
     def __init_subclass__(cls, **options: Any) -> None:
         super().__init_subclass__(**options)
-        if inspect.isfunction(observe := vars(cls).get("observe")):
+        observe = vars(cls).get("observe")
+        if inspect.isfunction(observe) and not vars(cls).get("reads_late_feedback"):
             cls.observe = given_late_feedback(observe)  # type: ignore[method-assign]
 
     def __init__(self, problem: object, *, seed: int | None = None) -> None:
@@ -160,10 +166,17 @@ class Agent(ABC):
             The actions as an array, and `state`.
         """
         choose = self.exploit if deterministic else self.act
+        if np.ndim(observation) == 2 and not hasattr(self.problem, "explore_cards"):
+            # A community agent need only take one observation at a time.
+            return np.array([choose(row) for row in np.asarray(observation)]), state
         return np.asarray(choose(observation)), state
 
     def exploit(self, users: ArrayLike) -> Action:
         """Choose the explorable card that looks best, and change nothing in the agent.
+
+        If `recommend` takes no `cards`, the choice is among the targets that can be shown. Where
+        none can, a least-squares fit of their scores to their features ranks the explorable cards.
+        An agent with no `recommend` lets a copy of itself act, with new random draws at each call.
 
         Args:
             users: What `act` takes.
@@ -174,13 +187,17 @@ class Agent(ABC):
         Raises:
             ValueError: `users` do not fit the problem.
         """
+        problem = self.problem
         recommend: Any = self.recommend
-        if "cards" in inspect.signature(recommend).parameters:
-            advice = recommend(self.problem.check_users(users), cards=self.problem.explore_cards)
-            if advice.n_cards == len(self.problem.explore_cards):
-                return np.asarray(advice.best) if np.ndim(users) == 2 else int(advice.best[0])
-        # This agent ranks only the targets, so a copy of it acts instead.
-        return copy.deepcopy(self).act(users)
+        if type(self).recommend is Agent.recommend or not hasattr(problem, "explore_cards"):
+            parts = {id(problem): problem, id(self.rng): self.rng.spawn(1)[0]}
+            return copy.deepcopy(self, parts).act(users)
+        takes_cards = "cards" in inspect.signature(recommend).parameters
+        others = {"cards": problem.explore_cards} if takes_cards else {}
+        advice = recommend(problem.check_users(users), **others)
+        ranked_them = takes_cards and advice.n_cards == len(problem.explore_cards)
+        best = np.asarray(advice.best) if ranked_them else _best_explorable(problem, advice)
+        return best if np.ndim(users) == 2 else int(best[0])
 
     def save(self, path: PathLike) -> None:
         """Write the whole state, atomically and without pickle. `load` resumes it exactly.
@@ -219,3 +236,31 @@ class Agent(ABC):
     def _from_record(self, record: records.Record) -> None:
         """Run the constructor with the record's options, and assign its state."""
         records.restore(self, record)
+
+
+def _best_explorable(problem: Any, advice: Answer) -> Ints:
+    """Each user's best explorable card, from advice about the targets."""
+    places = _explorable_targets(problem)
+    if places.max() < 0:
+        weights = advice.scores @ _score_weights(problem)
+        return np.asarray((weights @ problem.explore_cards.T).argmax(axis=1))
+    shown = np.where(places >= 0, advice.scores, -np.inf).argmax(axis=1)
+    return np.where(places[advice.best] >= 0, places[advice.best], places[shown])
+
+
+@lru_cache(maxsize=1)
+def _explorable_targets(problem: Any) -> Ints:
+    """Each target's place among the explorable cards, or −1. Cards without ids go by features."""
+    sides = problem.explore_ids, problem.target_ids
+    if None in sides:
+        if np.array_equal(problem.explore_cards, problem.target_cards):
+            return np.arange(len(problem.target_cards))
+        sides = [*map(bytes, problem.explore_cards)], [*map(bytes, problem.target_cards)]
+    places = {card: place for place, card in enumerate(sides[0])}
+    return np.array([places.get(card, -1) for card in sides[1]])
+
+
+@lru_cache(maxsize=1)
+def _score_weights(problem: Any) -> Floats:
+    """Turns the targets' scores into the weight of each card feature, whatever their offset."""
+    return np.linalg.pinv((problem.target_cards - problem.target_cards.mean(axis=0)).T, 1e-6)

@@ -55,10 +55,10 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.observation, self._info = env.reset(seed=optional_seed(seed))
         self.steps, self.ended = 0, False
-        self._base: Any = env.unwrapped
-        self._delayed = getattr(self._base, "delayed", False)
+        base: Any = env.unwrapped
+        self._base, self._delayed = base, getattr(base, "delayed", False)
         if self._delayed:
-            self._base.own_rewards = True
+            base.own_rewards = True
         # By number, each view whose reward is still out, as it looked through the wrappers.
         self._as_seen: dict[int, Feedback] = {}
         # Whether a wrapper has shown some user otherwise than the environment did.

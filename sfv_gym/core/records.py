@@ -16,6 +16,7 @@ from sfv_gym.core.codec import Stored
 
 Record = dict[str, Any]
 _STATE_HOMES = ("sfv_gym.stats", "sfv_gym.video.problem", "sfv_gym.community.problem")
+PROBLEMS: list[type] = []  # `sfv_gym.contract` adds them
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ SETTINGS = [
     *((env_id, {}) for env_id in IDS),
     *((VIDEO, {"world": preset}) for preset in PRESETS),
     (VIDEO, {"rewards": "clicks", "budget": 1}),
+    (VIDEO, {"world": "sphere", "delay": 1}),
     (VIDEO, {"world": "sphere", "new_world": True}),
     *((env_id, {"rounds": 3, "sizes_known": False, "feedback": "full"}) for env_id in IDS[1:]),
 ]
@@ -82,6 +83,21 @@ def test_evaluate_policy_takes_our_agents(sb3, name, deterministic):
         agent = cls(envs.get_attr("problem")[0], seed=0)
         lengths = evaluate_policy(agent, envs, 2, deterministic, return_episode_rewards=True)[1]
         assert lengths == envs.get_attr("horizon")
+
+
+def test_evaluate_policy_gives_equally_good_third_parties_the_same_score(sb3):
+    from stable_baselines3.common.env_util import make_vec_env
+    from stable_baselines3.common.evaluation import evaluate_policy
+
+    class Knowing(agents.Uniform):
+        def recommend(self, users):
+            scores = np.tile(self.problem.target_cards @ theta, (len(users), 1))
+            return sfv_gym.Recommendation.from_scores(scores, self.problem)
+
+    envs = make_vec_env(VIDEO, 2, env_kwargs={"world": "sphere", "budget": 5, "noise": 0})
+    problem, theta = envs.get_attr("problem")[0], envs.get_attr("world")[0].preferences([0])[0]
+    totals = [evaluate_policy(Knowing(problem, seed=seed), envs, 2)[0] for seed in range(3)]
+    assert totals == pytest.approx([5 * (problem.explore_cards @ theta).max()] * 3, rel=1e-5)
 
 
 def test_subprocess_workers_step(sb3):

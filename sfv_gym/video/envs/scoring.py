@@ -2,21 +2,25 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+import inspect
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from sfv_gym.core.frames import by_name
+from sfv_gym.core.validation import indices
+from sfv_gym.stats.arrays import as_matrix
 from sfv_gym.video.envs.traffic import Traffic
 from sfv_gym.video.metrics import score
 from sfv_gym.video.problem import Problem
+from sfv_gym.video.recommendation import Recommendation
+from sfv_gym.video.wrappers import preference_coordinates
 
-if TYPE_CHECKING:
-    from sfv_gym.core.agent import Agent
+_OF_A_BEST_CARD = ("best_card_rate", "spotlight_reward", "spotlight_regret")
 
 
-def evaluate(traffic: Traffic, agent: Agent, users: ArrayLike | None) -> dict[str, float]:
+def evaluate(traffic: Traffic, agent: Any, users: ArrayLike | None) -> dict[str, float]:
     """Every metric by name. `users` is how the scored users look to the agent, if not as is."""
     dynamics = traffic.dynamics
     _require_same_cards(getattr(agent, "problem", None), dynamics.problem, traffic.served > 0)
@@ -24,9 +28,47 @@ def evaluate(traffic: Traffic, agent: Agent, users: ArrayLike | None) -> dict[st
     seen = by_name("users", seen, dynamics.world.user_feature_names)
     if len(seen) != len(dynamics.scored):
         raise ValueError(f"users has {len(seen)} rows, but {len(dynamics.scored)} are scored")
-    truth = dynamics.truth(traffic.served // traffic.width).of_cards(dynamics.scenario.targets)
-    metrics = score(agent, truth, dynamics.scored, seen, dynamics.problem.goal)
-    return metrics | {"samples": traffic.served, "exploration_regret": traffic.regret()}
+    truth, scenario = dynamics.truth(traffic.served // traffic.width), dynamics.scenario
+    cards, goal = scenario.targets, dynamics.problem.goal
+    if hasattr(agent, "recommend"):
+        metrics = score(agent, truth.of_cards(cards), dynamics.scored, seen, goal)
+        return metrics | {"samples": traffic.served, "exploration_regret": traffic.regret()}
+    model: Any = _Predictor(agent, dynamics.problem, seen)
+    truth = truth.of_cards(cards if model.prefers else scenario.explore)
+    metrics = score(model, truth, dynamics.scored, seen, goal)
+    return {name: metrics[name] for name in _OF_A_BEST_CARD}
+
+
+class _Predictor:
+    """Recommends the one card that a model's `predict` chooses.
+
+    An index chooses among the explorable cards. A model that `prefers` gives the preference vector
+    of `PreferenceActions`, and so chooses among the targets.
+    """
+
+    def __init__(self, model: Any, problem: Problem, users: Any) -> None:
+        if not hasattr(model, "predict"):
+            raise ValueError(f"evaluate needs an agent or a model with predict, got {model!r}")
+        self._model, self._problem = model, problem
+        self.prefers = self._predict(np.array(users[:1])).ndim == 2
+
+    def recommend(self, users: Any) -> Recommendation:
+        problem, chosen = self._problem, self._predict(users)
+        cards = problem.target_cards if self.prefers else problem.explore_cards
+        if self.prefers:
+            weights = as_matrix("predict's preference vectors", chosen, cards.shape[1])
+            chosen = (weights @ preference_coordinates(problem, cards).T).argmax(axis=1)
+        chosen = indices("predict's actions", chosen, len(cards), len(users))
+        best, groups = np.unique(chosen, return_inverse=True)
+        sets = best[:, None] == np.arange(len(cards))
+        return Recommendation(sets, sets, best, groups=groups)
+
+    def _predict(self, users: Any) -> Any:
+        """Stable-Baselines3's signature also gives a state. scikit-learn's gives actions alone."""
+        predict = self._model.predict
+        greedy = "deterministic" in inspect.signature(predict).parameters
+        answer = predict(users, deterministic=True) if greedy else predict(users)
+        return np.asarray(answer[0] if isinstance(answer, tuple) else answer)
 
 
 def _require_same_cards(theirs: object, ours: Problem, explored: bool) -> None:
