@@ -9,9 +9,8 @@ import numpy as np
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import cap_outliers
 from sfv_gym.stats.samples import Samples
-from sfv_gym.stats.span import Constant
+from sfv_gym.stats.span import CONSTANT_TOLERANCE, Constant
 
-_ROUNDING = 1e-5  # cards this close to spanning a constant do span it
 _CLEAR = 30.0  # the F statistic at which an offset that the cards cannot express is plain
 
 
@@ -37,7 +36,7 @@ class Basis:
     @classmethod
     def with_constant(cls, cards: Floats, level: float = 0.0) -> Basis:
         """A constant is added unless the cards span one, whatever the rewards."""
-        return cls(cards, level, not Constant.of(cards).is_spanned(_ROUNDING))
+        return cls(cards, level, not Constant.of(cards).is_spanned())
 
     def centred(self, samples: Samples) -> Samples:
         """The samples with any wild reward capped, less the level."""
@@ -49,7 +48,7 @@ class Basis:
     def scores(self, thetas: Floats, cards: Floats) -> Floats:
         """The mean rewards of `cards` under one θ, or under each row of `thetas`."""
         constant = cards @ self.cards.mean(axis=0)
-        constant[self.intercept | (np.abs(constant - 1) < _ROUNDING)] = 1.0
+        constant[self.intercept | (np.abs(constant - 1) < CONSTANT_TOLERANCE)] = 1.0
         return np.asarray(thetas @ self.features(cards).T + self.level * constant)
 
 
@@ -59,6 +58,7 @@ def _needs_intercept(cards: Floats, samples: Samples) -> bool:
         return False
     ones = samples.with_rewards(np.ones(len(samples)))
     errors, lacking = (x.residuals(cards, x.moments(cards).theta()) for x in (samples, ones))
-    explained = lacking * (errors @ lacking) / (lacking @ lacking + _ROUNDING**2)
+    explained = lacking * (errors @ lacking) / (lacking @ lacking + CONSTANT_TOLERANCE**2)
     variance = np.sum((errors - explained) ** 2) / spare
-    return bool(explained @ explained > _CLEAR * (variance + samples.least_variance))
+    centred = samples.with_rewards(samples.rewards - samples.rewards.mean())
+    return bool(explained @ explained > _CLEAR * (variance + centred.least_variance))

@@ -45,7 +45,7 @@ class StoppingAgent(CardAgent):
 
     saved = Saved(
         state=private("log fresh earlier schedule answer objection restarts intercept"),
-        rebuilt=("_copies", "_features"),
+        rebuilt=("_copies", "_features", "_constant"),
         parts={"schedule": Schedule, "log": RewardLog, "fresh": RewardLog, "earlier": RewardLog},
     )
     _in_rounds = False  # whether `_fresh` gets all the feedback
@@ -269,7 +269,7 @@ class StoppingAgent(CardAgent):
         whitened = super()._coordinates(cards)
         return self._constant.added_to(whitened) if self._intercept else whitened
 
-    @property
+    @cached_property
     def _constant(self) -> Constant:
         return Constant.of(super()._coordinates(self.problem.explore_cards))
 

@@ -24,7 +24,6 @@ OUTLYING, CAPPED = 10, 3  # an outlier's error, and what is left of it, in stand
 FEWEST = 200  # rewards, before a noise that is not given is estimated: a tail takes time to show
 OFFSET_SCORE = 5  # standard errors that show an offset
 FAR, VERY_FAR = 10, 1_000  # the distance of the mean reward from 0, in ranges of the rewards
-ROUNDING = 1e-8  # cards this close to spanning a constant do span it
 UNSEEN = 1e-9  # the precision of an offset that the samples say nothing about
 
 
@@ -201,4 +200,4 @@ def regress(cards: Floats, level: Floats, sums: RewardSums) -> Fit:
 
 def _level(cards: Floats) -> Floats:
     constant = Constant.of(cards)
-    return constant.theta * constant.is_spanned(ROUNDING)
+    return constant.theta * constant.is_spanned()

@@ -13,6 +13,8 @@ from sfv_gym.stats.arrays import Floats, Ints
 # Relative to the largest singular value. Features that were collinear before they were rounded
 # to float32 still count as collinear.
 RANK_TOLERANCE = 1e-6
+# Cards this close to spanning a constant do span it. An offset multiplies what they miss it by.
+CONSTANT_TOLERANCE = 1e-8
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,8 +80,8 @@ class Constant:
         """The root mean square of `errors`."""
         return float(np.sqrt(np.mean(self.errors**2)))
 
-    def is_spanned(self, tolerance: float) -> bool:
-        return bool(np.abs(self.errors).max() < tolerance)
+    def is_spanned(self) -> bool:
+        return bool(np.abs(self.errors).max() < CONSTANT_TOLERANCE)
 
     def added_to(self, cards: Floats) -> Floats:
         """`cards` with the part of a constant that they lack, which keeps them whitened."""

@@ -17,7 +17,6 @@ if TYPE_CHECKING:
 
 _PERIODS = 40  # the budget is cut into this many, to show how the reward moves
 _LISTED = 5  # cards named in the text
-_RECENT = 1_024  # single steps that are counted together
 _BARS = "▁▂▃▄▅▆▇█"
 
 
@@ -29,29 +28,22 @@ class Display:
         self._period = math.ceil(budget / _PERIODS)
         self._cards, self._periods = Tally.empty(len(problem.explore_cards)), Tally.empty(_PERIODS)
         self._steps = 0
-        self._recent: list[tuple[int, float]] = []
 
     def add_one(self, card: int, reward: float) -> None:
-        """Note the next step, to be counted with others."""
-        self._recent.append((card, reward))
-        if len(self._recent) == _RECENT:
-            self._count_recent()
+        """Count the next step."""
+        for tally, place in (self._cards, card), (self._periods, self._steps // self._period):
+            tally.counts[place] += 1
+            tally.sums[place] += reward
+        self._steps += 1
 
     def add(self, shown: Ints, rewards: Floats) -> None:
         """Count the next steps."""
-        self._count_recent()
         self._cards.add(shown, rewards)
         self._periods.add((self._steps + np.arange(len(shown))) // self._period, rewards)
         self._steps += len(shown)
 
     def render(self, mode: str | None) -> str | NDArray[np.uint8]:
-        self._count_recent()
         return self._text() if mode == "ansi" else self._picture()
-
-    def _count_recent(self) -> None:
-        recent, self._recent = self._recent, []
-        if recent:
-            self.add(*map(np.array, zip(*recent, strict=True)))
 
     def _headline(self) -> str:
         counts = self._cards.counts
