@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 
 import sfv_gym
-from agents import CLCB, RandomVisits, Recapture
+from agents import CLCB, EmpiricalMean, RandomVisits, Recapture
 
 SMALL, LARGE = [2, 3, 5, 6, 8, 10], [20, 50, 100, 200, 500, 1_000]
 SEEDS = {"CommunityAllocation-v0": 10, "CommunityExploration-v0": 4}
@@ -33,9 +33,9 @@ def report(name, agent_class, marks, seeds=None, options=None, **settings):
 
 if __name__ == "__main__":
     for name in SEEDS:
-        print("\nRecapture against CLCB")
+        print("\nThe learners")
         for sizes, budget, rounds in ((SMALL, 20, 5_000), (SMALL, 50, 5_000), (LARGE, 300, 1_000)):
-            for learner in (CLCB, Recapture):
+            for learner in (CLCB, EmpiricalMean, Recapture):
                 report(name, learner, [rounds], sizes=sizes, budget=budget)
         print("\nGrowth")
         marks = [250, 1_000, 4_000, 16_000]

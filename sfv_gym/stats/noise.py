@@ -1,4 +1,4 @@
-"""Upper bounds on the noise, for confidence widths. docs/stopping.md gives the reasons."""
+"""Upper bounds on the noise, for confidence widths."""
 
 from __future__ import annotations
 

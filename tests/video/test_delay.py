@@ -131,7 +131,7 @@ def test_an_agent_hears_true_pairs_from_a_vector_and_its_list_of_infos(delay, mo
     envs = gym.wrappers.vector.DictInfoToList(envs) if listed else envs
     agent, total = Listener(gym.make(ID, world=WORLD).problem, 3), 0
     users, _ = envs.reset(seed=0)
-    for _ in range(60):
+    for _ in range(61):  # the last step only resets
         following, rewards, _, _, info = envs.step(cards := agent.act(users))
         agent.observe(users, cards, rewards, info)
         users, total = following, total + rewards.sum()

@@ -65,9 +65,14 @@ class _AgainstOptimum(VisitRegret):
     """An unbiased, non-negative estimate of V*(s) − Q*(s, a), in constant time a visit.
 
     That gap equals E[max(p − q, 0)], where q is the chance that this visit meets someone new and p
-    is that chance at the round's last visit if the best policy took over now (docs/communities.md
-    derives it). The best policy is a birth chain over the members not yet met, with a geometric
-    wait in each state. So one private draw of the waits gives a sample of p for every visit.
+    is that chance at the round's last visit if the best policy took over now. The best policy is a
+    birth chain over the members not yet met, with a geometric wait in each state. So one private
+    draw of the waits gives a sample of p for every visit.
+
+    Proof: let p₁ ≥ p₂ ≥ … be the chain's steps, q = pᵣ, and gⱼ = pⱼz / (1 − (1 − pⱼ)z) generate the
+    wait at step j. Over the visits left, V* has the generating function Σⱼ g₁⋯gⱼ / (1 − z), and a
+    success here removes gᵣ from the products. So V* − Q* has Σ_{j<r} (pⱼ − q) · g₁⋯gⱼ / pⱼ, in
+    which g₁⋯gⱼ / pⱼ generates the chance that the last visit is made at step j.
     """
 
     def __init__(self, dynamics: CommunityDynamics) -> None:

@@ -44,6 +44,7 @@ class Dynamics:
         self.delay = Delay.of(settings.chosen("delay", world))
         self.problem = self._problem()
         self.budget: int = self.problem.budget or 0
+        world.require_budget(self.budget)
         # The scored users are spread evenly over the held-out ones, which may be sorted.
         n = min(settings.scored_users or world.n_scored, world.n_scored)
         self.scored: Ints = world.n_explored + np.arange(n) * world.n_scored // n

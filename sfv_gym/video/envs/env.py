@@ -97,7 +97,8 @@ class VideoEnv(gym.Env[Any, Any]):
         super().reset(seed=optional_seed(seed))
         self._enter(self._dynamics.for_episode(self.np_random), self.np_random)
         self._left, self._started = self.horizon, True
-        return self.observation(), {}
+        # Gymnasium's own vector environments pass this on at their step that only resets.
+        return self.observation(), {"feedback": self.feedback} if self.delayed else {}
 
     def step(self, action: Any) -> tuple[Floats, float, bool, bool, dict[str, Any]]:
         if not self._left:

@@ -11,6 +11,7 @@ from sfv_gym.core.delay import Feedback
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 from sfv_gym.video.envs.dynamics import Dynamics
 from sfv_gym.video.envs.held_views import HeldViews
+from sfv_gym.video.worlds.arrivals import ArrivalOrder
 
 # Tags that keep these streams apart from an agent's, even when both come from one seed.
 _ARRIVAL_STREAM, _NOISE_STREAM, _DELAY_STREAM = 0x41_52_52, 0x4E_4F_49, 0x44_45_4C
@@ -33,10 +34,12 @@ class Traffic:
 
     def __init__(self, dynamics: Dynamics, source: np.random.Generator, width: int = 1) -> None:
         entropy = int(source.integers(2**63))
-        self._arrivals, self._replay, self._noise, self._delays = (
+        arrivals, replay, self._noise, self._delays = (
             np.random.default_rng([entropy, tag])
             for tag in (_ARRIVAL_STREAM, _ARRIVAL_STREAM, _NOISE_STREAM, _DELAY_STREAM)
         )
+        self._arrivals = ArrivalOrder(dynamics.world, arrivals, width)
+        self._replay = ArrivalOrder(dynamics.world, replay, width)
         self.dynamics, self.width = dynamics, width
         self._front, self._first, self.earned = 0, 0, 0.0
         self._who: Ints = np.empty(0, np.intp)
@@ -104,7 +107,7 @@ class Traffic:
         """What each served user's best explorable card would have earned, less `earned`."""
         for block in blocks(self.served - self._replayed, 1):
             n = block.stop - block.start
-            who, progress = self._arrive(self._replay, n), self._drift(self._replayed, n)
+            who, progress = self._replay.draw(n), self._drift(self._replayed, n)
             self._best += float(self.dynamics.best(who, progress).sum())
             self._replayed += n
         return max(self._best - self.earned, 0.0)
@@ -123,15 +126,12 @@ class Traffic:
         dynamics, waiting = self.dynamics, slice(self._front, None)
         # Whole steps of a vector, so that nobody is left over to be copied.
         n = max(n, min(_STEPS_AHEAD, _USERS_AHEAD // self.width) * self.width)
-        self._who = _joined(self._who[waiting], self._arrive(self._arrivals, n))
+        self._who = _joined(self._who[waiting], self._arrivals.draw(n))
         self._draws = _joined(self._draws[waiting], dynamics.rewards.draws(self._noise, n))
         if dynamics.delay:
             self._waits = _joined(self._waits[waiting], dynamics.delay.draws(self._delays, n))
         self._first, self._front, self._views = self.served, 0, []
         self._progress = self._drift(self._first, len(self._who))
-
-    def _arrive(self, rng: np.random.Generator, n: int) -> Ints:
-        return (rng.random(n) * self.dynamics.world.n_explored).astype(np.intp)
 
     def _drift(self, first: int, n: int) -> Floats:
         """How far tastes have moved at `n` views from number `first` on. Empty without drift."""
