@@ -1,4 +1,4 @@
-"""The four algorithms and their settings, which `docs/reinforcement-learning.md` explains."""
+"""The four algorithms and their settings, each the best of up to a dozen tries."""
 
 # ruff: noqa: RUF012  (`RLAgent` declares the settings as class variables)
 
