@@ -1,5 +1,7 @@
 from . import adapters as adapters
 from .baselines.halving import SuccessiveHalving as SuccessiveHalving
+from .baselines.linucb import EpsilonGreedy as EpsilonGreedy
+from .baselines.linucb import LinUCB as LinUCB
 from .baselines.thompson import Thompson as Thompson
 from .community import CLCB as CLCB
 from .community import EmpiricalMean as EmpiricalMean

@@ -6,7 +6,7 @@ from . import stats as stats
 from . import video as video
 from .campaign.campaign import Campaign as Campaign
 from .checking.contract import check_agent as check_agent
-from .core.agent import Agent as Agent
+from .contract import Agent as Agent
 from .core.running import Result as Result
 from .core.running import run as run
 from .video.policy import Policy as Policy

@@ -1,4 +1,4 @@
-"""What the adapters share: a random start, standard units, and training in growing batches."""
+"""What the adapters share: standard units, and training in growing batches."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from typing import NoReturn
 import numpy as np
 
 from agents.base import CardAgent
-from agents.baselines.card_means import CardLookup
+from agents.baselines.card_means import CardLookup, Units
 from sfv_gym import Problem
 from sfv_gym.core.files import PathLike
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, distinct_rows
@@ -18,17 +18,20 @@ from sfv_gym.stats.rewards import cap_outliers
 from sfv_gym.stats.samples import Samples, SampleStore
 from sfv_gym.stats.threads import one_thread
 
-_FIRST_BATCH = 32  # random views at least, and
-_FIRST_SHARE = 0.05  # this share of the budget, which fix the units
+_FIRST_BATCH = 32  # random views, which give the first units
+_SETTLED = 1_000  # views from which the units are good enough to keep
+_FEW_FEATURES = 2  # so few cannot say which of many cards suits whom
 _BLOCK_CELLS = 1 << 20
 
 
 class Adapter(CardAgent):
     """A subclass trains its learner (`_train`), explores with it (`_explore`) and asks it to score.
 
-    All three work in standard units, fixed by the first views, which are random. Libraries'
-    default settings assume such units. The learner is trained each time that the data has grown
-    by `growth`, and when the budget ends.
+    All three work in standard units, which libraries' default settings assume. While the data are
+    few, the units are renewed each time that they double, and the learner then starts afresh. It is
+    trained each time that the data has grown by `growth`, and when the budget ends.
+
+    `_by_id` says that the learner needs each user feature's effect on each card, to personalise.
     """
 
     needs_span = False
@@ -39,10 +42,10 @@ class Adapter(CardAgent):
         self._lookup = CardLookup(self.problem)
         self._store, self._trained = SampleStore(problem.n_user_features), 0
         self._user_units, self._card_units = Units(np.zeros((1, 1))), Units(self._cards)
-        self._reward_units = Units(np.zeros(1))
+        self._reward_units, self._unit_views = Units(np.zeros(1)), 0
+        self._by_id = self._card_units.n_varied <= _FEW_FEATURES
         self._worth = np.isin(np.arange(len(self._cards)), self._lookup.worth_showing)
-        first = max(_FIRST_BATCH, int(_FIRST_SHARE * (problem.budget or 0)))
-        self._next_review = self._within_budget(first)
+        self._next_review = self._within_budget(_FIRST_BATCH)
 
     def save(self, path: PathLike) -> NoReturn:
         """Refuse, since this project's files hold no pickle.
@@ -60,7 +63,7 @@ class Adapter(CardAgent):
 
     @abstractmethod
     def _train(self, samples: Samples) -> None:
-        """Learn from all `samples`, of which the first `_trained` have been given before."""
+        """Learn from `samples`. It knows the first `_trained`; if that is 0, it starts anew."""
 
     @abstractmethod
     def _explore(self, users: Floats, allowed: Bools) -> Ints:
@@ -100,10 +103,11 @@ class Adapter(CardAgent):
         self._next_review = self._within_budget(int(self.growth * self.samples) + 1)
         raw = self._store.all()
         raw = raw.with_rewards(cap_outliers(raw.rewards))
-        if not self._trained:
+        if self._unit_views < _SETTLED and len(raw) >= 2 * self._unit_views:
             if not np.ptp(raw.rewards):  # such as no click yet: there is no unit to be had
                 return
             self._user_units, self._reward_units = Units(raw.users), Units(raw.rewards)
+            self._unit_views, self._trained = len(raw), 0
         users, rewards = self._user_units.of(raw.users), self._reward_units.of(raw.rewards)
         self._train(Samples(users, raw.shown, rewards))
         self._trained = len(raw)
@@ -115,17 +119,6 @@ class Adapter(CardAgent):
             standard = self._score(self._user_units.of(users[first[block]]), cards)
             scores[block] = units.centre + units.spread * standard
         return scores, self.problem.goal.select(scores), groups
-
-
-class Units:
-    """The mean and the standard deviation of each column; 1 in place of a deviation of 0."""
-
-    def __init__(self, values: Floats) -> None:
-        self.centre = values.mean(axis=0)
-        self.spread = np.where(np.ptp(values, axis=0) > 0, values.std(axis=0), 1.0)
-
-    def of(self, values: Floats) -> Floats:
-        return np.asarray((values - self.centre) / self.spread)
 
 
 def optional_library(module: str, agent: str) -> ModuleType:

@@ -24,6 +24,9 @@ class MABWiser(Adapter):
     greedy bandit that is given the same data. A card that was never shown is scored by a
     regression on the features of those that were. It never stops by itself.
 
+    The contexts are standardised already, so a policy's own `scale` is turned off: it would centre
+    each arm's contexts apart, which takes away the arm's mean reward.
+
     Args:
         problem: The cards and the goal. Cards may have ids alone.
         learning_policy: One of `mabwiser.mab.LearningPolicy`, built or by name.
@@ -62,7 +65,7 @@ class MABWiser(Adapter):
             near = _build("neighborhood_policy", family, neighborhood_policy, neighborhood_options)
         greedy = policies.EpsilonGreedy(0)
         if hasattr(policy, "l2_lambda"):
-            greedy = policies.LinGreedy(0, policy.l2_lambda, policy.scale)
+            policy, greedy = policy._replace(scale=False), policies.LinGreedy(0, policy.l2_lambda)
         self._raw_rewards = isinstance(policy, policies.ThompsonSampling | policies.Popularity)
         self._arms = self._lookup.worth_showing
         self._counts: Floats = np.zeros(len(self._cards))
@@ -79,7 +82,8 @@ class MABWiser(Adapter):
         self._counts = np.bincount(samples.shown, minlength=len(self._cards)) * self._worth * 1.0
         if self._raw_rewards:
             samples = samples.with_rewards(self._store.all().rewards)
-        self._fit(self.bandit, samples[self._trained :])
+        self._fit(self.bandit, samples, self._trained)
+        self._greedy_trained = min(self._greedy_trained, self._trained)
 
     def _explore(self, users: Floats, allowed: Bools) -> Ints:
         # A card that is no arm comes last, and so does an arm with no neighbours, which is NaN.
@@ -89,14 +93,14 @@ class MABWiser(Adapter):
 
     def _score(self, users: Floats, cards: Floats) -> Floats:
         if self._greedy_trained < self._trained:
-            self._fit(self._greedy, self._samples[self._greedy_trained :])
+            self._fit(self._greedy, self._samples, self._greedy_trained)
             self._greedy_trained = self._trained
         known = np.nan_to_num(self._expectations(self._greedy, users, 0.0))
         return self._lookup.scores(known, self._counts, cards)
 
-    def _fit(self, bandit: Any, samples: Samples) -> None:
-        contexts = _contexts(samples.users) if bandit.is_contextual else None
-        bandit.partial_fit(samples.shown, samples.rewards, contexts)
+    def _fit(self, bandit: Any, samples: Samples, known: int) -> None:
+        new, fit = samples[known:], bandit.partial_fit if known else bandit.fit
+        fit(new.shown, new.rewards, _contexts(new.users) if bandit.is_contextual else None)
 
     def _expectations(self, bandit: Any, users: Floats, others: float) -> Floats:
         scores = np.full((len(users), len(self._cards)), others)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 # Each way to explore, and its default `strength`.
 EXPLORATIONS = {"epsilon_greedy": 0.2, "softmax": 0.3, "inverse_gap": 0.01, "uniform": 0.0}
 _FOLDS = 5
+_LEAST_OWN_VIEWS = 10  # regressors that cross-validate or count neighbours refuse fewer
 
 
 class ScikitLearn(Adapter):
@@ -29,6 +30,7 @@ class ScikitLearn(Adapter):
 
     Where targets can be shown, the card's mean reward so far is one more feature, taken from
     other folds while fitting. So the regressor can learn what a card's features do not say.
+    Where cards have two features or fewer, each also gets a regressor of its own for what is left.
     It is fitted afresh each time that the data has grown by half. It never stops by itself.
 
     Args:
@@ -83,8 +85,11 @@ class ScikitLearn(Adapter):
         self.interactions = linear if interactions is None else interactions
         # The last entry is for cards that cannot be shown.
         self._card_means: Floats = np.zeros(len(self._cards) + 1)
+        self._own: dict[int, BaseEstimator] = {}
 
     def _train(self, samples: Samples) -> None:
+        from sklearn.base import clone
+
         means = np.zeros(len(samples))
         if self._lookup.target_rows.max() >= 0:
             folds = np.arange(len(samples)) % _FOLDS
@@ -95,13 +100,18 @@ class ScikitLearn(Adapter):
             self._card_means = self._means(samples)
         rows = self._rows(samples.users, self._cards[samples.shown], means)
         self.regressor.fit(rows, samples.rewards)
+        if self._by_id:
+            left = samples.with_rewards(samples.rewards - self.regressor.predict(rows))
+            for card in np.flatnonzero(np.bincount(left.shown) >= _LEAST_OWN_VIEWS).tolist():
+                own = left[left.shown == card]
+                self._own[card] = clone(self.regressor).fit(own.users, own.rewards)
 
     def _explore(self, users: Floats, allowed: Bools) -> Ints:
         if self.exploration == "uniform":
             return self._candidates(allowed, 1)[:, 0]
         picks = self._candidates(allowed, self.candidates)
         free, each = np.take_along_axis(allowed, picks, 1), np.arange(len(users))
-        scores = np.where(free, self._predict(users, self._cards, self._card_means, picks), -np.inf)
+        scores = np.where(free, self._predict(users, self._cards, picks), -np.inf)
         best, n = scores.argmax(axis=1), free.sum(axis=1, keepdims=True)
         gaps = (scores[each, best, None] - scores) / max(self.strength, 1e-12)
         if self.exploration == "softmax":
@@ -116,16 +126,21 @@ class ScikitLearn(Adapter):
 
     def _score(self, users: Floats, cards: Floats) -> Floats:
         picks = np.broadcast_to(np.arange(len(cards)), (len(users), len(cards)))
-        return self._predict(users, cards, self._card_means[self._lookup.rows(cards)], picks)
+        return self._predict(users, cards, picks)
 
-    def _predict(self, users: Floats, cards: Floats, means: Floats, picks: Ints) -> Floats:
+    def _predict(self, users: Floats, cards: Floats, picks: Ints) -> Floats:
         """The fit's value for each user and each of that user's `picks` among `cards`."""
         width = cards.shape[1] * (users.shape[1] if self.interactions else 1)
-        scores = np.empty(picks.size)
+        scores, places = np.empty(picks.size), self._lookup.rows(cards)
+        means = self._card_means[places]
         for block in blocks(picks.size, width, 1 << 21):
             who, which = np.divmod(np.arange(block.start, block.stop), picks.shape[1])
             card = picks[who, which]
             scores[block] = self.regressor.predict(self._rows(users[who], cards[card], means[card]))
+        picked = places[picks.ravel()]
+        for place, regressor in self._own.items():
+            if len(cells := np.flatnonzero(picked == place)):
+                scores[cells] += regressor.predict(users[cells // picks.shape[1]])
         return scores.reshape(picks.shape)
 
     def _rows(self, users: Floats, cards: Floats, means: Floats) -> Floats:

@@ -11,17 +11,23 @@ from typing import Any
 import numpy as np
 
 from agents.adapters.base import Adapter, optional_library
+from agents.baselines.card_means import Units
 from sfv_gym import Problem
 from sfv_gym.core.validation import whole_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.stats.samples import Samples
+
+# Up to this many cards, ids are centred one-hot columns, with which each view teaches every card.
+# On digits that raises the lift from 0.87 to 0.92. More cards would make it slow.
+_MOST_CONTRASTS = 64
 
 
 class VowpalWabbit(Adapter):
     """Vowpal Wabbit's `--cb_explore_adf`, with the cards as its actions.
 
     The namespace `u` holds the user's features, `c` the card's, and `i` the card's id where
-    targets can be shown. Feedback may come late and without its probability, so every view is
+    targets can be shown. Where cards have two features or fewer, the id is in `c`, so that
+    `-q uc` personalises. Feedback may come late and without its probability, so every view is
     learned with weight 1, as SquareCB does. It never stops by itself.
 
     Args:
@@ -41,6 +47,8 @@ class VowpalWabbit(Adapter):
         >>> agent = VowpalWabbit(problem, "--epsilon 0.2 -q uc", seed=0)
     """
 
+    growth = 1.02  # it learns view by view, so small batches cost little
+
     def __init__(
         self,
         problem: Problem,
@@ -58,6 +66,8 @@ class VowpalWabbit(Adapter):
         self.workspace = self._open()
 
     def _train(self, samples: Samples) -> None:
+        if not self._trained:
+            self.workspace = self._open()
         new = samples[self._trained :]
         for user, card, reward in zip(new.users, new.shown, new.rewards, strict=True):
             self.workspace.learn([_user_line(user), f"0:{-reward:.6g}:1 {self._lines[card]}"])
@@ -97,10 +107,16 @@ class VowpalWabbit(Adapter):
         self.workspace.finish_example(list(parsed.values()))
 
     def _card_lines(self, cards: Floats) -> list[str]:
-        by_id = self._lookup.target_rows.max() >= 0
+        rows, features, place = self._lookup.rows(cards), self._card_units.of(cards), " |i"
+        if self._by_id and len(self._cards) <= _MOST_CONTRASTS:
+            ids = np.eye(len(self._cards))
+            features = np.hstack([features, Units(ids).of(ids)[rows] * (rows[:, None] >= 0)])
+        elif self._by_id:
+            place = ""
+        named = self._lookup.target_rows.max() >= 0
         return [
-            f"|c {_features(card)}" + (f" |i card{row}" if by_id and row >= 0 else "")
-            for card, row in zip(self._card_units.of(cards), self._lookup.rows(cards), strict=True)
+            f"|c {_features(card)}" + (f"{place} card{row}" if named and row >= 0 else "")
+            for card, row in zip(features, rows, strict=True)
         ]
 
     def _open(self, *more: str) -> Any:

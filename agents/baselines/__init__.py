@@ -1,1 +1,1 @@
-"""The simple rivals: one mean a card, whoever the user is."""
+"""The standard rivals: one mean a card, or one ridge regression a card."""

@@ -1,4 +1,4 @@
-"""One mean for each card, by empirical Bayes, and scores for the cards that were never shown."""
+"""What the baselines know of cards: a mean for each, standard units, and which card is which."""
 
 from __future__ import annotations
 
@@ -47,6 +47,18 @@ class CardMeans:
         _, centre, noise = fit(ratio)
         precision = tally.counts + 1 / ratio
         return cls((tally.sums + centre / ratio) / precision, np.sqrt(noise / precision))
+
+
+class Units:
+    """The mean and the standard deviation of each column; 1 in place of a deviation of 0."""
+
+    def __init__(self, values: Floats) -> None:
+        varied = np.ptp(values, axis=0) > 0
+        self.centre, self.n_varied = values.mean(axis=0), int(varied.sum())
+        self.spread = np.where(varied, values.std(axis=0), 1.0)
+
+    def of(self, values: Floats) -> Floats:
+        return np.asarray((values - self.centre) / self.spread)
 
 
 class CardLookup:

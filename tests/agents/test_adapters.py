@@ -136,6 +136,13 @@ def test_mabwiser_s_other_policies_learn_from_clicks(options):
     assert agent.recommend([[0.0, 0.0]]).best[0] == 7
 
 
+def test_mabwiser_s_own_scaling_does_not_erase_the_cards_means():
+    agent = MABWiser(problem(), policy_options={"scale": True}, seed=0)
+    shown = play(agent, lambda users: np.tile(np.arange(12) == 4, (len(users), 1)))
+    assert agent.recommend(np.r_[YOUNG, OLD]).best.tolist() == [4, 4]
+    assert shown[-100:].count(4) > 80
+
+
 @pytest.mark.parametrize(
     ("cls", "options", "message"),
     [

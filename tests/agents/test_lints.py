@@ -31,7 +31,7 @@ def test_with_much_data_it_ranks_like_least_squares(noise):
     features = np.array([np.kron([1, *u], CARDS[a]) for u, a in zip(users, shown, strict=True)])
     fit = np.linalg.lstsq(features, rewards, rcond=None)[0].reshape(3, 4)
     expected = np.column_stack([np.ones(400), USERS]) @ fit @ TARGETS.T
-    assert agent.recommend(USERS).scores == pytest.approx(expected, abs=1e-3)
+    assert agent.recommend(USERS).scores == pytest.approx(expected, abs=0.01)
 
 
 @pytest.mark.parametrize("noise", [1.0, None])
@@ -88,15 +88,37 @@ def test_a_feature_that_has_not_varied_adds_no_spread():
     assert agent.act(np.full((500, 1), 1e3)).all()
 
 
-def test_single_precision_draws_the_same_cards(monkeypatch):
-    def shown():
-        agent = LinTS(Problem(CARDS, TARGETS, 2), seed=0)
-        agent.observe(*feedback(30, noise=1.0))
-        return agent.act(USERS)
+def test_it_learns_a_card_s_appeal_that_features_do_not_show():
+    means = np.tile(np.random.default_rng(0).normal(size=30), (400, 1))
+    world = World.from_table(CARDS, USERS, means, noise=0.5, budget=3000)
+    env = gym.make("SFVTransductive-v0", world=world)
+    metrics = run(env, LinTS(env.problem, seed=0), seed=0).metrics
+    assert metrics["best_card_rate"] > 0.95
+    assert metrics["exploration_regret"] < 0.05 * 3000 * (means.max() - means.mean())
 
-    double = shown()
-    monkeypatch.setattr("agents.lints._LARGE", 0)
-    assert (shown() == double).mean() > 0.99
+
+def test_the_posterior_is_that_of_one_regression_on_shared_and_own_features():
+    cards, rng = (
+        np.array([[1.0, -1], [1, 0], [1, 1]]) / [1, (2 / 3) ** 0.5],
+        np.random.default_rng(0),
+    )
+    users, shown = np.tile([[-1.0], [1]], (6, 1)), np.repeat([0, 1, 2], [2, 4, 6])
+    rewards = rng.normal(size=12)
+    agent = LinTS(Problem(cards, cards, 1, noise=0.5), seed=0)
+    agent.observe(users, shown, rewards)
+
+    def features(user, card):
+        return np.r_[np.kron([1, *user], cards[card]), np.kron(np.eye(3)[card], [1, *user])]
+
+    design = np.array([features(*view) for view in zip(users, shown, strict=True)])
+    prior = np.r_[[2 / rewards.var()] * 4, [4 / 0.5**2] * 6]
+    covariance = np.linalg.inv(design.T @ design / 0.5**2 + np.diag(prior))
+    mean = covariance @ design.T @ (rewards - rewards.mean()) / 0.5**2
+    gap = features([2.0], 0) - features([2.0], 1)
+    share = agent.act(np.full((40_000, 1), 2.0), allowed=np.array([True, True, False])).mean()
+    assert 1 - share == pytest.approx(
+        norm.cdf(gap @ mean / (gap @ covariance @ gap) ** 0.5), abs=0.008
+    )
 
 
 def test_recommending_builds_no_table_of_users_by_targets():

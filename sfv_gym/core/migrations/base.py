@@ -49,3 +49,9 @@ def without_held_extremes(old: Record) -> Record:
 def without_constant(old: Record) -> Record:
     """Version 2 added no constant feature, and its sums cannot be given one."""
     return old | {"level": 0.0, "intercept": False}
+
+
+@migration("LinTS", to=4)
+def without_own_weights(old: Record) -> Record:
+    """Version 3 kept no sums for each card. Own weights are 0 until the views to come say more."""
+    return old | {"ratios": np.zeros(2)}

@@ -1,0 +1,255 @@
+"""LinUCB (Li, Chu, Langford and Schapire 2010), and ε-greedy on the same ridge regressions."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from agents.base import CardAgent
+from agents.baselines.card_means import CardLookup, Units
+from agents.baselines.ridges import (
+    MAX_SHARED,
+    CardSums,
+    kronecker_sum,
+    quadratic_forms,
+    standardiser,
+)
+from sfv_gym import Problem, Recommendation
+from sfv_gym.core.records import Record, Saved, private
+from sfv_gym.core.validation import real_number
+from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
+from sfv_gym.stats.threads import one_thread
+
+_GROWTH = 1.25  # the units and the shared weights are renewed when the data has grown this much
+_BATCH_SHARE = 0.01  # of the views so far; feedback that is this late costs next to nothing
+_MAX_CELLS = 50_000_000  # cards × terms²: each array of that shape takes 400 MB
+_BLOCK_CELLS = 1 << 17  # fits a processor's cache
+_OPTIONS = {name: name for name in ("l2_lambda", "hybrid", "scale")}
+
+
+@dataclass
+class RidgePrior:
+    """What all cards' ridges start from: the units, and the weights that the cards share.
+
+    A ridge regresses (reward − `level`) on `transform` @ terms, and its widths are in `unit`.
+    `weights` has shape (d, card features). `doubts` is the covariance of each card's share of them.
+    """
+
+    transform: Floats
+    level: float
+    unit: float
+    weights: Floats
+    doubts: Floats | None = None
+
+
+class RidgeAgent(CardAgent):
+    """Keeps each card's ridge up to date. A subclass turns them into `_priorities`."""
+
+    needs_span = False
+    saved = Saved(
+        state=private("sums origin first_reward squares prior"),
+        parts={"sums": CardSums, "prior": RidgePrior},
+        rebuilt=("_lookup", "_units", "_weights", "_covariances"),
+    )
+
+    def __init__(
+        self, problem: Problem, seed: int | None, l2_lambda: float, hybrid: bool | None, scale: bool
+    ) -> None:
+        super().__init__(problem, seed=seed)
+        self.l2_lambda, self.scale = real_number("l2_lambda", l2_lambda, 1e-9), bool(scale)
+        self._lookup, self._units = CardLookup(problem), Units(self._cards)
+        n, d = len(self._cards), problem.n_user_features + 1
+        fits = d * (self._cards.shape[1] + 1) <= MAX_SHARED
+        self.hybrid = bool(fits and self._units.n_varied if hybrid is None else hybrid)
+        if n * d * d > _MAX_CELLS or (self.hybrid and not fits):
+            raise ValueError(
+                f"{type(self).__name__} is limited to {_MAX_CELLS:,} cards × user features², and "
+                f"if hybrid to {MAX_SHARED:,} user × card features. Use fewer cards or features"
+            )
+        self._sums = CardSums.empty(n, d, d)
+        # If `scale`, users and rewards are measured from the first, so that offsets cancel.
+        self._origin, self._first_reward, self._squares = np.zeros(d - 1), 0.0, 0.0
+        self._review()
+
+    @property
+    def batch_size(self) -> int:
+        """One user at first, and then a hundredth of the views so far."""
+        return max(int(_BATCH_SHARE * self.samples), 1)
+
+    @abstractmethod
+    def _priorities(self, terms: Floats) -> Floats:
+        """Of shape (users, cards). Each user is shown the allowed card with the highest."""
+
+    def _choose(self, users: Floats) -> Ints:
+        return self._choose_allowed(users, np.ones(len(self._cards), bool))
+
+    @one_thread()
+    def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
+        self._flush()
+        shown, (n, d) = np.empty(len(users), np.intp), self._weights.shape
+        for block in blocks(len(users), max(n, d * min(n, d)), _BLOCK_CELLS):
+            scores = self._priorities(self._terms(users[block]) @ self._prior.transform.T)
+            np.copyto(scores, -np.inf, where=~(allowed if allowed.ndim == 1 else allowed[block]))
+            tied = scores == scores.max(axis=1, keepdims=True)
+            shown[block] = (tied * (1 + self.rng.random(tied.shape, np.float32))).argmax(axis=1)
+        return shown
+
+    @one_thread()
+    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
+        if self.scale and len(users) and not self._sums.grams[:, 0, 0].any():
+            self._origin, self._first_reward = users[0].astype(float), float(rewards[0])
+        rewards = rewards - self._first_reward
+        self._squares += float(rewards @ rewards)
+        cards = self._sums.add(self._terms(users), shown, rewards)
+        self._weights[cards], self._covariances[cards] = self._posteriors(self._prior, cards)
+
+    def _review(self) -> None:
+        self._prior, self._next_review = self._fit_prior(), int(_GROWTH * self.samples) + 1
+        self._weights, self._covariances = self._posteriors(self._prior, slice(None))
+
+    def _recommend(self, users: Floats, cards: Floats, ids: Sequence[str] | None) -> Recommendation:
+        prior, rows = self._fit_prior(), self._lookup.rows(cards)
+        weights = self._features(cards) @ prior.weights.T
+        weights[rows >= 0] = self._posteriors(prior, rows[rows >= 0])[0]
+        weights = weights @ prior.transform
+        weights[:, 0] += prior.level + self._first_reward
+        terms = self._terms(users)
+        return Recommendation.from_factors(terms, weights.T, self.problem, card_ids=ids)
+
+    def _ridges(self, prior: RidgePrior, cards: Ints | slice) -> tuple[Floats, Floats]:
+        """The paper's A⁻¹ and b for these cards, in the prior's units."""
+        grams, transform = self._sums.grams[cards], prior.transform
+        matrices = transform @ grams @ transform.T + self.l2_lambda * np.eye(len(transform))
+        moments = (self._sums.moments[cards] - prior.level * grams[:, 0]) @ transform.T
+        return np.linalg.inv(matrices), moments
+
+    def _posteriors(self, prior: RidgePrior, cards: Ints | slice) -> tuple[Floats, Floats]:
+        """These cards' weights and covariances. Each ridge shrinks towards the shared weights."""
+        inverses, moments = self._ridges(prior, cards)
+        covariances = inverses
+        if prior.doubts is not None:
+            moments += self.l2_lambda * self._features(self._cards[cards]) @ prior.weights.T
+            covariances = inverses + self.l2_lambda**2 * inverses @ prior.doubts[cards] @ inverses
+        return (inverses @ moments[:, :, None])[:, :, 0], covariances
+
+    def _fit_prior(self) -> RidgePrior:
+        """The hybrid is the paper's Algorithm 2, for shared features z = terms ⊗ card features."""
+        gram, features = self._sums.grams.sum(axis=0), self._features(self._cards)
+        transform: Floats = np.eye(len(gram))[1:]
+        level, unit = 0.0, 1.0
+        if self.scale:
+            n = max(gram[0, 0], 1)
+            transform, level = standardiser(gram), float(self._sums.moments[:, 0].sum() / n)
+            unit = float(np.sqrt(max(self._squares / n - level**2, 0)))
+        (d, q), penalty = (len(transform), features.shape[1]), self.l2_lambda
+        prior = RidgePrior(transform, level, unit, np.zeros((d, q)))
+        if self.hybrid:
+            seen = self._sums.grams[:, 0, 0].nonzero()[0]
+            inverses, moments = self._ridges(prior, seen)
+            taught = kronecker_sum(np.eye(d) - penalty * inverses, features[seen])
+            covariance = np.linalg.inv(penalty * (np.eye(d * q) + taught))
+            moment = penalty * (inverses @ moments[:, :, None])[:, :, 0].T @ features[seen]
+            prior.weights = (covariance @ moment.ravel()).reshape(d, q)
+            halves = ((features @ part).reshape(-1, d, q) for part in np.split(covariance, d))
+            prior.doubts = np.stack([(x @ features[:, :, None])[:, :, 0] for x in halves], axis=1)
+        return prior
+
+    def _terms(self, users: Floats) -> Floats:
+        return np.column_stack([np.ones(len(users)), users - self._origin])
+
+    def _features(self, cards: Floats) -> Floats:
+        """If `scale`, a constant and standardised features with a total variance of 1."""
+        if not self.scale:
+            return cards
+        standard = self._units.of(cards) / max(self._units.n_varied, 1) ** 0.5
+        return np.column_stack([np.ones(len(cards)), standard])
+
+    def _from_record(self, record: Record) -> None:
+        super()._from_record(record)
+        with one_thread():
+            self._weights, self._covariances = self._posteriors(self._prior, slice(None))
+
+
+class LinUCB(RidgeAgent):
+    """Shows the card with the highest upper confidence bound, from a ridge regression a card.
+
+    It learns from every batch, with no random start, and never stops by itself.
+
+    Args:
+        problem: The cards and the goal. Cards may have ids alone.
+        seed: Fixes how it breaks ties.
+        alpha: How many standard errors the bound lies above the estimate.
+        l2_lambda: The ridge penalty.
+        hybrid: Whether cards also share weights on user × card features, which ranks cards that
+            were never shown. By default they do, where there are 4,096 such products or fewer.
+        scale: Whether to standardise features and rewards, and add an intercept. Otherwise they
+            are taken as they are, as in the paper and in MABWiser.
+
+    Raises:
+        ValueError: An option is out of range, or there are too many cards or features.
+
+    Examples:
+        >>> import gymnasium as gym, sfv_gym
+        >>> from agents import LinUCB
+        >>> env = gym.make("SFVTransductive-v0", world="digits", budget=1000)
+        >>> result = sfv_gym.run(env, LinUCB(env.unwrapped.problem, seed=0), seed=0)
+        >>> result.metrics["best_card_rate"] > 0.8
+        True
+    """
+
+    saved = Saved(options=_OPTIONS | {"alpha": "alpha"})
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        seed: int | None = None,
+        alpha: float = 1.0,
+        l2_lambda: float = 1.0,
+        hybrid: bool | None = None,
+        scale: bool = True,
+    ) -> None:
+        super().__init__(problem, seed, l2_lambda, hybrid, scale)
+        self.alpha = real_number("alpha", alpha)
+
+    def _priorities(self, terms: Floats) -> Floats:
+        widths = np.sqrt(np.abs(quadratic_forms(terms, self._covariances)))
+        return np.asarray(terms @ self._weights.T + self.alpha * self._prior.unit * widths)
+
+
+class EpsilonGreedy(RidgeAgent):
+    """Shows the card that LinUCB's regressions rate highest or, now and then, a random one.
+
+    Args:
+        problem: The cards and the goal. Cards may have ids alone.
+        seed: Fixes its draws.
+        epsilon: The share of users who are shown a random card.
+        l2_lambda: As for `LinUCB`.
+        hybrid: As for `LinUCB`.
+        scale: As for `LinUCB`.
+
+    Raises:
+        ValueError: An option is out of range, or there are too many cards or features.
+    """
+
+    saved = Saved(options=_OPTIONS | {"epsilon": "epsilon"})
+
+    def __init__(
+        self,
+        problem: Problem,
+        *,
+        seed: int | None = None,
+        epsilon: float = 0.1,
+        l2_lambda: float = 1.0,
+        hybrid: bool | None = None,
+        scale: bool = True,
+    ) -> None:
+        super().__init__(problem, seed, l2_lambda, hybrid, scale)
+        self.epsilon = real_number("epsilon", epsilon, 0, 1)
+
+    def _priorities(self, terms: Floats) -> Floats:
+        exploring = self.rng.random((len(terms), 1)) < self.epsilon
+        return np.where(exploring, 0.0, terms @ self._weights.T)
