@@ -1,3 +1,5 @@
+import threading
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -5,6 +7,7 @@ from gymnasium import wrappers
 
 import sfv_gym
 from agents import AAT, USST, Uniform
+from sfv_gym.core.running import CopyError
 from sfv_gym.video.envs.env import VideoEnv
 
 RNG = np.random.default_rng(0)
@@ -183,3 +186,14 @@ def test_a_bad_argument_is_named(name, value):
     env = make()
     with pytest.raises(ValueError, match=f"^{name} must"):
         sfv_gym.run(**{"env": env, "agent": Uniform(env.unwrapped.problem), name: value})
+
+
+def test_an_agent_that_cannot_be_copied_is_refused_at_a_checkpoint_only():
+    class Locked(Uniform):
+        def __init__(self, problem, *, seed=None):
+            super().__init__(problem, seed=seed)
+            self.lock = threading.Lock()
+
+    assert run(make(), Locked).steps == 600
+    with pytest.raises(CopyError, match="deepcopy failed"):
+        run(make(), Locked, checkpoints=[5])

@@ -135,6 +135,10 @@ def test_an_agent_hears_true_pairs_from_a_vector_and_its_list_of_infos(delay, mo
         following, rewards, _, _, info = envs.step(cards := agent.act(users))
         agent.observe(users, cards, rewards, info)
         users, total = following, total + rewards.sum()
+        if not listed and mode != "sync":
+            padded = info["feedback"]
+            assert np.array_equal(padded["actions"] >= 0, padded["arrived"])
+            assert padded["rewards"].sum(axis=1) == pytest.approx(rewards)
         if listed:  # episode i always shows card i
             for card, (own, reward) in enumerate(zip(info, rewards, strict=True)):
                 assert set(late_feedback(own)[1]) <= {card}

@@ -63,10 +63,8 @@ class HeldViews:
         order = _order(steps - end)[: np.count_nonzero(steps < self._horizon)]
         steps, content, due = steps.take(order), views.take(order, axis=0).tobytes(), self._due
         lasts = np.append(steps[1:] != steps[:-1], len(steps) > 0).nonzero()[0]
-        start = 0
-        for step, stop in zip(
-            steps[lasts].tolist(), ((lasts + 1) * _VIEW.size).tolist(), strict=True
-        ):
+        start, stops = 0, (lasts + 1) * _VIEW.size
+        for step, stop in zip(steps[lasts].tolist(), stops.tolist(), strict=True):
             due[step].append(content[start:stop])
             start = stop
 

@@ -145,6 +145,7 @@ def _by_episode(arrived: Feedback, episodes: Ints, n: int) -> dict[str, Any]:
     marks = np.arange(counts.max()) < counts[:, None]
     rows = marks.cumsum().reshape(marks.shape) - 1
     padded = {name: x.take(rows, axis=0) for name, x in zip(COLUMNS, arrived, strict=True)}
+    padded["actions"] = np.where(marks, padded["actions"], -1)  # which no agent accepts
     padded["rewards"] *= marks
     padded["arrived"] = marks
     return {"feedback": padded | {f"_{x}": everywhere for x in padded}, "_feedback": everywhere}
