@@ -74,7 +74,7 @@ class Knowing(Agent):
         pass
 
     def recommend(self, users):
-        scores = 7 + self.problem.target_cards[:, 0]
+        scores = self.problem.target_cards[:, 0] - 1000
         return Recommendation.from_scores(np.tile(scores, (len(users), 1)), self.problem)
 
 

@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
+from agents import Uniform
 from sfv_gym import Agent, Recommendation, World, run
 from sfv_gym.core.delay import late_feedback
 
@@ -166,8 +167,27 @@ def test_a_checkpoint_within_a_batch_is_told_only_what_is_due():
             return super().recommend(users)
 
     env, counts = gym.make(ID, world=WORLD, budget=100, delay=7), []
-    run(env, Counting(env.problem, 50), seed=0, checkpoints=[0, 5, 20, 50, 70])
-    assert counts == [0, 0, 13, 43, 63, 93]
+    run(env, Counting(env.problem, 50), seed=0, checkpoints=[0, 10, 20, 50, 70])
+    assert counts == [0, 3, 13, 43, 63, 93]
+
+
+def test_a_built_in_agent_learns_the_true_pairs_in_a_loop_of_ones_own():
+    env = gym.make(ID, world=WORLD, budget=200, delay=DELAYS[1])
+    agent, (user, _) = Uniform(env.problem, seed=0), env.reset(seed=0)
+    while not env.ended:
+        following, reward, _, _, info = env.step(card := agent.act(user))
+        agent.observe(user, card, reward, info)
+        user = following
+    assert agent.recommend(user).scores[0] == pytest.approx([1, 2, 3], abs=1e-3)
+
+
+def test_a_long_batch_reports_in_the_order_of_arrival():
+    shown = np.arange(70_000) % 3
+    *_, rewards, delays = views(DELAYS[1], shown)
+    env, due = gym.make(ID, world=WORLD, budget=70_000, delay=DELAYS[1]), np.arange(70_000) + delays
+    env.reset(seed=0), env.step_batch(shown)
+    order = np.argsort(due, kind="stable")
+    assert np.array_equal(env.feedback[2], rewards[order][due[order] < 70_000])
 
 
 def test_a_negative_reward_is_known_at_once():
