@@ -6,17 +6,16 @@ import dataclasses
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import import_module
 from operator import attrgetter
 from types import MemberDescriptorType
 from typing import Any, get_type_hints
 
+from sfv_gym import stats
 from sfv_gym.core import migrations
 from sfv_gym.core.codec import Stored
 
 Record = dict[str, Any]
-_STATE_HOMES = ("sfv_gym.stats", "sfv_gym.video.problem", "sfv_gym.community.problem")
-PROBLEMS: list[type] = []  # `sfv_gym.contract` adds them
+PROBLEMS: list[type] = []  # those that an agent may hold, which `sfv_gym.contract` lists
 
 
 @dataclass(frozen=True)
@@ -104,12 +103,10 @@ class AgentClasses:
     """
 
     def __init__(self, base: type, preferred: type) -> None:
-        for home in _STATE_HOMES:
-            import_module(home)
         self._base, family = base, [base]
         for cls in family:
             family += cls.__subclasses__()
-        self._known = {class_name(cls): cls for cls in [*family, preferred]}
+        self._known = {class_name(cls): cls for cls in [*family, *PROBLEMS, preferred]}
 
     def admits(self, cls: type) -> bool:
         """Whether loading will find `cls`, so that no file is written that cannot be read."""
@@ -122,7 +119,7 @@ class AgentClasses:
         found = self._known[name]
         if issubclass(found, self._base):
             packages = {cls.__module__.partition(".")[0] for cls in found.__mro__} - {"sfv_gym"}
-            self._known |= {class_name(x): x for x in _dataclasses_in([*packages, *_STATE_HOMES])}
+            self._known |= {class_name(x): x for x in _dataclasses_in([*packages, stats.__name__])}
         return found
 
 

@@ -1,5 +1,7 @@
 """What the base class gives a third party's agent."""
 
+import subprocess
+import sys
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -156,3 +158,14 @@ def test_only_an_observe_that_does_not_read_late_feedback_is_handed_it():
 def test_a_bad_seed_is_named(seed):
     with pytest.raises(ValueError, match="seed must"):
         Delegating(PROBLEM, seed=seed)
+
+
+def test_a_saved_problem_is_known_to_a_program_that_imports_only_the_base_class(tmp_path):
+    LeastMet(CommunityProblem(3, 9)).save(tmp_path / "agent")
+    code = """
+import sfv_gym
+class LeastMet(sfv_gym.Agent):
+    act = observe = print
+assert LeastMet.load("agent").problem.budget == 9
+"""
+    subprocess.run([sys.executable, "-c", code], check=True, cwd=tmp_path)

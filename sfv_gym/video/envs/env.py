@@ -194,7 +194,7 @@ class VideoEnv(gym.Env[Any, Any]):
         rows = user_rows(users, len(self.world.users))
         return self._dynamics.truth(self._traffic.served).means(rows)
 
-    def evaluate(self, agent: Any, users: ArrayLike | None = None) -> dict[str, float]:
+    def evaluate(self, agent: object, users: ArrayLike | None = None) -> dict[str, float]:
         """Score an agent on the held-out users, and this episode's exploration so far.
 
         Args:
@@ -211,7 +211,7 @@ class VideoEnv(gym.Env[Any, Any]):
         return scoring.evaluate(self._traffic, agent, users)
 
     def evaluate_through(
-        self, env: gym.Env[Any, Any], agent: Any, altered: bool = False
+        self, env: gym.Env[Any, Any], agent: object, altered: bool = False
     ) -> dict[str, float]:
         """`evaluate`, for an agent that sees its users through wrappers.
 

@@ -109,7 +109,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
                 users, info = self._restart(), info | _final(users)
         return users, rewards, terminated, truncated, info
 
-    def evaluate(self, agent: Any) -> dict[str, float]:
+    def evaluate(self, agent: object) -> dict[str, float]:
         """Score an agent as `VideoEnv.evaluate` does, in the episodes of the latest real step.
 
         Args:
