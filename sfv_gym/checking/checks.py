@@ -145,8 +145,14 @@ def late_feedback(trial: Trial) -> None:
 
 def _finds_best(trial: Trial, best: int, *, late: bool) -> bool:
     """Play cards of which only `best` earns anything. Late play loses a third of its feedback."""
-    rng, cards = np.random.default_rng(best), np.eye(8)
-    problem = replace(trial.env.unwrapped.problem, explore_cards=cards, target_cards=cards)
+    rng, cards, ids = np.random.default_rng(best), np.eye(8), list("abcdefgh")
+    problem = replace(
+        trial.env.unwrapped.problem,
+        explore_cards=cards,
+        target_cards=cards,
+        explore_ids=ids,
+        target_ids=ids,
+    )
     agent, users = trial.build(problem, seed=0), trial.users(20)
     for _ in range(6):
         shown = np.concatenate([np.array(agent.act(users)) for _ in range(3 if late else 1)])

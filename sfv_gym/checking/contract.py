@@ -16,9 +16,17 @@ from sfv_gym.checking import checks, optional
 from sfv_gym.checking.checks import ContractError, Trial
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import agent_class
+from sfv_gym.video.worlds.scenarios import Scenario
 from sfv_gym.video.worlds.world import World
 
 _COMMUNITY_HINT = "It has no recommend(users), so it was checked as a community agent."
+_UNSEEN = "the best of cards that cannot be shown, noise unknown"
+_UNSEEN_HINT = (
+    " In this setting the cards to rank (problem.target_cards) are not the cards to show "
+    "(problem.explore_cards), so one model for each shown card, as in the textbook's LinUCB, says "
+    "nothing of them. Score them by their features, or give them equal scores. Or raise a "
+    "ValueError in __init__ where problem.target_ids != problem.explore_ids, to skip such problems."
+)
 
 
 @dataclass(frozen=True)
@@ -79,7 +87,8 @@ def run_checks(cls: type[Agent], **options: Any) -> list[Outcome]:
         for check in [*checks.for_agent(cls, cards=cards), *optional.for_agent(trial, cards=cards)]:
             name = check.__name__.replace("_", " ")
             if fault := _fault(check, trial):
-                return [*outcomes, Outcome(setting, name, "failed", fault)]
+                unseen = setting == _UNSEEN and check is checks.recommending_before_data
+                return [*outcomes, Outcome(setting, name, "failed", fault + _UNSEEN_HINT * unseen)]
             outcomes.append(Outcome(setting, name, "passed"))
     if not outcomes:
         reasons = " ".join(dict.fromkeys(outcome.detail for outcome in refused))
@@ -108,13 +117,15 @@ def _fault(check: Callable[[Trial], None], trial: Trial) -> str:
 def _card_settings() -> Iterator[tuple[str, gym.Env[Any, Any]]]:
     """Small worlds in which no two sizes are equal, so that a wrong axis shows."""
     rng = np.random.default_rng(0)
-    explore, targets = rng.random((12, 4)), rng.random((7, 4))
+    cards, shown = rng.random((19, 4)), np.arange(12)
     users = rng.normal([30, 0, 500], [8, 1, 200], (400, 3))
     thetas = np.where(users[:, :1] > 30, [1.0, 0, 0.2, 0], [0, 1.0, 0, 0.2])
-    world = World.with_targets(explore, targets, users, thetas, budget=checks.STEPS)
+    sides = {"same": Scenario(shown, shown), "other": Scenario(shown, np.arange(12, 19))}
+    ids = [f"card_{i}" for i in range(len(cards))]
+    world = World(cards, users, thetas, scenarios=sides, card_ids=ids, budget=checks.STEPS)
     make = partial(gym.make, "SFVTransductive-v0", world=world)
-    yield "a set of cards", make(k=2)
-    yield "the best card, noise unknown", make(k=1, eps_high=0, eps_low=0, noise_known=False)
+    yield "a set of the cards that can be shown", make(k=2)
+    yield _UNSEEN, make(scenario="other", k=1, eps_high=0, eps_low=0, noise_known=False)
 
 
 def _community_settings() -> Iterator[tuple[str, gym.Env[Any, Any]]]:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 import hashlib
+import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache
 from importlib import import_module, invalidate_caches
@@ -22,7 +23,7 @@ _versions: dict[str, str] = {}  # of each top-level module that `importable` has
 
 @dataclass(frozen=True)
 class SourceFiles:
-    """The module or package at `path`, and whatever it imports from the same folder.
+    """The module or package at `path`, with the other Python files in and under its folder.
 
     `files` holds each file's bytes, by its path from that folder.
     """
@@ -32,15 +33,9 @@ class SourceFiles:
 
     @classmethod
     def read(cls, path: Path) -> SourceFiles:
-        files: dict[Path, bytes] = {}
-        waiting = [path]
-        for place in waiting:
-            for file in _python_files(place):
-                content = files[file.relative_to(path.parent)] = file.read_bytes()
-                names = () if is_installed(path) else _imports(content)
-                near = [path.with_name(name + end) for name in names for end in ("", ".py")]
-                waiting += [other for other in near if other.exists() and other not in waiting]
-        return cls(path, files)
+        is_ours = path == Path(__file__).parents[2] / "agents"
+        files = _python_files(path if is_installed(path) or is_ours else path.parent)
+        return cls(path, {file.relative_to(path.parent): file.read_bytes() for file in files})
 
     @property
     def key(self) -> str:
@@ -92,9 +87,9 @@ class SourceFiles:
 
     def _forget_namesakes(self) -> None:
         """Drop the modules of these names that came from another folder, or from before an edit."""
-        for top in {name.parts[0] for name in self.files} - {"agents.py"}:
-            own = [content for name, content in self.files.items() if name.parts[0] == top]
-            module, version = top.removesuffix(".py"), digest(self.path.parent, *own)
+        version = digest(self.path.parent, *sorted(self.files.values()))
+        tops = {name.parts[0].removesuffix(".py") for name in self.files}
+        for module in tops - {*OUR_PACKAGES, *sys.stdlib_module_names}:
             if _versions.setdefault(module, version) != version:
                 _versions[module] = version
                 for name in [name for name in sys.modules if name.partition(".")[0] == module]:
@@ -114,34 +109,25 @@ def digest(*parts: object) -> str:
 
 
 @cache
-def code_key(source: str | bytes) -> str:
+def code_key(source: bytes) -> str:
     """The hash of Python source, apart from its comments and layout."""
     try:
         return digest(ast.dump(ast.parse(source)))
-    except SyntaxError:  # a lambda's lines, or a file that fails if it is ever imported
+    except (SyntaxError, ValueError):  # a file that fails if it is ever imported
         return digest(source)
 
 
-def _python_files(place: Path) -> list[Path]:
-    """The file itself, or those in the folder, but for hidden ones such as a `.venv`'s."""
+def _python_files(place: Path) -> Iterator[Path]:
+    """The file itself, or those under the folder that `import` can reach, but for ours."""
     if place.is_file():
-        return [place]
-    found = sorted(place.rglob("*.py"))
-    return [x for x in found if not any(part[0] == "." for part in x.relative_to(place).parts)]
+        yield place
+    for root, folders, names in os.walk(place, followlinks=True):
+        ours = OUR_PACKAGES if "sfv_gym" in folders else ()
+        # A virtual environment's libraries are under `python3.x` or `site-packages`.
+        folders[:] = [x for x in folders if x.isidentifier() and x not in ours]
+        files = (Path(root, name) for name in names if name.endswith(".py"))
+        yield from (file for file in files if os.access(file, os.R_OK))
 
 
 def _holds(file: Path, content: bytes) -> bool:
     return file.is_file() and file.read_bytes() == content
-
-
-def _imports(source: bytes) -> list[str]:
-    """The top-level names that `source` imports, wherever it does so, but for ours and Python's."""
-    names = []
-    with suppress(SyntaxError):
-        for node in ast.walk(ast.parse(source)):
-            if isinstance(node, ast.Import):
-                names += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom) and node.module and not node.level:
-                names.append(node.module)
-    tops = {name.partition(".")[0] for name in names}
-    return sorted(tops - {*OUR_PACKAGES, *sys.stdlib_module_names})

@@ -2,7 +2,6 @@ import dataclasses
 import enum
 import linecache
 import runpy
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -218,12 +217,22 @@ def test_agents_in_two_folders_each_get_their_own_helper(desk):
     assert list(frame["samples"]) == [3, 4, 8, 9]
 
 
-def test_a_class_whose_source_is_lost_is_never_taken_for_a_stored_one(desk):
-    names = {"__name__": "__main__", "Uniform": Uniform}
-    exec("class Mine(Uniform):\n    done = property(lambda self: True)", names)
-    assert identities(desk.study([names["Mine"]])).isdisjoint(
-        identities(desk.study([names["Mine"]]))
-    )
+def test_a_class_with_no_file_counts_by_its_code(desk):
+    def key(answer):
+        names = {"__name__": "__main__", "Uniform": Uniform}
+        exec(f"class Mine(Uniform):\n    done = property(lambda self: {answer})", names)
+        return identities(desk.study([names["Mine"]]))
+
+    assert key("self.samples > 1") == key("self.samples > 1")
+    assert len({*key("self.samples > 1"), *key("self.samples > 2"), *key("self.samples < 1")}) == 6
+
+
+def test_an_edit_anywhere_under_the_agent_s_folder_counts_but_not_one_in_a_venv(desk):
+    seen = identities(desk.study())
+    for name, counts in (("env/lib/python3.11/site-packages/a.py", False), ("src/net/a.py", True)):
+        Path(name).parent.mkdir(parents=True)
+        Path(name).write_text("WIDTH = 1")
+        assert identities(desk.study()).isdisjoint(seen) == counts
 
 
 def test_a_script_s_dataclasses_and_enums_count_by_their_values(desk):
@@ -236,8 +245,7 @@ def test_a_script_s_dataclasses_and_enums_count_by_their_values(desk):
         return desk.study([type("Mine", (Uniform,), local | {"kinds": (Level, Options)})])
 
     assert identities(study(1)).isdisjoint(identities(study(2)))
-    if sys.version_info >= (3, 11):  # before that, a dataclass's own methods cannot be recognised
-        assert identities(study(1)) == identities(study(1))
+    assert identities(study(1)) == identities(study(1))
 
 
 def test_a_script_s_class_counts_by_its_source_and_the_values_that_it_uses(desk):

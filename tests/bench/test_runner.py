@@ -200,3 +200,17 @@ def test_a_worker_with_another_release_is_refused(desk, monkeypatch):
     monkeypatch.setattr("sfv_gym.bench.running.pool.__version__", "0.0.1")
     with pytest.raises(ValueError, match=r"was planned with 0\.0\.1"):
         desk.bench(desk.study(), workers=1)
+
+
+def test_torch_is_seeded_for_an_agent_that_imports_it_late(desk):
+    pytest.importorskip("torch")
+    Path("late.py").write_text(
+        "from moody import Dice\n"
+        "class Late(Dice):\n"
+        "    def act(self, users):\n"
+        "        import torch\n"
+        "        return torch.randint(8, users.shape[:-1]).numpy()\n"
+    )
+    agents = ["late.py:Late", {"agent": "late.py:Late", "patience": 999}]
+    frame = desk.bench(desk.study(agents, seeds=1), workers=1).frame
+    assert frame["exploration_regret"].nunique() == 1

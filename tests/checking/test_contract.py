@@ -262,3 +262,16 @@ def test_each_check_fails_on_an_agent_that_breaks_it(cls, check, remedy):
 def test_only_an_agent_class_is_checked():
     with pytest.raises(ValueError, match=r"subclass of sfv_gym\.Agent"):
         check_agent(object)
+
+
+def test_an_agent_with_a_model_for_each_shown_card_is_told_why_it_fails_and_may_decline():
+    with pytest.raises(ContractError, match=r"are not the cards to show.*raise a ValueError"):
+        check_agent(RanksExplorable)
+
+    class Declines(RanksExplorable):
+        def __init__(self, problem, *, seed=None):
+            if problem.target_ids != problem.explore_ids:
+                raise ValueError("It ranks only the cards that it shows")
+            super().__init__(problem, seed=seed)
+
+    assert [outcome.status for outcome in check_agent(Declines)][-2:] == ["passed", "skipped"]

@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import hashlib
-import inspect
 import pickle
 import sys
-import textwrap
-import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -19,14 +16,18 @@ from typing import Any
 import cloudpickle
 
 from sfv_gym.core.agent import Agent
-from sfv_gym.core.sources import SourceFiles, code_key, digest, is_installed
+from sfv_gym.core.sources import SourceFiles, digest, is_installed
+
+# What a function does, apart from where it was written.
+_CODE = "code consts names varnames freevars cellvars argcount kwonlyargcount flags exceptiontable"
 
 
 @dataclass(frozen=True)
 class Snapshot:
     """A pickle, and the user's modules that it refers to. It is sent to workers, and never stored.
 
-    `key` is the same in every process, and changes whenever the value or the source behind it does.
+    `key` is the same in every process, and changes with the value, and with any Python file in
+    the folders of those modules.
     """
 
     key: str
@@ -43,7 +44,9 @@ class Snapshot:
                 f"{what} cannot be sent to a worker ({error}). Put it in a file of its own, "
                 "and name it as file.py:Name"
             ) from error
-        return cls(digest(key, sorted(files.key for files in modules.values())), pickled, modules)
+        key = digest(key, sorted(files.key for files in modules.values()))
+        modules.pop("agents", None)  # every worker has them
+        return cls(key, pickled, modules)
 
     @contextmanager
     def importable(self, scratch: Path) -> Iterator[None]:
@@ -55,6 +58,11 @@ class Snapshot:
                     files.import_file(folder, name)
             yield
 
+    def mentions(self, word: bytes) -> bool:
+        """Whether `word` is anywhere in the value or in its Python files."""
+        texts = [text for files in self.modules.values() for text in files.files.values()]
+        return any(word in text for text in (self.pickled, *texts))
+
     def rebuild(self) -> Any:
         """A new copy of the value."""
         return pickle.loads(self.pickled)
@@ -64,7 +72,8 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
     """Hashes a value's pickle, and gathers in `modules` the user's modules that it refers to.
 
     What differs from one process to the next is left out: the order of a set, caches, and the
-    random id of a script's class. A script's functions count by their source.
+    random id of a script's class. A script's code has no module that a worker could import, so it
+    counts as part of the value.
     """
 
     def __init__(self, modules: dict[str, SourceFiles]) -> None:
@@ -81,7 +90,7 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         if type(item) in (set, frozenset):
             return sorted(_Hasher(self._modules).key(member) for member in item)
         if isinstance(item, CodeType):
-            return _source_key(item)
+            return [getattr(item, f"co_{part}", None) for part in _CODE.split()]
         if type(item).__module__.startswith("sfv_gym.") and dataclasses.is_dataclass(item):
             return [type(item), *(getattr(item, field.name) for field in dataclasses.fields(item))]
         return None
@@ -105,20 +114,6 @@ class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
         top = name.partition(".")[0]
         if file.suffix != ".py" or top in ("sfv_gym", "__main__", *sys.stdlib_module_names):
             return
-        if top == "agents":  # every worker has them, so they are only hashed
-            family = "**/*.py" if file.parent.name != top else "*.py"
-            for sibling in sorted(file.parent.glob(family)):
-                self._hash.update(code_key(sibling.read_bytes()).encode())
-        elif top not in self._modules and (is_agent or not is_installed(file)):
+        if top not in self._modules and (is_agent or not is_installed(file)):
             home = file.parent if file.stem == "__init__" else file
             self._modules[top] = SourceFiles.read([home, *home.parents][name.count(".")])
-
-
-def _source_key(code: CodeType) -> str:
-    """Code whose source Python has not kept is never taken for an earlier run's."""
-    if "__create_fn__" in getattr(code, "co_qualname", ""):  # a dataclass's own method
-        return code.co_name
-    try:
-        return code_key(textwrap.dedent(inspect.getsource(code)))
-    except OSError:
-        return uuid.uuid4().hex

@@ -11,9 +11,9 @@ import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, lru_cache
+from importlib import import_module
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
-from traceback import extract_tb
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,7 @@ from sfv_gym.bench.experiment.manifest import RunRecord
 from sfv_gym.bench.experiment.plan import Job
 from sfv_gym.bench.experiment.snapshot import Snapshot
 from sfv_gym.core.agent import Agent
-from sfv_gym.core.running import Result, run
+from sfv_gym.core.running import CopyError, Result, run
 from sfv_gym.video.segments import Segments
 
 _KEPT_ENVIRONMENTS = 16  # a seed's settings usually fit, so that each is built once a worker
@@ -42,29 +42,22 @@ class JobRunner:
         """The job's record. `on_start` is called whenever an agent is about to be built."""
         try:
             return self._attempt(job, on_start, curve=True)
-        except Exception as error:
-            if all(frame.name != "deepcopy" for frame in extract_tb(error.__traceback__)):
-                raise
-            return self._attempt(job, on_start, curve=False)  # the agent cannot be copied
+        except CopyError:  # a checkpoint needs a copy, so this agent is scored only at the end
+            return self._attempt(job, on_start, curve=False)
 
     def _attempt(self, job: Job, on_start: Callable[[], None], *, curve: bool) -> RunRecord:
         environment, learner = self._snapshots[job.environment], self._snapshots[job.agent]
         with environment.importable(self._scratch), learner.importable(self._scratch):
             cls, options = learner.rebuild()
-            had_torch = _has_torch()
-            _seed_global_generators(job.seed)
+            _seed_global_generators(job.seed, learner)
             env = self._environment(job)
             base, parts = env.unwrapped, range(1, job.checkpoints + 1)
             marks = [math.ceil(base.horizon * part / job.checkpoints) for part in parts]
             on_start()
             agent = cls(base.problem, seed=job.seed, **options)
-            if _has_torch() == had_torch:
-                result = run(env, agent, seed=job.seed, checkpoints=marks[:-1] if curve else ())
-            if _has_torch() == had_torch:
-                outcome = _outcome(result, marks) | _segments(agent)
-                return job.record(**outcome, floor=_floor(base), versions=_versions())
-        # The agent has only now imported torch, whose generator was therefore not seeded.
-        return self._attempt(job, on_start, curve=curve)
+            result = run(env, agent, seed=job.seed, checkpoints=marks[:-1] if curve else ())
+            outcome = _outcome(result, marks) | _segments(agent)
+            return job.record(**outcome, floor=_floor(base), versions=_versions())
 
     def _environment(self, job: Job) -> Any:
         """Only our own are kept: a user's environment or wrapper may remember an earlier run."""
@@ -84,16 +77,16 @@ class JobRunner:
             return self._snapshots[key].rebuild()
 
 
-def _has_torch() -> bool:
-    return "torch" in sys.modules
+def _seed_global_generators(seed: int, learner: Snapshot) -> None:
+    """An agent that draws from them must not depend on the runs before it.
 
-
-def _seed_global_generators(seed: int) -> None:
-    """An agent that draws from them must not depend on the runs before it."""
+    PyTorch is slow to import, so it is seeded only where it is loaded or the agent's code names it.
+    """
     random.seed(seed)
     np.random.seed(seed)  # noqa: NPY002
-    if torch := sys.modules.get("torch"):
-        torch.manual_seed(seed)
+    if "torch" in sys.modules or learner.mentions(b"torch"):
+        with suppress(ImportError):
+            import_module("torch").manual_seed(seed)
 
 
 def _outcome(result: Result, marks: list[int]) -> RunRecord:

@@ -11,7 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from sfv_gym.core.validation import one_of, real_number, whole_number
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Ints
 
 DelaySetting = int | Literal["none"] | Mapping[str, Any] | None
 MAX_DELAY = 10**12
@@ -48,11 +48,4 @@ class Delay:
         if self.kind != "random":
             return np.full(n, int(self.mean))
         waits = rng.standard_exponential(n) * (1 / math.log1p(1 / self.mean))
-        return np.minimum(waits, MAX_DELAY).astype(np.int64)
-
-    def steps(self, draws: Ints, rewards: Floats) -> Ints:
-        """The whole steps that these views wait."""
-        if not self.per_reward:
-            return draws
-        waits = np.maximum(rewards * self.per_reward + 0.5, 0.0)
         return np.minimum(waits, MAX_DELAY).astype(np.int64)
