@@ -12,7 +12,7 @@ from collections.abc import Collection, Sequence
 from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
 
-_WRAPPED_COLUMN = 14  # characters that a column of words needs, since its lines can wrap
+_WRAPPED_COLUMN = 18  # characters that a column of words needs, since its lines can wrap
 
 
 def render(package: str, template: str, /, **context: object) -> bytes:

@@ -66,7 +66,7 @@ def test_a_table_asks_room_for_whole_numbers_but_lets_sentences_wrap(page):
         return int(re.search(r'class="table" style="font-size: (\d+)px', html)[1])
 
     assert width("1" * 60) - width("1" * 20) == 40
-    assert width("word " * 60, [1]) == width("word " * 20, [1]) < 20
+    assert width("word " * 60, [1]) == width("word " * 20, [1]) < 30
 
 
 def test_a_picture_is_drawn_at_each_width_whatever_the_users_style():
