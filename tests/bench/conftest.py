@@ -34,11 +34,10 @@ def desk(tmp_path, monkeypatch):
 
 @pytest.fixture
 def rough_figures(monkeypatch):
-    """Small PNG files alone, for tests that do not look at the other formats."""
+    """SVG files alone, for tests that do not look at the other formats."""
     from sfv_gym.bench.report import page
 
-    monkeypatch.setattr(page, "FIGURE_FORMATS", ("png",))
-    monkeypatch.setitem(page.STYLE, "figure.dpi", 30)
+    monkeypatch.setattr(page, "FIGURE_FORMATS", ("svg",))
 
 
 @contextmanager

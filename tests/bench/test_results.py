@@ -15,7 +15,7 @@ def reach(results, agent):
     return results.frame.query(f"agent == {agent!r}")["reach"].to_numpy()
 
 
-@pytest.mark.parametrize("folder", ["format-1", "format-2"])
+@pytest.mark.parametrize("folder", ["format-1", "format-2", "format-3"])
 def test_stored_results_still_open(folder):
     results = load_results(STORED.with_name(folder))
     lines = [*map(json.loads, (results.folder / "runs.jsonl").read_text().splitlines())]
@@ -57,7 +57,7 @@ def test_other_folders_are_refused(tmp_path):
     with pytest.raises(ValueError, match="holds no results"):
         load_results(tmp_path)
     manifest = shutil.copytree(STORED, tmp_path / "copy") / "manifest.json"
-    for text, message in (('{"sfv_gym_results": 3}', "has version 3"), ("[", "damaged")):
+    for text, message in (('{"sfv_gym_results": 9}', "has version 9"), ("[", "damaged")):
         manifest.write_text(text)
         with pytest.raises(ValueError, match=message):
             load_results(manifest.parent)

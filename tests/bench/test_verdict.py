@@ -47,7 +47,7 @@ def results(scores, metric="lift"):
 
 def board(scores):
     rows = Leaderboards(results(scores)).tables[0].rows
-    return [(row[0].text, row[1].text, row[4].text) for row in rows]
+    return [(row[0].text, row[1].text, row[6].text) for row in rows]
 
 
 def sentences(scores, **options):
@@ -114,7 +114,7 @@ def test_a_win_by_stopping_first_is_set_beside_how_good_the_answer_is(desk):
 def overall_panels(scores, metric="lift"):
     """For each panel of the first figure: its bars' lengths, and the values beside them."""
     boards = Leaderboards(results(scores, metric))
-    figure = next(Figures(boards).draw([*across_settings(boards.comparisons)])).figure
+    figure = next(Figures(boards).draw([*across_settings(boards.comparisons)])).draw(7.2)
     return [
         ([bar.get_width() for bar in axes.patches], [text.get_text() for text in axes.texts])
         for axes in figure.axes
@@ -132,7 +132,7 @@ def test_the_overall_figure_shows_the_verdict_s_means_and_each_setting_s(desk):
 def test_figures_leave_out_an_agent_where_a_run_of_it_failed(desk):
     boards = Leaderboards(results({"Flaky": [[0.9, np.nan]], "Steady": [[0.5, 0.5]]}))
     (learning,) = [one for one in Figures(boards).draw([]) if one.name == "learning"]
-    assert [text.get_text() for text in learning.figure.legends[0].texts] == ["Steady"]
+    assert [text.get_text() for text in learning.draw(7.2).legends[0].texts] == ["Steady"]
 
 
 def test_long_names_stay_apart_in_a_figure():
@@ -144,8 +144,17 @@ def test_long_names_stay_apart_in_a_figure():
 
 
 def test_rewards_in_a_small_unit_do_not_read_as_zero():
-    assert str(cells.estimate(2.34e-5, 2e-5, 2.68e-5)) == "0.000023 ±\xa00.000003"
+    assert str(cells.estimate(2.34e-5, 2e-5, 2.68e-5, 10**6)) == "0.000023 ±\xa00.000002"
     assert str(cells.estimate(1e-17)) == "0.000"
+
+
+def test_plus_or_minus_is_one_standard_error_and_the_test_s_column_says_yes_or_no(desk):
+    boards = Leaderboards(results({"A": [LUCK], "B": [LUCK - 0.3 - JITTER]}))
+    assert boards.tables[0].rows[0][2].note == f"±\xa0{LUCK.std(ddof=1) / 5**0.5:.3f}"
+    text = verdict_sections(boards)[0].tables[0].csv().decode()
+    _, second = csv.DictReader(io.StringIO(text))
+    assert second["Gap is more than chance"] == "yes"
+    assert 0 < float(second["p-value"]) < 0.001
 
 
 def test_the_views_needed_to_match(desk):

@@ -36,6 +36,16 @@ class AgentSpec:
         _check_options(found, options)
         return cls(name, given, found, options, Snapshot.of(name, (found, options)))
 
+    @property
+    def options_text(self) -> str:
+        return ", ".join(f"{key}={value!r}" for key, value in self.options.items())
+
+    @property
+    def about(self) -> str:
+        """The first paragraph of the class's own docstring, and its options."""
+        summary = inspect.cleandoc(self.cls.__doc__ or "").partition("\n\n")[0].replace("`", "")
+        return f"{summary} Its options: {self.options_text or 'the defaults'}.".lstrip()
+
     def refusal(self, problem: Any, requires: Sequence[str]) -> str | None:
         """Why the agent cannot run on `problem`, if that is known before it runs.
 

@@ -11,7 +11,7 @@ from sfv_gym.bench.experiment.sweeps import Table, flat
 from sfv_gym.core.description import Chart, Metric
 from sfv_gym.core.migrations import upgrade
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 RunRecord = dict[str, Any]  # one run's outcome, as `Job.record` makes it
 
 
@@ -44,6 +44,7 @@ class SettingInfo(NamedTuple):
     scoring: Scoring
     length: int
     horizon: int
+    about: str
 
     @property
     def rank_by(self) -> str:
@@ -61,7 +62,10 @@ class PlannedRun(NamedTuple):
 
 @dataclass(frozen=True)
 class Manifest:
-    """`command` and `experiment` (TOML) repeat the runs. `origins` has each agent's source."""
+    """`command` and `experiment` (TOML) repeat the runs.
+
+    `origins` has each agent's source, and `about` what it does.
+    """
 
     name: str
     description: str
@@ -69,6 +73,7 @@ class Manifest:
     command: str
     experiment: str
     origins: dict[str, str]
+    about: dict[str, str]
     settings: list[SettingInfo]
     runs: list[PlannedRun]
 

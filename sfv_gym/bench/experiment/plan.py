@@ -81,6 +81,7 @@ def make_plan(experiment: Experiment, command: str = "") -> RunPlan:
         command,
         experiment_file(experiment),
         {spec.name: origin(spec.given) for spec in specs},
+        {spec.name: spec.about for spec in specs},
         _infos(pairings, experiment.rank_by),
         runs,
     )
@@ -171,15 +172,19 @@ def _infos(pairings: list[tuple[Setting, Agents]], rank_by: str | None) -> list[
             label = f"{label} ({len(infos) + 1})"
         about = setting.description
         first = one_of(
-            f"metric of {setting.env} for rank_by:", rank_by or about.leading[0], about.metrics
+            f"metric of {label} for rank_by:", rank_by or about.leading[0], about.metrics
         )
         leading = list(dict.fromkeys([first, *about.leading]))
         scoring = Scoring(about.metrics, leading, list(about.charts), about.unit, about.spent)
-        options = {
-            name: ", ".join(f"{key}={value!r}" for key, value in spec.options.items())
-            for name, spec in agents.items()
-        }
+        options = {name: spec.options_text for name, spec in agents.items()}
         infos[label] = SettingInfo(
-            label, setting.env, setting.shown, options, scoring, about.length, setting.horizon
+            label,
+            setting.env,
+            setting.shown,
+            options,
+            scoring,
+            about.length,
+            setting.horizon,
+            about.about,
         )
     return list(infos.values())

@@ -7,12 +7,12 @@ import math
 import pandas as pd
 
 from sfv_gym.bench.report.formats import Cell
-from sfv_gym.bench.report.statistics import ALPHA, CONFIDENCE
+from sfv_gym.bench.report.statistics import ALPHA, standard_error
 from sfv_gym.core.description import Metric
 
 _ROUNDING = 1e-9
-TEST = "Gap is more than chance"
-INTERVALS = f"Means over seeds ± their {CONFIDENCE:.0%} Student's intervals."
+TEST = ("Gap is more than chance", "p-value")
+INTERVALS = "Means over seeds ± one standard error."
 
 
 def heading(metric: Metric) -> str:
@@ -25,29 +25,34 @@ def in_sentence(label: str) -> str:
     return label[0].lower() + label[1:] if label[1:2].islower() else label
 
 
-def estimate(mean: float, low: float = math.nan, high: float = math.nan, sign: str = "") -> Cell:
-    """A mean ± half its interval, if it has one."""
+def estimate(
+    mean: float, low: float = math.nan, high: float = math.nan, n: int = 1, sign: str = ""
+) -> Cell:
+    """A mean of `n` values ± its standard error, if it has an interval."""
     if math.isnan(low):
         return Cell(_number(mean, mean, sign), numbers=(mean,))
-    size = max(abs(mean), high - mean)
-    return Cell(_number(mean, size, sign), f"±\xa0{_number(high - mean, size)}", (mean, low, high))
+    error = standard_error(high - mean, n)
+    size = max(abs(mean), error)
+    return Cell(_number(mean, size, sign), f"±\xa0{_number(error, size)}", (mean, low, high))
 
 
 def bracketed(value: float, low: float, high: float) -> Cell:
     """A value, and an interval that need not be even about it."""
     text, *ends = (_number(x, value) for x in (value, low, high))
-    return Cell(text, "" if math.isnan(low) else "[{},\xa0{}]".format(*ends), (value, low, high))
+    note = "" if math.isnan(low) else "({}\xa0to\xa0{})".format(*ends)
+    return Cell(text, note, (value, low, high))
 
 
 def rank(place: int, ranks: pd.Series) -> Cell:
     return Cell(f"{place}=" if (ranks == place).sum() > 1 else f"{place}", numbers=(place,))
 
 
-def significance(p: float) -> Cell:
+def significance(p: float) -> list[Cell]:
+    """A cell for each column of `TEST`."""
     if math.isnan(p):
-        return Cell("untested", "(one seed)")
-    note = "p\xa0<\xa00.001" if p < 0.001 else f"p\xa0=\xa0{p:.{3 if p < 0.1 else 2}f}"
-    return Cell("yes" if p < ALPHA else "not shown", note, (p,))
+        return [Cell("untested", "(one seed)"), Cell()]
+    text = "<\xa00.001" if p < 0.001 else f"{p:.{3 if p < 0.1 else 2}f}"
+    return [Cell("yes" if p < ALPHA else "not shown"), Cell(text, numbers=(p,))]
 
 
 def needed(value: float, at_most: bool, form: str) -> Cell:

@@ -6,7 +6,8 @@ Each is drawn only if the results have something for it.
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import pandas as pd
@@ -22,18 +23,18 @@ from sfv_gym.bench.report.statistics import CONFIDENCE, mean_intervals
 from sfv_gym.bench.running.store import file_name
 from sfv_gym.core.description import Chart, Metric
 
-_MOST_FEATURES = 12
 _UNLIKE_UNITS = 5  # one setting's bars would dwarf another's
 _FEWEST_SWEPT = 3  # values of an argument that make a curve
 _ESTIMATE = ["mean", "low", "high"]
 Charts = list[tuple[SettingInfo, Chart]]
+Draw = Callable[[float], Figure]  # at a width in inches
 
 
 class ReportFigure(NamedTuple):
     name: str
     title: str
     caption: str
-    figure: Figure
+    draw: Draw
 
 
 class Figures:
@@ -56,7 +57,10 @@ class Figures:
         yield from self._sweeps()
         by_name: dict[str, Charts] = defaultdict(list)
         for setting in self._settings:
-            for chart in setting.scoring.charts:
+            # The figures of the ranking metric come first.
+            for chart in sorted(
+                setting.scoring.charts, key=lambda x: setting.rank_by not in x.metrics
+            ):
                 by_name[chart.name].append((setting, chart))
         kinds = {"bars": self._bars, "curve": self._curves, "stop": self._stops}
         for name, charts in by_name.items():
@@ -90,11 +94,11 @@ class Figures:
             means = self._means(setting, setting.rank_by).set_index("agent")
             parts.append((setting.label, means.loc[one.ranking["agent"]].reset_index()))
         title = manifest.description or manifest.name
-        figure = panels.overall_figure(title, parts, axis, self._styles, metric.highest)
+        figure = partial(panels.overall_figure, title, parts, axis, self._styles, metric.highest)
         caption = f"The mean {one.score_name} over all settings, and the {what} in each."
         return ReportFigure(name, f"{metric.label} at a glance", caption, figure)
 
-    def _bars(self, charts: Charts) -> Iterator[tuple[Figure, str]]:
+    def _bars(self, charts: Charts) -> Iterator[tuple[Draw, str]]:
         shown = [(s, name) for s, chart in charts[:MOST_SETTINGS] for name in chart.metrics]
         if shown and len(rows := pd.concat(self._means(*pair) for pair in shown)):
             metrics = {name: setting.scoring.metrics[name] for setting, name in shown}
@@ -103,9 +107,9 @@ class Figures:
             own = [name for name in unlike.index[unlike] if metrics[name].highest is None]
             titles = {name: heading(metric) for name, metric in metrics.items()}
             note = " Where values stand beside the bars, each setting has its own scale."
-            yield panels.bar_figure(rows, titles, self._styles, own), note if own else ""
+            yield partial(panels.bar_figure, rows, titles, self._styles, own), note if own else ""
 
-    def _curves(self, charts: Charts) -> Iterator[tuple[Figure, str]]:
+    def _curves(self, charts: Charts) -> Iterator[tuple[Draw, str]]:
         found, keys, curves = [], ["agent", "checkpoint"], self._ranked(self._results.curves)
         for setting, chart in charts[:MOST_SETTINGS]:
             points, scoring = curves[curves["setting"] == setting.label], setting.scoring
@@ -119,9 +123,9 @@ class Figures:
                 rows["x"] = steps * setting.length / setting.horizon
                 found.append(panels.LinePanel(setting.label, units, metric.label, rows))
         if found:
-            yield panels.line_figure(found, self._styles), ""
+            yield partial(panels.line_figure, found, self._styles), ""
 
-    def _stops(self, charts: Charts) -> Iterator[tuple[Figure, str]]:
+    def _stops(self, charts: Charts) -> Iterator[tuple[Draw, str]]:
         frame = self._results.frame.astype({"done": float})
         stopped = frame.groupby(["setting", "agent"])["done"].mean()
         somebody = set(stopped[stopped > 0].index.get_level_values("setting"))
@@ -138,7 +142,7 @@ class Figures:
                 " The upright line is the floor: no method that keeps its error below δ averages"
                 " fewer."
             )
-        yield panels.stop_figure(rows, shown[0][1].title, self._styles), note
+        yield partial(panels.stop_figure, rows, shown[0][1].title, self._styles), note
 
     def _sweeps(self) -> Iterator[ReportFigure]:
         """The ranking metric against each numeric argument, with the others held fixed."""
@@ -165,16 +169,20 @@ class Figures:
                 found.append(panels.LinePanel(title, x_label, y_label, rows))
         if found:
             caption = "The ranking metric against each argument that is swept."
-            yield ReportFigure("sweeps", "Sweeps", caption, panels.line_figure(found, self._styles))
+            yield ReportFigure(
+                "sweeps", "Sweeps", caption, partial(panels.line_figure, found, self._styles)
+            )
 
     def _segments(self) -> Iterator[ReportFigure]:
         rows = self._results.importances
         rows = rows[rows["setting"].isin(rows["setting"].unique()[:MOST_SETTINGS])]
         if len(rows):
             table = rows.pivot_table("importance", ["setting", "agent"], "feature", sort=False)
-            leading = table.mean().nlargest(_MOST_FEATURES).index
-            figure = panels.share_figure(table[leading], self._styles)
-            caption = "Each user feature's share of the impurity that an agent's cuts remove."
+            leading = table.mean().sort_values(ascending=False).index
+            figure = partial(panels.share_figure, table[leading], self._styles)
+            caption = (
+                "How much of the difference between an agent's segments each feature explains."
+            )
             yield ReportFigure("segments", "What separates the users", caption, figure)
 
 

@@ -18,7 +18,7 @@ _STOPPED = Metric("Stopped", "The share of runs that the agent's own stopping ru
 
 
 class Leaderboards:
-    """`means` has the mean and its interval for each (setting, agent, metric)."""
+    """`means` has the mean, its interval and its seeds for each (setting, agent, metric)."""
 
     def __init__(self, results: Results) -> None:
         self.results, frame = results, results.frame
@@ -30,14 +30,14 @@ class Leaderboards:
             for rows, name in ((frame, "done"), (results.timings, "cpu_seconds"))
         ]
         self.means = {
-            (row.setting, row.agent, row.metric): (row.mean, row.low, row.high)
+            (row.setting, row.agent, row.metric): (row.mean, row.low, row.high, row.n)
             for table in (self.summary, *extras)
             for row in table.itertuples()
         }
 
     @cached_property
     def tables(self) -> list[ResultTable]:
-        """One for each setting. After the ranking metric and its test come the other metrics."""
+        """One for each setting. Three leading metrics come before the test, the others after."""
         return [self._table(number, one) for number, one in enumerate(self.comparisons, 1)]
 
     @cached_property
@@ -60,16 +60,19 @@ class Leaderboards:
         rows: list[list[Cell]] = []
         ranked = {row.agent: row for row in one.ranking.itertuples()} if one.values else {}
         for agent in dict.fromkeys([*ranked, *setting.agents]):
-            first, *rest = (self.cell(setting.label, agent, name) for name in metrics)
-            rank, against = Cell("unranked", self._missing(setting.label, agent)), [Cell(), Cell()]
+            values = [self.cell(setting.label, agent, name) for name in metrics]
+            rank, against = Cell("unranked", self._missing(setting.label, agent)), [Cell()] * 3
             if row := ranked.get(agent):
                 rank = cells.rank(row.rank, one.ranking["rank"])
             if row and rows:
-                gap = cells.estimate(row.gap, row.gap_low, row.gap_high, sign="+")
-                against = [gap, cells.significance(row.p_value)]
-            rows.append([Cell(agent), rank, first, *against, *rest])
-        first_title, *titles = map(cells.heading, metrics.values())
-        head = ["Agent", "Rank", first_title, "Gap to first", cells.TEST, *titles]
+                gap = cells.estimate(row.gap, row.gap_low, row.gap_high, self.n_seeds, "+")
+                against = [gap, *cells.significance(row.p_value)]
+            rows.append([Cell(agent), rank, *values[:3], *against, *values[3:]])
+        titles, gap_title = (
+            [*map(cells.heading, metrics.values())],
+            f"Gap in {cells.in_sentence(one.metric.label)}",
+        )
+        head = ["Agent", "Rank", *titles[:3], gap_title, *cells.TEST, *titles[3:]]
         return ResultTable(f"leaderboard-{number}", setting.label, cells.INTERVALS, head, rows)
 
     def _missing(self, setting: str, agent: str) -> str:

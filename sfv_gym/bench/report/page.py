@@ -2,46 +2,41 @@
 
 from __future__ import annotations
 
-import base64
-import io
-import warnings
 from pathlib import Path
 from typing import Any
-
-from jinja2 import Environment, PackageLoader, StrictUndefined
-from matplotlib import style
-from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 from sfv_gym.bench.experiment.recipe import PYTHON_OBJECT
 from sfv_gym.bench.report.figures import Figures, ReportFigure
 from sfv_gym.bench.report.latex import to_latex
 from sfv_gym.bench.report.leaderboards import MOST_SETTINGS, Leaderboards
-from sfv_gym.bench.report.panels import STYLE
 from sfv_gym.bench.report.results import Results
 from sfv_gym.bench.report.verdict import verdict_sections
 from sfv_gym.bench.running.store import FIGURE_FORMATS, REPORT, write_output
+from sfv_gym.pages.drawing import NARROW, WIDE, Picture, drawing, figure_file
+from sfv_gym.pages.rendering import render
 
 
 def write_report(results: Results) -> None:
     folder, boards = results.folder, Leaderboards(results)
     verdicts = verdict_sections(boards)
     overall = [table for verdict in verdicts for table in verdict.tables]
+    files = {}
     for table in [*overall, *boards.tables, boards.definitions]:
-        write_output(folder / "tables" / f"{table.name}.tex", to_latex(table).encode())
-        write_output(folder / "tables" / f"{table.name}.csv", table.csv())
-    with style.context(STYLE, after_reset=True), warnings.catch_warnings():
-        # A name in a script that the font lacks is drawn as boxes; the tables have it in full.
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawn = Figures(boards).draw([verdict.comparison for verdict in verdicts])
-        figures = [(figure, _save(figure, folder)) for figure in drawn]
-    templates = Environment(
-        loader=PackageLoader(__package__, "."),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    page = templates.get_template("page.html.j2").render(
+        files[table.name] = {"tex": to_latex(table).encode(), "csv": table.csv()}
+        _write(folder / "tables" / table.name, files[table.name])
+    figures: list[tuple[ReportFigure, Picture, dict[str, bytes]]] = []
+    with drawing():
+        for figure in Figures(boards).draw([verdict.comparison for verdict in verdicts]):
+            wide, narrow = figure.draw(WIDE), figure_file(figure.draw(NARROW), "svg")
+            saved = {suffix: figure_file(wide, suffix) for suffix in FIGURE_FORMATS}
+            _write(folder / "figures" / figure.name, saved)
+            # The page would be several times as large if later figures offered more than a PDF.
+            offered = {x: saved[x] for x in FIGURE_FORMATS[: 1 if figures else None]}
+            figures.append((figure, Picture(narrow, saved["svg"]), offered))
+    page = render(
+        __package__,
+        "page.html.j2",
+        files=files,
         manifest=results.manifest,
         boards=boards,
         verdicts=verdicts,
@@ -54,19 +49,12 @@ def write_report(results: Results) -> None:
         needs_python=PYTHON_OBJECT in results.manifest.experiment,
         versions=sorted(set(results.frame["versions"]) - {""}),
     )
-    write_output(folder / REPORT, page.encode(errors="backslashreplace"))
+    write_output(folder / REPORT, page)
 
 
-def _save(drawn: ReportFigure, folder: Path) -> str:
-    """Write the figure's files, and return the PNG as a page embeds it."""
-    # Laid out once, and not again for each format.
-    ConstrainedLayoutEngine().execute(drawn.figure)
-    drawn.figure.set_layout_engine(None)
-    files = {suffix: io.BytesIO() for suffix in FIGURE_FORMATS}
-    for suffix, file in files.items():
-        drawn.figure.savefig(file, format=suffix)
-        write_output(folder / "figures" / f"{drawn.name}.{suffix}", file.getvalue())
-    return base64.b64encode(files["png"].getvalue()).decode()
+def _write(stem: Path, formats: dict[str, bytes]) -> None:
+    for suffix, content in formats.items():
+        write_output(stem.with_suffix(f".{suffix}"), content)
 
 
 def _first_segments(results: Results) -> list[list[dict[str, Any]]]:

@@ -35,6 +35,11 @@ def mean_interval(values: Floats) -> tuple[float, float, float]:
     return mean, mean - margin, mean + margin
 
 
+def standard_error(margin: float, n: int) -> float:
+    """From half the width of the interval of a mean of `n` values."""
+    return float(margin / _margin(1.0, n))
+
+
 def paired_p_values(scores: Floats) -> Floats:
     """Two-sided paired t-tests between the rows of (agents, seeds), Holm-corrected over all pairs.
 

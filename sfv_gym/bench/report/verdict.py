@@ -16,7 +16,8 @@ from sfv_gym.bench.report.statistics import ALPHA, CONFIDENCE
 _ROUNDING = 1e-12
 _OVERALL = (
     "The test is a t-test of the gap to the first agent, paired by seed and Holm-corrected for "
-    f"all pairs of agents. Brackets are {CONFIDENCE:.0%} stratified bootstrap intervals."
+    f"all pairs of agents. ± is one standard error, and brackets are {CONFIDENCE:.0%} bootstrap "
+    "intervals."
 )
 _FROM_CURVES = (
     "read from the mean learning curves. The sign ≤ marks a match by the first checkpoint. Where "
@@ -88,16 +89,16 @@ class VerdictSection:
     def _overall(self) -> ResultTable:
         one, rows = self.comparison, []
         for row in one.verdict.itertuples():
-            test = chance = Cell()
+            test, chance = [Cell(), Cell()], Cell()
             if row.Index:  # each but the first is set against the first
                 test = cells.significance(row.p_value)
                 chance = cells.bracketed(row.improvement, row.improvement_low, row.improvement_high)
             rank = cells.rank(row.rank, one.verdict["rank"])
             mean_rank = Cell(f"{row.mean_rank:.1f}", numbers=(row.mean_rank,))
-            mean = cells.estimate(row.mean, row.low, row.high)
+            mean = cells.estimate(row.mean, row.low, row.high, self._boards.n_seeds)
             iqm = cells.bracketed(row.iqm, row.iqm_low, row.iqm_high)
-            rows.append([Cell(row.agent), rank, mean, test, mean_rank, iqm, chance])
-        head = ["Agent", "Rank", f"Mean {one.score_name}", cells.TEST]
+            rows.append([Cell(row.agent), rank, mean, *test, mean_rank, iqm, chance])
+        head = ["Agent", "Rank", f"Mean {one.score_name}", *cells.TEST]
         head += ["Mean rank", "Interquartile mean", "Chance that the first beats it"]
         title, caption = f"Overall, by {self._metric}", f"{one.scale} {_OVERALL}".lstrip()
         return ResultTable(f"verdict-{self._number}", title, caption, head, rows)

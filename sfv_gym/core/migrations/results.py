@@ -1,4 +1,4 @@
-"""A benchmark's results of format 1, which did not describe their own metrics."""
+"""A benchmark's results of earlier formats. Format 1 did not describe its own metrics."""
 
 from __future__ import annotations
 
@@ -35,6 +35,17 @@ def _run(old: Record) -> Record:
     """Its `world` and `log` might be hashes. The manifest has their names."""
     kept = {key: value for key, value in old["arguments"].items() if key not in ("world", "log")}
     return old | {"arguments": kept}
+
+
+@migration("results manifest", to=3)
+def _undescribed(old: Record) -> Record:
+    """Format 2 described neither agents nor settings."""
+    return old | {"about": {}, "settings": [one | {"about": ""} for one in old["settings"]]}
+
+
+@migration("results run", to=3)
+def _same_run(old: Record) -> Record:
+    return old
 
 
 def _scoring(video: bool, rank_by: str) -> Record:
