@@ -7,7 +7,7 @@ from pathlib import Path
 
 from sfv_gym import logs
 from sfv_gym.cli.table_options import add_features, add_reading, kinds
-from sfv_gym.core.files import atomic_write
+from sfv_gym.core.files import written_together
 from sfv_gym.logs.options import CHOICES, Options
 
 
@@ -29,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--card-id", metavar="COL", help="names the card")
     add("--reward", metavar="COL", help="view time, a ratio, a rating or a click")
     add("--propensity", metavar="COL", help="the probability that the user was shown the card")
+    add("--time", metavar="COL", help="of each view, to adjust for; or none (default: found)")
+    add("--position", metavar="COL", help="in the feed, to adjust for; or none (default: found)")
     add_reading(add)
     add("--out", required=True, type=Path, metavar="world.npz", help="where to save the world")
     add("--report", type=Path, metavar="PAGE", help="the report (default: world.report.html)")
@@ -44,7 +46,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--min-total", type=float, metavar="X", help="drop users and cards with less total reward")
     choice("missing_reward", "drop such rows, or count them as 0")
     choice("duplicates", "auto drops copies of a row if the log has timestamps")
-    choice("wild_rewards", "the few that a wide gap parts from all the others")
+    choice("wild_rewards", "the few that lie far outside the range of the others")
 
     add = parser.add_argument_group("model").add_argument
     choice(
@@ -72,12 +74,9 @@ def execute(args: argparse.Namespace) -> int:
             )
         taken.add(path.resolve())
     options = Options.of(vars(args) | {"kinds": kinds(args.kind)})
-    with atomic_write(page) as file:
-        world = logs.fit_world(
-            args.log, args.users, args.cards, schema=args.schema, **vars(options)
-        )
-        report = logs.FitReport.of(world)
-        file.write(report.to_html(out).encode())
+    world = logs.fit_world(args.log, args.users, args.cards, schema=args.schema, **vars(options))
+    report = logs.FitReport.of(world)
+    with written_together({page: report.to_html(out).encode()}):
         if args.save_schema:
             logs.LogSchema.of(world).save(args.save_schema)
         world.save(out)

@@ -16,9 +16,8 @@ from sfv_gym import __version__
 from sfv_gym.core.files import PathLike
 from sfv_gym.logs.assembly import assemble_linear_world, assemble_world
 from sfv_gym.logs.models.effects import Effects
-from sfv_gym.logs.models.links import ODDS
 from sfv_gym.logs.models.segments import segments_of
-from sfv_gym.logs.models.selection import select
+from sfv_gym.logs.models.selection import SWEEPS, select
 from sfv_gym.logs.models.truths import effects_truth, is_table, linear_truth, table_truth
 from sfv_gym.logs.options import Options
 from sfv_gym.logs.reading.dataset import Dataset, load_dataset
@@ -34,7 +33,8 @@ from sfv_gym.video.worlds.world import World
 
 # The final fit passes over the rows until it settles: at most as often as this much work allows.
 SWEEP_ROWS, FEWEST_SWEEPS, MOST_SWEEPS = 100_000_000, 6, 60
-_COLUMN_OPTIONS = ("user_id", "card_id", "reward", "propensity", "decimal")
+TIED = 0.01  # a table will not do if this share of the effect of time or position is between cards
+_COLUMN_OPTIONS = ("user_id", "card_id", "reward", "propensity", "time", "position", "decimal")
 _FEATURE_OPTIONS = ("user_features", "card_features", "kinds", "min_share")
 
 
@@ -47,6 +47,8 @@ def infer_log_schema(
     reward: str,
     user_id: str | None = None,
     propensity: str | None = None,
+    time: str | None = None,
+    position: str | None = None,
     user_features: Sequence[str] | None = None,
     card_features: Sequence[str] | None = None,
     kinds: Mapping[str, str] | None = None,
@@ -65,6 +67,8 @@ def infer_log_schema(
         reward: The column of rewards.
         user_id: The column that names the user.
         propensity: The column with the probability of each view.
+        time: The column with the time of each view, or `"none"`.
+        position: The column with the position of each view, or `"none"`.
         user_features: The users' columns to use.
         card_features: The cards' columns to use.
         kinds: Overrides the kinds of columns.
@@ -101,6 +105,8 @@ def fit_world(
     card_id: str | None = None,
     reward: str | None = None,
     propensity: str | None = None,
+    time: str | None = None,
+    position: str | None = None,
     schema: LogSchema | PathLike | None = None,
     user_features: Sequence[str] | None = None,
     card_features: Sequence[str] | None = None,
@@ -128,6 +134,9 @@ def fit_world(
         card_id: The column that names the card.
         reward: The column of rewards: view times, clicks, ratings or any other numbers.
         propensity: The column with the probability that this user was shown this card.
+        time: The column with the time of each view, for which the fit adjusts. By default it is
+            found by its name or its dates, and `"none"` adjusts for no time.
+        position: The same for the position of each view in the feed.
         schema: A `LogSchema` or its path, in place of the names and choices of columns.
         user_features: The users' columns to use. None takes every usable one.
         card_features: The cards' columns to use. None takes every usable one.
@@ -138,7 +147,7 @@ def fit_world(
         missing_reward: `drop` such rows, or count them as `zero`.
         duplicates: `drop` or `keep` exact copies of a row. `auto` drops them if the log has a
             timestamp or an event id, without which they may be honest repeats.
-        wild_rewards: `cap` or `keep` the few rewards that a wide gap parts from all the others.
+        wild_rewards: `cap` or `keep` the few rewards that lie far outside the range of the others.
         model: `effects` gives each card its own effect and each user a level. `table` keeps each
             user's own ratings. `auto` is `table` where nearly everybody rated nearly every card,
             and else `effects`. `linear` is Cao and Leng's recipe.
@@ -187,10 +196,17 @@ def fit_world(
 def _fit(
     data: Dataset, reading: Reading, schema: LogSchema, options: Options, inputs: dict[str, str]
 ) -> World:
-    chosen, held_out, tried = select(data, options, reading.notes)
-    segment, model = segments_of(data.users, chosen.segmenter), options.model
+    choice = select(data, options)
+    chosen, context, model = choice.fit, choice.context, options.model
+    segment, influences = (
+        segments_of(data.users, chosen.segmenter),
+        context.influences if context else [],
+    )
     if model == "auto":
-        model = "table" if chosen.link is not ODDS and is_table(data) else "effects"
+        biased = any(one.clear and one.tied > TIED for one in influences)
+        model = "table" if is_table(data) and not biased else "effects"
+    if context and model == "effects":
+        data = context.adjusted(data)
     rows, known = data.held_out, 1.0
     # The `trial` is the same kind of world, fitted without the held-out users.
     if model == "linear":
@@ -203,8 +219,8 @@ def _fit(
             truth = table_truth(effects)
             trial = truth.with_stand_ins()
         else:
-            truth, trial = effects_truth(effects), effects_truth(chosen.effects_on(data), rows)
-            known = effects.known
+            truth, known = effects_truth(effects), effects.known
+            trial = effects_truth(Effects(data.training, chosen.segment, chosen.link, SWEEPS), rows)
         world, called_for = assemble_world(data, truth, schema)
     findings = Findings(
         reward=schema.reward,
@@ -216,8 +232,9 @@ def _fit(
         n_cards=len(world.cards),
         n_unseen=int(np.sum(data.card_counts == 0)),
         known=known,
-        held_out=held_out,
-        tried=tried,
+        held_out=choice.scores,
+        tried=choice.tried,
+        context={schema.context[one.role]: one for one in influences if model == "effects"},
         resemblance=compare(trial, rows, options.seed),
         segments=profiles(data, truth.model, segment, schema.users.names),
         columns={"user": schema.users.notes, "card": schema.cards.notes},
@@ -237,7 +254,7 @@ def _with_columns_of(schema: LogSchema, options: Options) -> Options:
     for name, value in options.given.items():
         if name in _FEATURE_OPTIONS or (name in own and fold(value) != fold(own[name])):
             raise ValueError(f"The schema already settles {name}: edit it, or leave {name} out")
-    return replace(options, **own)
+    return replace(options, **own | {"time": None, "position": None})
 
 
 def _described(table: object) -> str:

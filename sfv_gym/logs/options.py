@@ -24,6 +24,7 @@ CHOICES = {
     "decimal": (".", ","),
 }
 MAX_SEGMENTS = 50
+NO_COLUMN = "none"  # as the time or the position
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +35,8 @@ class Options:
     card_id: str | None = None
     reward: str | None = None
     propensity: str | None = None
+    time: str | None = None
+    position: str | None = None
     user_features: Sequence[str] | None = None
     card_features: Sequence[str] | None = None
     kinds: Mapping[str, str] | None = None
@@ -59,6 +62,8 @@ class Options:
                 checked[name] = real_number(name, checked[name], 0, most)
         if self.n_segments is not None:
             checked["n_segments"] = whole_number("n_segments", self.n_segments, 1, MAX_SEGMENTS)
+        if self.model in ("table", "linear") and {self.time, self.position} - {None, NO_COLUMN}:
+            raise ValueError(f"--model {self.model} does not adjust for --time or --position")
         checked["seed"] = whole_number("seed", self.seed, 0)
         for name in ("user_features", "card_features"):
             if (names := checked[name]) is not None:

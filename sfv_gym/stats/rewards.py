@@ -13,6 +13,8 @@ from sfv_gym.stats.arrays import Floats, Ints
 MOST_OUTLIERS = 3
 # An outlier lies beyond the other rewards by more than this many times their range.
 FENCE = 3.0
+# In a whole log, this share of the rewards at each end can be outliers, if they stand apart.
+WILD_SHARE = 0.002
 
 
 def ends(values: Floats, count: int = MOST_OUTLIERS + 1) -> Ints:
@@ -37,6 +39,19 @@ def beyond_fence(rewards: Floats, low: float, high: float) -> Ints:
     """The positions of the rewards that lie far outside the usual range, if that has any width."""
     margin = FENCE * (high - low) if high > low else np.inf
     return ((rewards < low - margin) | (rewards > high + margin)).nonzero()[0]
+
+
+def tame_range(rewards: Floats) -> tuple[float, float]:
+    """The `usual_range` of a whole log, or a narrower one if a fence parts more rewards off."""
+    outer = rewards[ends(rewards, max(int(WILD_SHARE * len(rewards)), MOST_OUTLIERS) + 1)]
+    low, high = usual_range(outer, len(rewards))
+    if len(outer) > 2 * (MOST_OUTLIERS + 1):
+        inner = outer[len(outer) // 2 - 1 : len(outer) // 2 + 1]
+        tops, bottoms = np.unique(outer[outer >= inner[1]]), np.unique(outer[outer <= inner[0]])
+        above = (np.diff(tops) > FENCE * (tops[:-1] - inner[0])) & (tops[:-1] > inner[0])
+        below = (np.diff(bottoms) > FENCE * (inner[1] - bottoms[1:])) & (bottoms[1:] < inner[1])
+        low, high = bottoms[1:][below].max(initial=low), tops[:-1][above].min(initial=high)
+    return float(low), float(high)
 
 
 def cap_outliers(rewards: Floats, samples: int | None = None) -> Floats:

@@ -7,7 +7,6 @@ from scipy.special import expit
 from scipy.stats import variation
 
 from sfv_gym.logs import FitReport, fit_world
-from sfv_gym.logs.models import selection
 
 N_USERS, N_CARDS = 600, 200
 
@@ -245,13 +244,3 @@ def test_one_user_with_most_of_the_rows_and_cards_that_nobody_watches_do_no_harm
         drawn = world.draw(world.means(slice(None)), rng)
         assert drawn.std() == pytest.approx(rewards.std(), rel=0.15)
         assert np.mean(drawn == 0) == pytest.approx(np.mean(rewards == 0), abs=0.05)
-
-
-def test_a_fit_goes_on_without_the_built_in_agents(tables, monkeypatch):
-    def hidden(name):
-        raise ValueError("The built-in agents are hidden")
-
-    monkeypatch.setattr(selection, "find_agent", hidden)
-    report = FitReport.of(tables.fit(segments="auto"))
-    assert report.segments_help
-    assert "not tried. The built-in agents are hidden" in " ".join(report.reading.notes)

@@ -1,9 +1,9 @@
 """A mixed model of a log: a level for each user, an effect for each card, and segments' tastes.
 
-    mean reward = link(level[user] + common[card] + tastes[segment[user], card])
+    mean reward = link(level[user] + common[card] + tastes[segment[user], card] + offset[row])
 
-Each of the three is shrunk towards what features predict. They are fitted in turn, by penalised
-quasi-likelihood, so that a card gets no credit for the users who happened to be shown it.
+The offsets are given. The others are shrunk towards what features predict, and fitted in turn by
+penalised quasi-likelihood, so that a card gets no credit for the users who were shown it.
 """
 
 from __future__ import annotations
@@ -37,7 +37,7 @@ class Effects:
         self._base = float(link.inverse(mean))
         self.noise = float(np.sqrt(np.mean((data.sample.views.rewards - mean) ** 2)))
         self._least_noise = 1e-5 * self.noise
-        self._dispersion = 1.0 if link is ODDS else self.noise**2 / float(link.variance(mean))
+        self.dispersion = 1.0 if link is ODDS else self.noise**2 / float(link.variance(mean))
         for sweep in range(max_sweeps):
             moved = self._update_cards(self.levels.values)
             self._update_levels()
@@ -60,6 +60,11 @@ class Effects:
         doubt = common + self.shares[: len(tastes)] @ tastes
         return float(1 - doubt / (self.shares @ self.table.var(axis=1) + doubt or 1))
 
+    @property
+    def level_variance(self) -> float:
+        """The variance of the users' true levels, which is never quite 0."""
+        return float(self.levels.varied.var() + 1e-9 * self.dispersion)
+
     def varied_table(self) -> Floats:
         """The table with the spread of the truth, to go with `levels.varied`."""
         if self.link is ODDS:  # beside levels that are too alike, the odds are too alike as well
@@ -74,7 +79,7 @@ class Effects:
         return table + self.link.offset(effects, rows.mean(rows.rewards), rows.weights)
 
     def effects(self, rows: LogRows, table: Floats, levels: Floats) -> Floats:
-        return np.asarray(levels.take(rows.users) + table.take(self._cells(rows)))
+        return rows.shifted(levels.take(rows.users) + table.take(self._cells(rows)))
 
     def levels_from(self, rows: LogRows, used: Bools | slice, table: Floats) -> Term:
         """The levels of users who were not fitted, from the `used` of their `rows`."""
@@ -107,8 +112,8 @@ class Effects:
         self.noise = max(float(np.sqrt(squares / max(len(views) - fitted, 1))), self._least_noise)
         if self.link is not ODDS:
             dispersion = self.noise**2 * len(views) / variances
-            sums[-1] *= dispersion / self._dispersion
-            self._dispersion = dispersion
+            sums[-1] *= dispersion / self.dispersion
+            self.dispersion = dispersion
         levels.update(ScoreSums(*sums))
 
     def _sums(
@@ -126,7 +131,7 @@ class Effects:
         for rows in views.parts():
             users, cells = rows.users.astype(np.intp), self._cells(rows).astype(np.intp)
             own, other = (users, cells) if by_user else (cells, users)
-            means = link.mean(levels.take(users) + table.take(cells))
+            means = link.mean(rows.shifted(levels.take(users) + table.take(cells)))
             errors, slopes = rows.rewards - means, link.slope(means)
             variances = link.variance(means)
             totals += rows.weighted(errors) @ errors, rows.weighted(variances).sum()
@@ -148,7 +153,7 @@ class Effects:
                 own, parts = users[starts], [np.add.reduceat(part, starts) for part in parts]
             for total, part in zip(sums, parts, strict=False):
                 np.add.at(total, own, part)
-        sums[-1] = self._dispersion * sums[2 if views.weights is None else -1]
+        sums[-1] = self.dispersion * sums[2 if views.weights is None else -1]
         return sums, totals
 
     def _cells(self, rows: LogRows) -> Ints:

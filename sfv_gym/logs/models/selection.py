@@ -8,7 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
-from sfv_gym.core.discovery import find_agent
+from sfv_gym.logs.models.context import Context
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.links import ODDS, SCALE, SHIFT, Link
 from sfv_gym.logs.models.segments import Segmenter, k_means, learned, one_segment, segments_of
@@ -26,9 +26,7 @@ EVIDENT = 3  # the same for the keener test of the cards, which also feels a tra
 # In a large log any trifle is clear, so tastes must also add this share of what the cards add.
 WORTHWHILE = 0.05
 ALWAYS_WORTHWHILE = 0.01  # unless they add this share of the variance
-# To compare models, rewards are cut at this many times the 99th percentile of their distances from
-# the median, if that takes this share off their variance.
-FAR, DROWNING = 2, 0.15
+WINSORISED = 0.005  # the share of the rewards at each end, when models are compared
 
 
 @dataclass(frozen=True)
@@ -38,10 +36,10 @@ class HeldOut:
     Attributes:
         users: How many users were held out.
         rows: How many rows they have.
-        pooled: The share with the users' levels, and card effects that are the same for all.
+        pooled: The share with the `levels`, and card effects that are the same for all.
         segmented: The share with each segment's tastes as well.
         error: The standard error of what the tastes add.
-        levels: The share with the users' levels alone.
+        levels: The share with the users' levels alone, and any effects of time and position.
         card_error: The standard error of what the cards add.
         card_evidence: What a quarter of the cards' effects adds, in standard errors. That tells
             better whether there are any, because the errors of their estimates hardly count.
@@ -77,15 +75,6 @@ class TrialFit:
         self.segment = segments_of(data.training.users, segmenter)
         self.effects = Effects(data.training, self.segment, link, SWEEPS)
         self.losses = self._losses(self.effects.table)
-
-    def with_link(self, link: Link) -> TrialFit:
-        return TrialFit(self.data, link, self.method, self.segmenter)
-
-    def effects_on(self, data: Dataset) -> Effects:
-        """The same model of the training users of `data`, whose far rewards were not cut."""
-        if self.data is data.sample:
-            return self.effects
-        return Effects(data.training, self.segment, self.link, SWEEPS)
 
     def beats(self, other: TrialFit) -> bool:
         """Whether it predicts better, by more than a standard error."""
@@ -154,40 +143,49 @@ class TrialFit:
         return np.asarray(losses[np.unique(rows.users)])
 
 
-def select(
-    data: Dataset, options: Options, notes: list[str]
-) -> tuple[TrialFit, HeldOut, dict[str, float]]:
-    """The best model and its scores, and what the tastes added in each segmentation tried.
+@dataclass(frozen=True)
+class Choice:
+    """The best `fit` and its `scores`. `tried` has what tastes added with each segmentation."""
 
-    If a segmentation cannot be tried, it adds the reason to `notes`.
-    """
-    links, data = _links(data), _tamed(data.sample)
-    single = _best_link(TrialFit(data, links[0], "none", one_segment), links)
-    tried = [TrialFit(data, single.link, *way) for way in _segmenters(single, options, notes)]
-    tried = [candidate for candidate in tried if candidate.effects.tastes]
-    scores = {candidate: candidate.scores(single) for candidate in tried}
+    fit: TrialFit
+    context: Context | None
+    scores: HeldOut
+    tried: dict[str, float]
+
+
+def select(data: Dataset, options: Options) -> Choice:
+    """Fit each link without tastes, look for segments in what that leaves, and take the best."""
+    sample, singles, contexts = _tamed(data.sample), {}, {}
+    for link in _links(data):
+        singles[link] = TrialFit(sample, link, "none", one_segment)
+        if sample.views.context and options.model in ("auto", "effects"):
+            contexts[link] = Context(sample, singles[link].effects)
+            singles[link] = TrialFit(contexts[link].adjusted(sample), link, "none", one_segment)
+    single = _first_unless_beaten(*singles.values())
+    tried = [TrialFit(single.data, single.link, *way) for way in _segmenters(single, options)]
+    scores = {one: one.scores(single) for one in tried if one.effects.tastes}
     forced = options.segments != "auto" or options.model == "linear"
     best = single
-    for candidate in sorted(tried, key=lambda candidate: len(candidate.effects.tastes)):
+    for candidate in sorted(scores, key=lambda candidate: len(candidate.effects.tastes)):
         if forced or (scores[candidate].tastes_matter and candidate.beats(best)):
             best = candidate
-    best = best if best is single else _best_link(best, links)
+    if best is not single:
+        way = best.method, best.segmenter
+        fits = (best if x is single else TrialFit(x.data, x.link, *way) for x in singles.values())
+        best = _first_unless_beaten(*fits)
     gains = {
         f"{len(candidate.effects.tastes)} by {candidate.method}": own.segmented - own.pooled
         for candidate, own in scores.items()
     }
-    return best, best.scores(single), gains
+    return Choice(best, contexts.get(best.link), best.scores(single), gains)
 
 
 def _tamed(data: Dataset) -> Dataset:
-    """In squared errors, a few very long views would drown what all the other rows show."""
+    """In squared errors, the few longest views would drown what all the other rows show."""
     rewards = data.views.rewards
-    median = np.median(rewards)
-    reach = FAR * np.quantile(np.abs(rewards[rewards != median] - median), 0.99)
-    cut = rewards.clip(median - reach, median + reach)
-    if cut.var() > (1 - DROWNING) * rewards.var():
-        return data
-    return replace(data, views=replace(data.views, rewards=cut))
+    low, high = np.quantile(rewards, [WINSORISED, 1 - WINSORISED], method="nearest")
+    cut = rewards.clip(low, high) if low < high else rewards
+    return data if (cut == rewards).all() else replace(data, views=replace(data.views, rewards=cut))
 
 
 def _links(data: Dataset) -> list[Link]:
@@ -199,37 +197,20 @@ def _links(data: Dataset) -> list[Link]:
     return [SCALE, SHIFT] if data.views.rewards.min() >= 0 else [SHIFT]
 
 
-def _best_link(fitted: TrialFit, links: list[Link]) -> TrialFit:
-    first, *others = (fitted if link is fitted.link else fitted.with_link(link) for link in links)
+def _first_unless_beaten(first: TrialFit, *others: TrialFit) -> TrialFit:
     return next((other for other in others if other.beats(first)), first)
 
 
-def _segmenters(
-    single: TrialFit, options: Options, notes: list[str]
-) -> Iterator[tuple[str, Segmenter]]:
-    data, most, seed = single.data.training, options.n_segments, options.seed
-    method = (
-        "kmeans" if (options.segments, options.model) == ("auto", "linear") else options.segments
-    )
+def _segmenters(single: TrialFit, options: Options) -> Iterator[tuple[str, Segmenter]]:
+    data, most, method = single.data.training, options.n_segments, options.segments
+    method = "kmeans" if (method, options.model) == ("auto", "linear") else method
     if most == 1 or (data.users == data.users[0]).all():
         return
     if method != "kmeans":
-        # Without the users' levels, so that heavy and light viewers do not become segments.
-        effects, rows = single.effects, data.views
-        table, levels = effects.table, effects.levels.values
-        own, usual = (
-            single.link.mean(effects.effects(rows, table, x))
-            for x in (levels, 0 * levels + np.median(levels))
-        )
-        rewards = rows.rewards * usual / own if single.link is SCALE else rows.rewards + usual - own
-        try:
-            mixture = find_agent("SegmentMixture")
-        except ValueError as error:  # another project may own the name `agents`
-            if method == "learned":
-                raise
-            notes.append(f"Learned segments were not tried. {error}.")
-        else:
-            yield "learning", learned(mixture, data, rewards, most, seed)
+        effects, link = single.effects, single.link
+        means = link.mean(effects.effects(data.views, effects.table, effects.levels.values))
+        residuals = (data.views.rewards - means) / np.sqrt(link.variance(means))
+        yield "learning", learned(data, residuals, most, options.seed)
     counts = {"kmeans": [most or PAPER_SEGMENTS], "auto": K_MEANS_TRIED, "learned": []}[method]
     for count in dict.fromkeys(min(count, most or count) for count in counts):
-        yield "k-means", k_means(data.users, count, seed)
+        yield "k-means", k_means(data.users, count, options.seed)

@@ -9,13 +9,13 @@ import numpy as np
 
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.lasso import cross_validated_lasso
-from sfv_gym.logs.models.links import SHIFT
+from sfv_gym.logs.models.links import ODDS, SHIFT
 from sfv_gym.logs.models.noise import noise_like, residual_noise, reward_limits
 from sfv_gym.logs.reading.dataset import N_FOLDS, N_TRAINING_FOLDS, Dataset
 from sfv_gym.logs.reading.views import LogRows
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.least_squares import Moments, Tally
-from sfv_gym.video.worlds.model import RewardModel
+from sfv_gym.video.worlds.model import LINKS, RewardModel
 from sfv_gym.video.worlds.tables import MAX_MEANS
 
 DENSE = 0.8  # a table has this share of its cells
@@ -41,7 +41,12 @@ class Truth:
 
 
 def _paired_means(model: RewardModel, rows: LogRows) -> Floats:
-    return model.adjust(model.paired_tastes(model.kinds[rows.users], rows.cards), rows.users)
+    """The means of `rows`, each at its own time and position."""
+    tastes = model.paired_tastes(model.kinds[rows.users], rows.cards)
+    if rows.offsets is not None:
+        offsets = rows.offsets.astype(float)
+        tastes = LINKS[model.link](tastes, offsets if model.link == "shift" else np.exp(offsets))
+    return model.adjust(tastes, rows.users)
 
 
 def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
@@ -98,7 +103,8 @@ def table_truth(effects: Effects) -> Truth:
     table[views.users[starts], views.cards[starts]] = (
         np.add.reduceat(views.rewards, starts) / counts
     )
-    return Truth(RewardModel(table, np.arange(shape[0])), {"noise": 0.0})
+    noise = {"rewards": "clicks"} if effects.link is ODDS else {"noise": 0.0}
+    return Truth(RewardModel(table, np.arange(shape[0])), noise)
 
 
 def linear_truth(data: Dataset, segment: Ints) -> Truth:

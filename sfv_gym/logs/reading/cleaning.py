@@ -9,14 +9,11 @@ import numpy as np
 
 from sfv_gym.logs.options import MINUTE, Options
 from sfv_gym.logs.reading.views import LogRows, Reading
+from sfv_gym.stats.rewards import beyond_fence, tame_range
 from sfv_gym.tables import fold
 
-WILD_GAP = 3.0  # a wild reward is at least this many times as far from the median as any tame one
-WILD_SHARE = 0.002  # and no more than this share of the rewards, or three, are wild
-MIN_TAME = 30  # fewer rewards do not show what is usual
 # Far rewards are a card's own where it has this many of them, in this share of its views.
 OWN_REWARDS, OWN_SHARE = 3, 0.05
-_SAMPLE = 1_000_000  # rewards that show the median and the weight of the tail
 _UNIT_NAMES = {
     "ms": r"(.*[_(\[])?(ms|msecs?)[)\]]?|.*milli.*",
     "s": r"(.*[_(\[])?(s|secs?|seconds)[)\]]?",
@@ -25,42 +22,22 @@ _UNIT_NAMES = {
 
 
 def cap_wild_rewards(views: LogRows, reading: Reading) -> None:
-    """Move the few rewards that a wide gap parts from all the others to the edge of those.
-
-    The heavier the tail, the wider the gap must be, so an honest tail is left whole.
-    """
+    """Move wild rewards to the edge of the others, unless they are usual for their card."""
     rewards = views.rewards
-    sample = rewards[:: len(rewards) // _SAMPLE + 1]
-    median = np.median(sample)
-    # Rewards at the median, such as the zeros among rare purchases, say nothing of the tail.
-    distances = np.abs(sample[sample != median] - median)
-    if len(distances) < MIN_TAME:
-        return
-    share = max(WILD_SHARE, 3 / len(distances))
-    high, higher, highest = np.quantile(
-        distances, [1 - min(50 * share, 0.5), 1 - min(5 * share, 0.1), 1 - share], method="lower"
-    )
-    far = np.flatnonzero((rewards >= median + highest) | (rewards <= median - highest))
-    steps = np.unique(np.r_[highest, np.abs(rewards[far] - median)])
-    gaps = np.flatnonzero(steps[1:] > max(WILD_GAP, higher / high) * steps[:-1])
-    if not len(gaps):
-        return
-    far = far[np.abs(rewards[far] - median) > steps[gaps[0]]]
+    low, top = tame_range(rewards)
+    far = beyond_fence(rewards, low, top)
     cards, repeats = views.cards[far], np.bincount(views.cards[far])
     shown = np.bincount(views.cards)[cards]
     wild = far[repeats[cards] < np.maximum(OWN_REWARDS, OWN_SHARE * shown)]
     if not len(wild):
         return
-    values, rewards[wild] = rewards[wild], median
-    tame = np.ones(len(rewards), bool)
-    tame[far] = False
-    low, top = rewards.min(where=tame, initial=median), rewards.max(where=tame, initial=median)
+    values = rewards[wild]
     rewards[wild] = values.clip(low, top)
     listed = ", ".join(f"{value:,.6g}" for value in values[np.argsort(-np.abs(values))[:5]])
     reading.capped = len(wild)
     reading.notes.append(
-        f"Capped as wild: {listed}{f' and {len(wild) - 5:,} more' * (len(wild) > 5)}. A wide gap "
-        f"parts such rewards from the others, which lie from {low:,.6g} to {top:,.6g}. "
+        f"Capped as wild: {listed}{f' and {len(wild) - 5:,} more' * (len(wild) > 5)}. They are far "
+        f"outside the usual range, which is {low:,.6g} to {top:,.6g}. "
         "To keep them, use --wild-rewards keep."
     )
 

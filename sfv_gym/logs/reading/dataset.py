@@ -125,5 +125,6 @@ def _kept_cards(seen: Bools, n_features: int, reading: Reading, options: Options
 
 def _unused_columns(tables: LogTables, schema: LogSchema) -> list[str]:
     used = {*map(fold, schema.users.notes), *map(fold, schema.cards.notes)}
+    used |= set(map(fold, schema.context.values()))
     free = (c.name for c in by_name(tables.log.columns) if c not in tables.named)
     return sorted(name for name in free if fold(name) not in used)

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from sfv_gym.core.validation import one_of
-from sfv_gym.logs.options import Options
+from sfv_gym.logs.options import NO_COLUMN, Options
+from sfv_gym.logs.reading.context import find_context
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import ROLES, LogTables, by_name
 from sfv_gym.tables import Column, fold, infer_schema
@@ -16,25 +16,18 @@ from sfv_gym.tables.inference import MAX_ROWS
 
 MAX_LEVELS = {"user": 32, "card": 128}
 
-_EVENT_NAME = re.compile(
-    r".*(timestamp|datetime).*|(event_?|impress(ion)?_?|log_?|unix_?)?(time|ts|t)(_[mun]?s|_utc)?"
-    r"|.*_(at|ts)|when|step|(event|impression|request|view|row)_?id"
-)
-# A date with a time of day, or a Unix time from 2001 to 2033 in seconds or finer.
-_MOMENT = r"\d+[-/. ]\w+[-/. ]\d+[ T]\d+:\d\d.*|1\d{9}(\d{3}){0,3}([.,]\d+)?"
-_DAY = r"(\d+[-/. ]\w+[-/. ]\d+|20\d{6})([ T]00:00(:00)?)?"
-_MOSTLY = 0.9
-_CELLS = 1_000  # these show how a column is written
-_ROWS = 100_000  # and these whether it changes within a user and within a card
-
 
 def infer(tables: LogTables, options: Options) -> LogSchema:
     assert options.card_id is not None
     assert options.reward is not None
     free = [column for column in by_name(tables.log.columns) if column not in tables.named]
-    event = next((column for column in free if _is_event(tables, column)), None)
     asked = {"user": options.user_features, "card": options.card_features}
-    names = _feature_columns(tables, asked, [column for column in free if column != event])
+    features = {fold(name) for own in asked.values() for name in own or ()}
+    context = find_context(tables, [column for column in free if fold(column.name) not in features])
+    for role, name in (("time", options.time), ("position", options.position)):
+        if name is not None:
+            context[role] = None if name == NO_COLUMN else tables.log.column(name).name
+    names = _feature_columns(tables, asked, [c for c in free if c.name not in context.values()])
     for name in options.kinds or ():
         one_of("feature column", fold(name), [fold(n) for role in ROLES for n in names[role]])
     schemas = {}
@@ -57,7 +50,7 @@ def infer(tables: LogTables, options: Options) -> LogSchema:
         card_id=options.card_id,
         reward=options.reward,
         propensity=options.propensity,
-        event=event.name if event else None,
+        **context,
         decimal=options.decimal,
         users=schemas["user"],
         cards=schemas["card"],
@@ -112,32 +105,3 @@ def _steady_columns(
         f"WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
     )
     return n_ids, [c for c, same in zip(columns, steady, strict=True) if same is not False]
-
-
-def _is_event(tables: LogTables, column: Column) -> bool:
-    """Whether two equal rows with this column cannot be two views.
-
-    A day is too coarse for that, and the time of a sign-up or an upload is not that of a view.
-    """
-    rows, view = tables.engine.rows, tables.log.view
-    name, share = fold(column.name), f"avg(regexp_full_match({column.value}, ?)::INTEGER)"
-    [(moments, days)] = rows(
-        f"SELECT coalesce({share}, 0), coalesce({share}, 0) FROM (FROM {view} LIMIT {_CELLS})",
-        _MOMENT,
-        _DAY,
-    )
-    timed = moments > _MOSTLY and not name.endswith("id")
-    if days > _MOSTLY or not (timed or _EVENT_NAME.fullmatch(name)):
-        return False
-    user, card = (key.text for key in tables.keys.values())
-    cells = (
-        f"SELECT DISTINCT {user} AS person, {card} AS card, {column.value} AS cell "
-        f"FROM (FROM {view} LIMIT {_ROWS}) WHERE person IS NOT NULL AND card IS NOT NULL"
-    )
-    # An id that has several rows and always the same cell is described by it.
-    describes = " OR ".join(
-        f"count(DISTINCT ({key}, cell)) = count(DISTINCT {key}) "
-        f"AND count(DISTINCT {key}) < count(*)"
-        for key in ("person", "card")
-    )
-    return not rows(f"SELECT {describes} FROM ({cells})")[0][0]

@@ -24,6 +24,8 @@ class LogSchema(Editable):
         reward: The column of rewards.
         propensity: The column with the probability that the card was shown, if there is one.
         event: A timestamp or an event id, with which two equal rows cannot be two views.
+        time: The column with the time of each view, for which the fit adjusts.
+        position: The column with each view's position in the feed, for which the fit adjusts.
         decimal: The decimal mark of the rewards and propensities, where it is in doubt.
         users: How the users' columns become features.
         cards: How the cards' columns become features.
@@ -34,6 +36,8 @@ class LogSchema(Editable):
     reward: str
     propensity: str | None = None
     event: str | None = None
+    time: str | None = None
+    position: str | None = None
     decimal: str | None = None
     users: Schema
     cards: Schema
@@ -52,6 +56,11 @@ class LogSchema(Editable):
             ValueError: If the world was not fitted to a log by this release or a later one.
         """
         return cls.from_dict(fitted_part(world, "schema"))
+
+    @property
+    def context(self) -> dict[str, str]:
+        """The `time` and the `position`, where there is a column for them."""
+        return {role: name for role in ("time", "position") if (name := getattr(self, role))}
 
     @property
     def lenient(self) -> LogSchema:

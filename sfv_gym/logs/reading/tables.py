@@ -91,6 +91,11 @@ class LogTables:
         )
         return replace(log, view=self.engine.store(rows))
 
+    @cached_property
+    def head(self) -> str:
+        """The log's first rows, which show how a column is written."""
+        return self.engine.store(f"FROM {self._opened.view} LIMIT 1000")
+
     def entities(self, role: str, names: Sequence[str]) -> Entities:
         """The users or the cards with at least these columns. Users are in a random order."""
         known = self._entities.get(role)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
 from sfv_gym.logs.options import Options
+from sfv_gym.logs.reading.context import context_sql
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables, by_name
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
@@ -17,6 +18,14 @@ from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
 
 PART_ROWS = 32_768  # worked on at a time, so that what is worked out stays in the cache
 _FETCHED_ROWS = 4_000_000  # sorted at a time
+_FETCHED = {  # each array's type and SQL
+    "person": (np.int32, "person"),
+    "card": (np.int32, "card"),
+    "reward": (np.float64, "coalesce(reward, 0)"),
+    "propensity": (np.float64, "1 / propensity"),
+    "time": (np.float32, "if(isfinite(time_of), time_of, -1)"),
+    "position": (np.float32, "if(isfinite(position_of), position_of, -1)"),
+}
 _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
 
 
@@ -24,26 +33,33 @@ _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
 class LogRows:
     """Row i is one view. Rows are sorted by user, and then by card.
 
-    `weights` undo unequal chances of being shown, where the log has propensities.
+    `weights` undo unequal chances of being shown, where the log has propensities. `context` has
+    the `time`, in days, and the `position`, where the log has them. `offsets` are their effects.
     """
 
     users: Ints
     cards: Ints
     rewards: Floats
     weights: Floats | None = None
+    context: Mapping[str, Floats] = field(default_factory=dict)
+    offsets: Floats | None = None
 
     def __len__(self) -> int:
         return len(self.users)
 
     def __getitem__(self, rows: slice | Bools | Ints) -> LogRows:
-        weights = None if self.weights is None else self.weights[rows]
-        return LogRows(self.users[rows], self.cards[rows], self.rewards[rows], weights)
+        weights, offsets = (None if x is None else x[rows] for x in (self.weights, self.offsets))
+        own = self.users[rows], self.cards[rows], self.rewards[rows], weights
+        return LogRows(*own, {role: x[rows] for role, x in self.context.items()}, offsets)
 
     def parts(self) -> Iterator[LogRows]:
         return (self[block] for block in blocks(len(self), 1, PART_ROWS))
 
     def weighted(self, values: Floats) -> Floats:
         return values if self.weights is None else values * self.weights
+
+    def shifted(self, effects: Floats) -> Floats:
+        return effects if self.offsets is None else effects + self.offsets
 
     def mean(self, values: Floats) -> float:
         return float(np.average(values, weights=self.weights))
@@ -80,7 +96,10 @@ def read_views(
     numbers = {"reward": tables.reward}
     if schema.propensity is not None:
         numbers["propensity"] = tables.log.column(schema.propensity)
-    stored = _store_rows(tables, users, cards, numbers, schema.decimal)
+    context = {role: tables.log.column(name) for role, name in schema.context.items()}
+    if set(context.values()) & set(tables.named):
+        raise ValueError("The time and the position must not be the column of an id or the reward")
+    stored = _store_rows(tables, users, cards, numbers, context, schema.decimal)
     joined = "person IS NOT NULL AND card IS NOT NULL"
     tests = ["true", "named", "named AND person IS NOT NULL", "named AND card IS NOT NULL", joined]
     tests.append(f"{joined} AND reward IS NOT NULL")
@@ -97,7 +116,12 @@ def read_views(
     usable = both if as_zero else rewarded
     drop = options.duplicates == "drop" or (options.duplicates == "auto" and bool(schema.event))
     rows = f"{stored} WHERE {joined if as_zero else tests[-1]}"
-    views, copies = _fetch(tables, rows, usable, users.count, "propensity" in numbers, drop)
+    views, copies = _fetch(tables, rows, usable, users.count, [*numbers, *context], drop)
+    if "time" in context and 2 * np.sum(views.context["time"] == -1) > len(views):
+        raise ValueError(
+            f"The time {schema.time!r} in {tables.log.label} is mostly no number or date. Write it "
+            "as in 2024-05-31 18:30, or pass --time none"
+        )
     tables.engine.rows(f"DROP TABLE {stored}")
 
     dropped = {
@@ -124,6 +148,7 @@ def _store_rows(
     users: Entities,
     cards: Entities,
     numbers: dict[str, Column],
+    context: dict[str, Column],
     decimal: str | None,
 ) -> str:
     """The log as numbers, in one pass over it. `rest` is a hash of its other cells."""
@@ -137,6 +162,8 @@ def _store_rows(
         f"{marks_sql(f'{name}_cell')})::UTINYINT AS {name}_marks"
         for name in numbers
     )
+    cells += "".join(f", {context_sql(tables, x, own)} AS {x}_of" for x, own in context.items())
+    parsed += "".join(f", {role}_of" for role in context)
     # The engine takes a text file for small, and would hold the whole log as a join's hash table.
     tables.engine.rows("SET disabled_optimizers = 'join_order,build_side_probe_side'")
     return tables.engine.store(
@@ -159,24 +186,25 @@ def _store_rows(
 
 
 def _fetch(
-    tables: LogTables, rows: str, n_rows: int, n_users: int, propensities: bool, drop: bool
+    tables: LogTables, rows: str, n_rows: int, n_users: int, names: list[str], drop: bool
 ) -> tuple[LogRows, int]:
     """The `rows`, and how many copy another. Sorted rows give the same sums on any threads."""
-    kinds: list[type] = [np.int32, np.int32, float, *[float] * propensities]
-    arrays: list[Any] = [np.empty(n_rows, kind) for kind in kinds]
-    filled = copies = 0
+    kinds = {name: kind for name, kind in _FETCHED.items() if name in ("person", "card", *names)}
+    arrays: dict[str, Any] = {name: np.empty(n_rows, kind) for name, (kind, _) in kinds.items()}
+    cells, filled, copies = ", ".join(cell for _, cell in kinds.values()), 0, 0
     for block in blocks(n_users, 1, max(n_users * _FETCHED_ROWS // max(n_rows, 1), 1)):
         *columns, copied = tables.engine.arrays(
-            f"SELECT person, card, coalesce(reward, 0), {'1 / propensity,' * propensities} rest, "
-            f"copied FROM {rows} AND person >= {block.start} AND person < {block.stop} ORDER BY ALL"
+            f"SELECT {cells}, rest, copied FROM {rows} AND person >= {block.start} "
+            f"AND person < {block.stop} ORDER BY ALL"
         )
         copied[1:] |= np.logical_and.reduce([column[1:] == column[:-1] for column in columns])
         copies += int(copied.sum())
         kept = np.flatnonzero(~(copied & drop))
-        for array, column in zip(arrays, columns, strict=False):
+        for array, column in zip(arrays.values(), columns, strict=False):
             array[filled : filled + len(kept)] = column[kept]
         filled += len(kept)
-    return LogRows(*arrays)[:filled], copies
+    own = (arrays.pop(name) for name in ("person", "card", "reward"))
+    return LogRows(*own, arrays.pop("propensity", None), arrays)[:filled], copies
 
 
 def _require_numbers(

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
+from sfv_gym.logs.models.context import Influence
 from sfv_gym.logs.models.selection import HeldOut
 from sfv_gym.logs.reading.views import Reading
 from sfv_gym.logs.report.comparison import Resemblance
@@ -30,6 +31,7 @@ class Findings:
     known: float = 1.0
     held_out: HeldOut
     tried: Mapping[str, float] = field(default_factory=dict)
+    context: Mapping[str, Influence] = field(default_factory=dict)
     resemblance: Resemblance | None = None
     segments: Sequence[Profile]
     columns: Mapping[str, Mapping[str, str]]
@@ -86,6 +88,13 @@ class Findings:
     def caveats(self) -> list[str]:
         """What else a reader should know before relying on the world."""
         reading, caveats = self.reading, []
+        caveats += [
+            f"The fit adjusted for {one.role} ({column}), which has {'a' if one.clear else 'no'} "
+            f"clear effect on {self.reward}. Cards are rated as if shown at the average "
+            f"{one.role}; see --{one.role}."
+            for column, one in self.context.items()
+            if one.adjusted
+        ]
         if "propensity" not in self.inputs and self.model != "table":
             caveats.append(
                 "The world inherits the log's exposure bias: whatever chose the cards that each "
@@ -139,6 +148,12 @@ class Findings:
                 f"Most cards have few views, so the log settles only {self.known:.0%} of the "
                 "variance between them. Use it to compare agents, but not to pick single cards."
             )
+        doubts += [
+            f"Each card was shown at nearly one {one.role} ({column}), so its effect cannot be "
+            f"told from that of its {one.role}."
+            for column, one in self.context.items()
+            if not one.adjusted
+        ]
         if len(self.segments) > 1 and not self.segments_help and self.model != "table":
             doubts.append("Its segments predict no better than one taste for everybody.")
         return doubts

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from sfv_gym.core.files import PathLike
+from sfv_gym.logs.models.context import Influence
 from sfv_gym.logs.models.selection import HeldOut
 from sfv_gym.logs.reading.schema import fitted_part
 from sfv_gym.logs.reading.views import Reading
@@ -34,6 +35,7 @@ class FitReport(Findings):
         known: The share of the variance between cards that the log settles.
         held_out: What levels, cards and tastes each explain of held-out users' rewards.
         tried: What tastes added in each segmentation that was tried.
+        context: For the columns of time and position, whether the fit `adjusted` for them.
         resemblance: The world beside held-out rows. None for a world of format 1.
         segments: Each segment's profile, the largest first.
         columns: For `user` and `card`, what became of each column.
@@ -64,6 +66,7 @@ class FitReport(Findings):
             saved["resemblance"] = Resemblance(measures, alike["card_means"])
         saved["reading"] = Reading(**saved["reading"])
         saved["held_out"] = HeldOut(**saved["held_out"])
+        saved["context"] = {name: Influence(**x) for name, x in saved.get("context", {}).items()}
         saved["segments"] = [Profile(**segment) for segment in saved["segments"]]
         return cls(**saved)
 

@@ -1,0 +1,130 @@
+"""What the time of a view and its position in the feed add to its reward, whatever the card.
+
+Users, cards, times and positions are fitted together by penalised quasi-likelihood, so the effect
+of a time or a position comes from comparing a card with itself. It then enters the other models as
+a known offset of each row.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+from scipy.sparse.linalg import aslinearoperator, cg
+
+from sfv_gym.logs.models.effects import Effects
+from sfv_gym.logs.models.links import SHIFT
+from sfv_gym.logs.reading.dataset import Dataset
+from sfv_gym.logs.reading.views import LogRows
+from sfv_gym.stats.arrays import Floats
+
+PERIOD_ROWS, MOST_PERIODS = 100, 1_000  # the fewest rows of an average period, and the most periods
+OWN_POSITIONS = 16  # each of these has its own effect; later ones share theirs, four to a doubling
+PRIOR_ROWS = 3  # the weight with which an effect is held at 0
+INSEPARABLE = 0.9  # past this share between cards, an effect that is not clear may be theirs
+STEPS, SETTLED = 8, 0.02  # of Newton's method, which ends once no row's offset moves more
+
+
+@dataclass(frozen=True)
+class Influence:
+    """Whether the effect of the time or the position is `clear`, and its share between cards."""
+
+    role: str
+    clear: bool
+    tied: float
+
+    @property
+    def adjusted(self) -> bool:
+        """Whether it can be told from the effects of the cards."""
+        return self.clear or self.tied <= INSEPARABLE
+
+
+class Context:
+    """The effects of time and position in `data`, of which `plain` is a model without them."""
+
+    def __init__(self, data: Dataset, plain: Effects) -> None:
+        rows, link = data.views, plain.link
+        self._period = _period(rows.context["time"]) if "time" in rows.context else 1.0
+        self._levels = {key: np.unique(codes) for key, codes in self._codes(rows).items()}
+        parts = [_indicators(rows.users, len(data.users)), _indicators(rows.cards, len(data.cards))]
+        design = sparse.hstack([*parts, own := self._design(rows)], format="csr")
+        roles = np.array([role for (role, _), x in self._levels.items() for _ in x])
+        base, effects = link.inverse(np.array(rows.rewards.mean())), np.zeros(design.shape[1])
+        for _ in range(1 if link is SHIFT else STEPS):
+            means = link.mean(base + design @ effects)
+            scaled = rows.weighted(link.slope(means) / link.variance(means)) / plain.dispersion
+            weights = scaled * link.slope(means)
+            prior = np.full(len(effects), PRIOR_ROWS * weights.mean())
+            prior[: len(data.users)] = 1 / plain.level_variance
+            scores = design.T @ (scaled * (rows.rewards - means)) - prior * effects
+            step = _solve(design, weights, prior, scores).clip(-link.max_step, link.max_step)
+            effects += step
+            if np.abs(own @ step[-len(roles) :]).max() < SETTLED:
+                break
+        self._effects, self.influences = effects[-len(roles) :], []
+        for role in rows.context:
+            self.influences.append(_judge(role, own, self._effects, roles == role, rows, weights))
+            self._effects[roles == role] *= self.influences[-1].adjusted
+        # An offset of 0 is to give the mean of showing each view at a random time and position.
+        offsets = own @ self._effects
+        others = base + design @ effects - offsets
+        wanted = link.mean(others + np.random.default_rng(0).permutation(offsets)).mean()
+        self._centre = offsets.mean() + link.offset(others + offsets.mean(), wanted)
+
+    def adjusted(self, data: Dataset) -> Dataset:
+        """`data` with an offset for each row."""
+        parts = (self._design(rows) @ self._effects - self._centre for rows in data.views.parts())
+        offsets = np.concatenate([part.astype(np.float32) for part in parts])
+        return replace(data, views=replace(data.views, offsets=offsets))
+
+    def _codes(self, rows: LogRows) -> dict[tuple[str, str], Floats]:
+        codes: dict[tuple[str, str], Floats] = {}
+        if (days := rows.context.get("time")) is not None:
+            codes["time", "period"] = np.floor(days / self._period)
+            codes["time", "weekday"] = np.floor(days) % 7
+            codes["time", "three hours"] = np.floor(days * 8) % 8
+        if (places := rows.context.get("position")) is not None:
+            doublings = np.log2(np.maximum(places / OWN_POSITIONS, 1))
+            codes["position", ""] = np.minimum(places.round(), OWN_POSITIONS) + np.ceil(
+                4 * doublings
+            )
+        return codes
+
+    def _design(self, rows: LogRows) -> sparse.csr_array:
+        """A column for each level. A level that was not fitted counts as the next one."""
+        pairs = zip(self._levels.values(), self._codes(rows).values(), strict=True)
+        parts = [_indicators(levels[:-1].searchsorted(own), len(levels)) for levels, own in pairs]
+        return sparse.hstack(parts, format="csr")
+
+
+def _period(days: Floats) -> float:
+    """The shortest power of two, in days, whose periods have enough rows."""
+    distinct, most = np.unique(days), np.clip(len(days) // PERIOD_ROWS, 2, MOST_PERIODS)
+    periods = (2.0**power for power in range(-5, 128))
+    return next(one for one in periods if len(np.unique(np.floor(distinct / one))) <= most)
+
+
+def _indicators(places: Floats, width: int) -> sparse.csr_array:
+    n = len(places)
+    return sparse.csr_array((np.ones(n), places, np.arange(n + 1)), (n, width))
+
+
+def _solve(design: sparse.csr_array, weights: Floats, prior: Floats, scores: Floats) -> Floats:
+    """Newton's step, by conjugate gradients."""
+    rooted = aslinearoperator(sparse.diags_array(np.sqrt(weights)) @ design)
+    curvature = rooted.T @ rooted + aslinearoperator(sparse.diags_array(prior))
+    inverse = sparse.diags_array(1 / (design.T @ weights + prior))
+    return np.asarray(cg(curvature, scores, rtol=1e-4, maxiter=100, M=inverse)[0])
+
+
+def _judge(
+    role: str, design: Floats, effects: Floats, own: Floats, rows: LogRows, weights: Floats
+) -> Influence:
+    """It is clear if the effects differ within cards by three standard errors of χ²."""
+    offsets, freedom = design @ (effects * own), own.sum()
+    total = weights @ (offsets - np.average(offsets, weights=weights)) ** 2
+    usual = np.bincount(rows.cards, weights * offsets) / (np.bincount(rows.cards, weights) + 1e-300)
+    within = weights @ (offsets - usual[rows.cards]) ** 2
+    tied = float(1 - within / total) if total > 1e-9 else 0.0
+    return Influence(role, bool(within > freedom + 3 * np.sqrt(2 * freedom)), tied)

@@ -1,0 +1,103 @@
+"""Logs in which the better cards were shown on quiet days, or lower in the feed."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from sfv_gym.logs import FitReport, LogSchema, fit_world, infer_log_schema
+
+ROWS, COLUMNS = 30_000, {"user_id": "user", "card_id": "card", "reward": "reward"}
+MONDAY = pd.Timestamp("2024-04-22")
+
+
+def made_log(role, clicks=True, tilt=0.9, rows=ROWS):
+    """Cards 10 to 19 are better, but mostly shown where the context halves every reward."""
+    rng = np.random.default_rng(0)
+    days, positions = 14 * rng.random(rows), rng.integers(1, 7, rows)
+    poor = days % 7 >= 4 if role == "time" else positions > 3
+    better = poor == (rng.random(rows) < tilt)
+    factor = np.where(poor, 0.65, 1.35)
+    means = np.where(better, 0.18, 0.14) * factor
+    log = pd.DataFrame({"user": rng.integers(3_000, size=rows)})
+    log["card"] = 10 * better + rng.integers(10, size=rows)
+    log["reward"] = rng.random(rows) < means if clicks else rng.exponential(means)
+    log["timestamp"] = (MONDAY + pd.to_timedelta(days, "D")).floor("s")
+    return log.assign(position=positions), np.array([0.14, 0.18]) * factor.mean()
+
+
+def halves(world):
+    return world.means(slice(None)).mean(axis=0).reshape(2, 10).mean(axis=1)
+
+
+@pytest.mark.parametrize("clicks", [True, False], ids=["clicks", "view times"])
+@pytest.mark.parametrize(("role", "column"), [("time", "timestamp"), ("position", "position")])
+def test_cards_are_rated_as_if_shown_at_the_average_time_and_position(role, column, clicks):
+    log, truth = made_log(role, clicks)
+    world = fit_world(log, **COLUMNS)
+    np.testing.assert_allclose(halves(world), truth, atol=0.012)  # 2.5 standard errors
+    report = FitReport.of(world)
+    assert [name for name, one in report.context.items() if one.clear] == [column]
+    assert f"adjusted for {role} ({column})" in " ".join(report.caveats)
+    assert all(measure.alike for measure in report.resemblance.measures)
+    worse, better = halves(fit_world(log, **COLUMNS, **{role: "none"}))
+    assert worse > better + 0.02
+
+
+def test_a_time_is_the_same_however_it_is_written(assert_same):
+    log = made_log("time", rows=4_000)[0]
+    times = log.timestamp.dt.floor("min")
+    seconds = (times - pd.Timestamp(0)).dt.total_seconds().astype(int)
+    first = fit_world(log.assign(timestamp=times), **COLUMNS)
+    assert halves(first)[1] > halves(first)[0]
+    forms = "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ"
+    for written in (seconds, 1_000 * seconds, *map(times.dt.strftime, forms)):
+        assert_same(fit_world(log.assign(timestamp=written), **COLUMNS), first, 1e-4)
+
+
+def test_no_outcome_is_taken_for_a_time_or_a_position():
+    log = made_log("time", rows=2_000)[0]
+    outcomes = log[list(COLUMNS.values())].assign(
+        like=log.reward,
+        liked_at=log.timestamp.where(log.reward),
+        clicked_at=log.timestamp.where(log.reward, pd.Timestamp(0)),
+        time=30.0 * log.reward,
+        playback_position=30 * log.reward,
+        pos=log.position.where(log.reward),
+        uploaded=MONDAY + pd.to_timedelta(log.card, "D"),
+    )
+    assert infer_log_schema(outcomes, **COLUMNS).context == {}
+    days = outcomes.assign(day=log.timestamp.dt.day, slot=log.position)
+    assert infer_log_schema(days, **COLUMNS).context == {"time": "day", "position": "slot"}
+
+
+def test_columns_of_other_names_can_be_named():
+    log, truth = made_log("position")
+    log["shelf"] = np.where(log.pop("position") > 3, "below", "top")
+    world = fit_world(log, **COLUMNS, position="Shelf", time="none")
+    np.testing.assert_allclose(halves(world), truth, atol=0.012)
+    assert LogSchema.of(world).context == {"position": "shelf"}
+    with pytest.raises(ValueError, match=r"'shelf'.*no number or date"):
+        fit_world(log, **COLUMNS, time="shelf")
+    with pytest.raises(ValueError, match="must not be the column of an id or the reward"):
+        fit_world(log, **COLUMNS, position="reward")
+
+
+def test_cards_that_never_changed_position_are_not_trusted():
+    log = made_log("position", rows=8_000)[0]
+    log = log.assign(position=1 + log.card, reward=log.reward | (log.card < 3))
+    report = FitReport.of(fit_world(log, **COLUMNS))
+    assert (report.trust, report.context["position"].adjusted) == ("partly", False)
+    assert "cannot be told from that of its position" in report.verdict
+
+
+def test_a_full_table_is_adjusted_too_if_its_cards_stood_at_different_positions():
+    rng = np.random.default_rng(1)
+    user, card = np.indices((300, 6)).reshape(2, -1)
+    position = (np.arange(6) + rng.normal(0, 2, (300, 6))).argsort().argsort().ravel()
+    rating = rng.normal(0.2 * card - 0.6 * position, 0.5)
+    log = pd.DataFrame({"user": user, "card": card, "reward": rating, "position": position})
+    means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
+    design = np.column_stack([np.eye(6)[card], np.eye(6)[position][:, 1:]])
+    exact = np.linalg.lstsq(design, rating, rcond=None)[0][:6]
+    np.testing.assert_allclose(means - means.mean(), exact - exact.mean(), atol=0.05)
+    assert means[-1] - means[0] == pytest.approx(1, abs=0.15)
