@@ -91,7 +91,8 @@ def score(audience, chances, multiple, costs=None, *, thorough=False):
     table = None if costs is None else dict(zip(audience.names, costs, strict=True))
     plan = plan_reach(audience, budget=budget, costs=table)
     reach = true_reach(chances, plan.allocation)
-    by_traffic = largest_remainder(audience.traffic * 1.0, round(multiple * audience.traffic.sum()))
+    weights = audience.traffic / prices
+    by_traffic = largest_remainder(weights, round(budget * weights.sum() / (weights @ prices)))
     gain = reach / true_reach(chances, by_traffic) - 1
     low, high = plan.reach_interval
     sizes = np.diff(chances.indptr)

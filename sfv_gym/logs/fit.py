@@ -254,7 +254,7 @@ def _with_columns_of(schema: LogSchema, options: Options) -> Options:
     for name, value in options.given.items():
         if name in _FEATURE_OPTIONS or (name in own and fold(value) != fold(own[name])):
             raise ValueError(f"The schema already settles {name}: edit it, or leave {name} out")
-    return replace(options, **own | {"time": None, "position": None})
+    return replace(options, **{name: own[name] for name in own.keys() - schema.context.keys()})
 
 
 def _described(table: object) -> str:

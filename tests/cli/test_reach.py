@@ -1,4 +1,6 @@
+import base64
 import errno
+import html
 import json
 import os
 import re
@@ -53,7 +55,7 @@ def test_a_target_with_costs_is_written_as_files_in_which_names_stay_text(reach,
     ]
     assert pd.read_csv(out / "overlaps.csv").shared_people.tolist() == [20]
     page = (out / "report.html").read_text("utf-8")
-    assert (page.count('<img src="data:'), "<b>" in page, "http:" in page) == (5, False, False)
+    assert (page.count("<img "), "<b>" in page, "http:" in page) == (3, False, False)
     assert text.splitlines()[0] in page
 
 
@@ -120,3 +122,25 @@ def test_a_disk_that_fills_leaves_the_earlier_plan_whole(reach, tmp_path, monkey
     status, text = reach(LOG, "--budget", "9", "--out", str(out))
     assert (bool(status), "No space" in text) == (True, True)
     assert {path.name: path.read_bytes() for path in out.iterdir()} == before
+
+
+def test_the_page_can_be_sent_alone(reach, tmp_path):
+    rows = "".join(f"a,{i % 500},{i}\n" * 2 + f"b,{i},{i}\n" for i in range(1_000))
+    options = "--visit", "basket", "--budget", "500", "--out", str(tmp_path / "plan")
+    reach(b"site,who,basket\n" + rows.encode(), *options)
+    page = html.unescape((tmp_path / "plan" / "report.html").read_text("utf-8"))
+    held = re.search(r'download="plan.csv" href="data:[^,]*,([^"]*)"', page)[1]
+    assert base64.b64decode(held) == (tmp_path / "plan" / "plan.csv").read_bytes()
+    assert re.search(r"Made on \d+ \w+ \d{4} from the visitor log .*visits.csv", page)
+    assert "Read 3,000 rows: 2,000 visits" in page
+    assert "rows with the same basket are one visit" in page
+    # Every visit to b meets someone new.
+    assert "20% more budget, 600 in all, would reach about 100 more" in page
+
+
+def test_with_costs_the_plan_is_compared_with_a_split_by_traffic_over_cost(reach, tmp_path):
+    (costs := tmp_path / "costs.csv").write_text("site,cost\na,1\nb,4\n")
+    rows = "".join(f"a,{i}\nb,x{i}\n" for i in range(2_000))
+    text = reach(b"site,who\n" + rows.encode(), "--budget", "800", "--costs", str(costs))[1]
+    # Half of the money buys 400 visits to a, and the other half 100 to b. The plan buys 800 to a.
+    assert "A split by traffic over cost would reach 500. The plan reaches 60.0% more." in text

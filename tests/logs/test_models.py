@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from scipy.stats import variation
+from sklearn.metrics import adjusted_rand_score
 
 from sfv_gym.logs import FitReport, fit_world
 
@@ -244,3 +245,28 @@ def test_one_user_with_most_of_the_rows_and_cards_that_nobody_watches_do_no_harm
         drawn = world.draw(world.means(slice(None)), rng)
         assert drawn.std() == pytest.approx(rewards.std(), rel=0.15)
         assert np.mean(drawn == 0) == pytest.approx(np.mean(rewards == 0), abs=0.05)
+
+
+def test_a_full_table_of_purchases_keeps_each_user_s_own():
+    rng = np.random.default_rng(13)
+    history = rng.normal(size=(300, 3))
+    bought = rng.random((300, 12)) < expit(history @ rng.normal(size=(3, 12)) - 1)
+    who, shown = np.indices(bought.shape).reshape(2, -1)
+    world = fit(who, shown, bought.ravel(), {"a": history[:, 0], "b": history[:, 1]})
+    means = world.means(np.argsort(world.users[:, 0]))
+    np.testing.assert_array_equal(means, bought[np.argsort(history[:, 0])])
+    assert (world.rewards, FitReport.of(world).segments_help) == ("clicks", True)
+
+
+@pytest.mark.parametrize(
+    "segment",
+    [lambda x: 1 * (x[:, 0] + x[:, 1] > 0.3), lambda x: (x[:, 0] > 0.5) * (1 + (x[:, 1] > 0))],
+    ids=["oblique", "boxes"],
+)
+def test_learned_segments_have_the_true_boundaries(segment):
+    rng = np.random.default_rng(14)
+    users, tastes = rng.normal(size=(N_USERS, 4)), rng.normal(size=(3, 20))
+    who, shown = random_pairs(rng, 6_000, 20)
+    rewards = rng.normal(tastes[segment(users)[who], shown], 0.5)
+    world = fit(who, shown, rewards, dict(zip("abcd", users.T, strict=True)), segments="learned")
+    assert adjusted_rand_score(segment(world.users), world.model.kinds) > 0.95

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from sfv_gym.stats.rewards import RewardSums, cap_outliers
+from sfv_gym.stats.rewards import RewardSums, beyond_fence, cap_outliers, tame_range
 
 
 @pytest.mark.parametrize("offset", [0.0, 1e9])
@@ -31,3 +31,19 @@ def test_a_few_wild_values_are_capped_and_nothing_else(wild):
 )
 def test_rare_clicks_and_tails_are_no_outliers(rewards):
     assert cap_outliers(np.array(rewards, float)).tolist() == rewards
+
+
+@pytest.mark.parametrize("size", [40, 1_000, 20_000])
+def test_a_log_and_an_agent_call_the_same_few_rewards_wild(size):
+    for seed in range(20):
+        rewards = np.random.default_rng(seed).standard_cauchy(size)
+        wild = beyond_fence(rewards, *tame_range(rewards))
+        by_agents = np.flatnonzero(cap_outliers(rewards) != rewards)
+        assert set(by_agents) == set(wild) or (size > 2_000 and set(by_agents) < set(wild))
+
+
+def test_a_long_log_may_have_more_than_a_few_wild_rewards():
+    honest = np.random.default_rng(0).exponential(size=20_000)
+    rewards = np.r_[[86_400] * 25, 3_600, [-999] * 10, honest]
+    assert tame_range(rewards) == (honest.min(), honest.max())
+    assert len(beyond_fence(honest, *tame_range(honest))) == 0

@@ -21,7 +21,8 @@ class Audience:
     """`person[j]` made `visits[j]` visits to `names[community[j]]`.
 
     The pairs are distinct and sorted by community, and people are numbered from 0. `rows` is how
-    many rows the log had, and `dropped` how many of them were left out, by reason.
+    many rows the log had, and `dropped` how many of them were left out, by reason. `source` names
+    the log, and `visit` the column whose rows together were one visit.
     """
 
     names: tuple[str, ...]
@@ -30,6 +31,8 @@ class Audience:
     visits: Ints
     rows: int = 0
     dropped: dict[str, int] = field(default_factory=dict)
+    source: str = "a visitor log"
+    visit: str | None = None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Audience:
         """Gymnasium copies an environment's arguments, and nothing changes an audience."""

@@ -17,7 +17,7 @@ from sfv_gym.community.planning.split import JudgedSplit, best_split
 from sfv_gym.community.planning.terms import Terms, listed
 from sfv_gym.core.validation import real_number, whole_number
 
-_MULTIPLES = (0.2, 0.4, 0.7, 1, 1.4, 2)  # of a plan's budget, at which its curve is worked out
+_MULTIPLES = (0.2, 0.6, 1, 1.2, 1.5, 2)  # of a plan's budget, at which its curve is worked out
 _PRECISION = 1e-3  # of the least budget for a target, unless one visit costs more
 
 

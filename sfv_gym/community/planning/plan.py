@@ -44,7 +44,7 @@ class ReachPlan:
         reach: The expected number of distinct people, judged on visits that did not choose it.
         reach_interval: A 95% confidence interval for `reach`.
         campaign_spread: The standard deviation, or somewhat more, of what one campaign reaches.
-        proportional_reach: The expected reach of the same budget, split in proportion to traffic.
+        proportional_reach: The expected reach when visits follow traffic over cost, at this budget.
         upper_bound: The most that any split within the limits reaches, by the plan's own estimates.
         lower_bound: Whether some visits lie too far beyond the log to be counted, so that `reach`
             is a lower bound.

@@ -12,7 +12,6 @@ from sfv_gym.community.knapsack import knapsack, slack
 from sfv_gym.community.planning.forecast import Forecaster
 from sfv_gym.community.planning.gains import Gains, Overlap
 from sfv_gym.community.planning.terms import Terms
-from sfv_gym.community.shares import round_within
 from sfv_gym.stats.arrays import Floats, Ints
 
 CONFIDENCE = 0.95
@@ -36,7 +35,7 @@ class JudgedSplit:
         optimism: How much the log flatters a split that was chosen on it.
         spread: The standard deviation of one campaign's reach, or somewhat more.
         headroom: The most that any other split could add, by the estimated gains.
-        proportional_reach: The reach of the same budget, split in proportion to traffic.
+        proportional_reach: The reach of the same budget, split in proportion to traffic over cost.
     """
 
     budget: float
@@ -55,7 +54,8 @@ def best_split(forecaster: Forecaster, terms: Terms, budget: float) -> JudgedSpl
     audience, terms = forecaster.audience, terms.affordable(budget)
     start = terms.in_proportion(audience.traffic, budget)
     search = _Search(Gains(audience, start, budget / terms.prices.min()), terms, budget, start)
-    allocation, proportional = search.whole_visits(), round_within(start, terms.costs, budget)
+    allocation = search.whole_visits()
+    proportional = terms.whole_in_proportion(audience.traffic / terms.prices, budget)
     forecast, baseline = forecaster.forecast(allocation), forecaster.reach(proportional)
 
     by_fold, price = search.changes_without(forecaster.folds)

@@ -75,8 +75,8 @@ def read_visits(
     no_community = rows - no_member - used
     reasons = {"no member id": no_member, "no community": no_community}
     dropped = {reason: count for reason, count in reasons.items() if count}
-    counts = np.asarray(counts, np.int64)
-    return Audience(names, _without_gaps(i), _without_gaps(j), counts, rows, dropped)
+    i, j, counts = _without_gaps(i), _without_gaps(j), np.asarray(counts, np.int64)
+    return Audience(names, i, j, counts, rows, dropped, table.label, visit)
 
 
 def _numbered(engine: Engine, table: str, raw: str, canonical: str) -> str:

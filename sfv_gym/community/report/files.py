@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from importlib import resources
+from datetime import date
+from functools import partial
 from pathlib import Path
-
-import jinja2
 
 from sfv_gym.community.planning.plan import ReachPlan
 from sfv_gym.community.report import figures, text
 from sfv_gym.core.files import PathLike, written_together
+from sfv_gym.pages.drawing import picture
+from sfv_gym.pages.rendering import render
 from sfv_gym.tables import csv_bytes
 
 FILES = ("plan.csv", "curve.csv", "frequency.csv", "overlaps.csv", "report.html")
-_LISTED = 300  # communities on the page
+_SHOWN, _LISTED = 15, 300  # communities that the page shows at first, and in all
 
 
 def write_plan(plan: ReachPlan, folder: PathLike) -> Path:
@@ -30,22 +31,26 @@ def write_plan(plan: ReachPlan, folder: PathLike) -> Path:
     Raises:
         ValueError: If a folder has the name of one of those files.
     """
-    *tables, page = (Path(folder, name) for name in FILES)
-    page.parent.mkdir(parents=True, exist_ok=True)
+    Path(folder).mkdir(parents=True, exist_ok=True)
     frame, curve, people, pairs = plan.to_frame(), plan.curve(), plan.frequency(), plan.overlaps()
-    template = resources.files(__package__).joinpath("page.html.j2").read_text("utf-8")
-    html = jinja2.Template(template, autoescape=True, undefined=jinja2.StrictUndefined).render(
+    tables = map(csv_bytes, (frame, curve, people.reset_index(), pairs))
+    files = dict(zip(FILES, tables, strict=False))
+    files["report.html"] = render(
+        __package__,
+        "page.html.j2",
         plan=plan,
+        files=files,
+        today=date.today(),
         answer=text.answer(plan),
+        more_budget=text.more_budget(plan, curve),
         details=text.details(plan),
-        reach=figures.reach(plan, curve),
-        marginal_cost=figures.marginal_cost(plan, curve),
-        frequency=figures.frequency(people),
-        split=figures.split(frame),
-        overlaps=figures.overlaps(pairs) if len(pairs) else None,
-        curve=text.cells(curve.round({"reach": 0, "low": 0, "high": 0})),
+        reach=picture(partial(figures.reach, plan, curve), wide=False),
+        frequency=picture(partial(figures.frequency, people), wide=False),
+        split=picture(partial(figures.split, frame), wide=False),
+        curve=text.cells(curve.drop(columns="spend").round({"reach": 0, "low": 0, "high": 0})),
+        overlaps=text.cells(pairs.assign(share=pairs["share"].map("{:.0%}".format))),
         table=text.cells(frame[:_LISTED]),
+        first=_SHOWN,
     )
-    contents = map(csv_bytes, (frame, curve, people.reset_index(), pairs))
-    with written_together(dict(zip(tables, contents, strict=True)) | {page: html.encode()}):
-        return page
+    with written_together({Path(folder, name): content for name, content in files.items()}):
+        return Path(folder, "report.html")

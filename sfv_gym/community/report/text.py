@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import math
+
 import pandas as pd
 
 from sfv_gym.community.planning.plan import ReachPlan
 
-_HEADINGS = {"size_low": "audience, at least", "cost": "cost a visit"}
+_HEADINGS = {
+    "size_low": "audience, at least",
+    "cost": "cost a visit",
+    "marginal_cost": "one more person costs",
+}
 
 
 def answer(plan: ReachPlan) -> str:
@@ -20,10 +26,26 @@ def answer(plan: ReachPlan) -> str:
     return f"Expected reach: {plan.reach:,.0f} people from {bought} ({interval})."
 
 
+def rule_of_thumb(plan: ReachPlan) -> str:
+    """The name of the split whose reach is `proportional_reach`."""
+    return "split by traffic over cost" if plan.has_costs else "split by traffic"
+
+
+def more_budget(plan: ReachPlan, curve: pd.DataFrame) -> str:
+    """What the next budget of the plan's `curve` buys."""
+    for budget, reach in curve.loc[curve["budget"] > plan.budget, ["budget", "reach"]].to_numpy():
+        if gain := round(reach - plan.reach):
+            return (
+                f"{budget / plan.budget - 1:.0%} more budget, {amount(budget)} in all, would reach "
+                f"about {gain:,} more ({gain / plan.reach:+.1%})."
+            )
+    return "As far as the log and the caps show, more budget would reach nobody else."
+
+
 def details(plan: ReachPlan) -> list[str]:
     """What a planner should know beside the answer."""
     audience, gain = plan.audience, plan.reach / max(plan.proportional_reach, 1e-9) - 1
-    lines = [f"A split in proportion to traffic would reach {plan.proportional_reach:,.0f}."]
+    lines = [f"A {rule_of_thumb(plan)} would reach {plan.proportional_reach:,.0f}."]
     if gain >= 0.0005 and plan.proportional_reach:
         lines[0] += f" The plan reaches {gain:.1%} more."
     if uncounted := int((plan.allocation - audience.horizons).clip(0).sum()):
@@ -44,6 +66,8 @@ def details(plan: ReachPlan) -> list[str]:
         f"Read {audience.rows:,} rows: {audience.traffic.sum():,} visits by {audience.people:,} "
         f"people to {len(plan.names):,} communities."
     )
+    if audience.visit:
+        read += f" A person's rows with the same {audience.visit} are one visit."
     return [*lines, read, *plan.notes]
 
 
@@ -67,4 +91,6 @@ def amount(value: float, *, cents: bool = False) -> str:
     """A count as it is, and money to the cent, or to three digits where it is less than 0.1."""
     if 0 < value < 0.1:
         return f"{value:.3g}"
+    if value == math.inf:
+        return "–"
     return f"{value:,.2f}" if cents or value % 1 else f"{value:,.0f}"

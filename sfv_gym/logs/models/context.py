@@ -17,7 +17,7 @@ from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.links import SHIFT
 from sfv_gym.logs.reading.dataset import Dataset
 from sfv_gym.logs.reading.views import LogRows
-from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.arrays import Floats, Ints
 
 PERIOD_ROWS, MOST_PERIODS = 100, 1_000  # the fewest rows of an average period, and the most periods
 OWN_POSITIONS = 16  # each of these has its own effect; later ones share theirs, four to a doubling
@@ -105,7 +105,7 @@ def _period(days: Floats) -> float:
     return next(one for one in periods if len(np.unique(np.floor(distinct / one))) <= most)
 
 
-def _indicators(places: Floats, width: int) -> sparse.csr_array:
+def _indicators(places: Ints, width: int) -> sparse.csr_array:
     n = len(places)
     return sparse.csr_array((np.ones(n), places, np.arange(n + 1)), (n, width))
 

@@ -46,10 +46,10 @@ def learned(data: Dataset, residuals: Floats, most: int | None, seed: int) -> Se
     views = LogRows(data.views.users, data.views.cards, residuals)
     views = views[views.users < MOST_USERS]
     users, tested = data.users[:MOST_USERS].astype(float), views.users % N_FOLDS == 0
-    search, test = _Search(users, data.cards, views[~tested], seed), views[tested]
+    search, test = _Segmentations(users, data.cards, views[~tested], seed), views[tested]
     best: Segmenter = one_segment
     best_gain, failures = -np.inf, 0
-    for count in [n for n in COUNTS if n < (most or np.inf)] + [most] * bool(most):
+    for count in sorted({min(n, most or n) for n in (*COUNTS, most or 2)}):
         gains = {segmenter: search.gain(segmenter, test) for segmenter in search.segmenters(count)}
         segmenter, failures = max(gains, key=gains.__getitem__), failures + 1
         if gains[segmenter] > max(best_gain, LEAST_GAIN * best_gain):
@@ -59,7 +59,7 @@ def learned(data: Dataset, residuals: Floats, most: int | None, seed: int) -> Se
     return best
 
 
-class _Search:
+class _Segmentations:
     """Ways to segment `users`, from `rows` whose rewards are residuals."""
 
     def __init__(self, users: Floats, cards: Floats, rows: LogRows, seed: int) -> None:

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LassoCV
 
 from sfv_gym.logs.models.effects import Effects
-from sfv_gym.logs.models.lasso import cross_validated_lasso
 from sfv_gym.logs.models.links import ODDS, SHIFT
 from sfv_gym.logs.models.noise import noise_like, residual_noise, reward_limits
 from sfv_gym.logs.reading.dataset import N_FOLDS, N_TRAINING_FOLDS, Dataset
 from sfv_gym.logs.reading.views import LogRows
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.least_squares import Moments, Tally
 from sfv_gym.video.worlds.model import LINKS, RewardModel
 from sfv_gym.video.worlds.tables import MAX_MEANS
 
@@ -115,16 +116,22 @@ def linear_truth(data: Dataset, segment: Ints) -> Truth:
         cells = segment[rows.users], rows.users % N_FOLDS, rows.cards
         np.add.at(counts, cells, rows.weighted(np.ones(len(rows))))
         np.add.at(sums, cells, rows.weighted(rows.rewards))
-
-    def lasso(counts: Floats, sums: Floats) -> Floats:
-        folds = zip(counts, sums, strict=True)
-        return cross_validated_lasso([Moments.of(cards, Tally(*fold)) for fold in folds])
-
-    pooled = counts.sum(axis=0), sums.sum(axis=0)
-    own = zip(counts, sums, strict=True)
-    thetas = np.array([lasso(*(totals if totals[0].any() else pooled)) for totals in own])
+    pooled, own = (counts.sum(axis=0), sums.sum(axis=0)), zip(counts, sums, strict=True)
+    thetas = np.array([lasso(cards, *(totals if totals[0].any() else pooled)) for totals in own])
     model, rows = RewardModel(thetas @ cards.T, segment), data.sample.views
     return Truth(model, residual_noise(rows, _paired_means(model, rows)), thetas)
+
+
+def lasso(cards: Floats, counts: Floats, sums: Floats) -> Floats:
+    """θ from the `counts` and `sums` of the rewards, shape (folds, cards). Feature 0 is 1."""
+    fold, card = np.nonzero(counts)
+    splits = [(np.flatnonzero(fold != one), np.flatnonzero(fold == one)) for one in np.unique(fold)]
+    model = LassoCV(eps=1e-4, cv=splits if len(splits) > 1 else [(np.arange(len(card)),) * 2])
+    with warnings.catch_warnings():
+        # One-hot features are collinear: weights drift long after predictions have settled.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        model.fit(cards[card], sums[fold, card] / counts[fold, card], counts[fold, card])
+    return np.asarray(np.r_[model.intercept_, model.coef_[1:]])
 
 
 def _cell_starts(views: LogRows) -> Ints:

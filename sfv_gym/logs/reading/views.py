@@ -203,8 +203,8 @@ def _fetch(
         for array, column in zip(arrays.values(), columns, strict=False):
             array[filled : filled + len(kept)] = column[kept]
         filled += len(kept)
-    own = (arrays.pop(name) for name in ("person", "card", "reward"))
-    return LogRows(*own, arrays.pop("propensity", None), arrays)[:filled], copies
+    users, cards, rewards = map(arrays.pop, ("person", "card", "reward"))
+    return LogRows(users, cards, rewards, arrays.pop("propensity", None), arrays)[:filled], copies
 
 
 def _require_numbers(

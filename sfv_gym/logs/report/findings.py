@@ -72,6 +72,8 @@ class Findings:
             return verdict
         if self.segments_help:
             found = f"Its {len(self.segments)} segments of users like different cards."
+            if self.model == "table":
+                found = "It keeps each user's own rewards, and their features show who likes what."
         else:
             why = "The users' features show little or nothing of who likes which"
             if not self.tried:
@@ -82,6 +84,8 @@ class Findings:
             )
         if self._doubts:
             return " ".join(["Trust this world only in part.", *self._doubts, found])
+        if self.model == "table":
+            return f"This world can be trusted: it is the log's own table. {found}"
         return f"This world can be trusted: it resembles rows that it was not fitted to. {found}"
 
     @property

@@ -9,20 +9,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from jinja2 import Environment, PackageLoader
+from matplotlib.figure import Figure
 from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from sfv_gym.logs.models.selection import ALWAYS_WORTHWHILE, WORTHWHILE
 from sfv_gym.logs.report.findings import Findings
+from sfv_gym.pages.drawing import BLUE, GREY, new_axes, picture
+from sfv_gym.pages.rendering import number, render
 
 LINE_WIDTH = 100
 MODELS = {
     "odds": "clicks: a user's level multiplies the odds of a click on each card",
     "scale": "effects: a user's level multiplies each card's mean",
     "shift": "effects: a user's level adds to each card's mean",
-    "table": "table: a view gives the user's own rating, and the few gaps are predicted",
+    "table": "table: a view gives the user's own logged reward, and the few gaps are predicted",
     "linear": "linear: Cao and Leng's recipe, scaled so that the best target's mean is 1",
 }
 
@@ -35,14 +36,26 @@ class Section:
     rows: Sequence[Sequence[str]]
     note: str = ""
     header: Sequence[str] = ()
-    points: Sequence[Sequence[float]] = ()  # of a scatter plot, which only the page has
+
+    @property
+    def words(self) -> list[int]:
+        """The columns that do not hold numbers."""
+        return [] if self.header else [1]
 
 
 def page(report: Findings, next_step: str) -> str:
-    pages = Environment(loader=PackageLoader("sfv_gym.logs", "report"), autoescape=True)
-    pages.filters["number"] = _number
-    template = pages.get_template("page.html")
-    return template.render(report=report, next_step=next_step, sections=_sections(report))
+    means = np.array(report.resemblance.card_means if report.resemblance else [])
+
+    def draw(width: float) -> Figure:
+        figure, axes = new_axes(width, "a card's mean in the world", "its mean in held-out rows")
+        axes.plot(*[[means.min(), means.max()]] * 2, color=GREY)
+        axes.plot(*means.T, ".", color=BLUE, alpha=0.6)
+        return figure
+
+    # Where cards do nothing, their means agree only because the same users saw them.
+    scatter = picture(draw, wide=False) if means.size and report.trust != "no" else None
+    parts = {"next_step": next_step, "sections": _sections(report), "scatter": scatter}
+    return render(__package__, "page.html.j2", report=report, **parts).decode()
 
 
 def text(report: Findings, next_step: str) -> str:
@@ -87,7 +100,7 @@ def _terms(report: Findings) -> Section:
         return [name, f"{size:+.2%}", f"{error:.2%}", "yes" if clear else "no"]
 
     rows = [
-        ["user levels", f"{scores.levels:+.2%}", "", ""],
+        ["user levels" + " and context" * bool(report.context), f"{scores.levels:+.2%}", "", ""],
         gain("cards", scores.pooled - scores.levels, scores.card_error, scores.cards_matter),
         gain("tastes", scores.segmented - scores.pooled, scores.error, scores.tastes_matter),
         ["together", f"{scores.segmented:.2%}", "", ""],
@@ -98,7 +111,7 @@ def _terms(report: Findings) -> Section:
         f"Shares of the variance of {report.reward} in {scores.rows:,} rows of {scores.users:,} "
         "held-out users. A level is how much a user responds to any card. A taste is a segment's "
         "liking for particular cards."
-    )
+    ) + " The context of a view is its time and position." * bool(report.context)
     header = "", "explains", "standard error", "matters"
     return Section("What explains the rewards", rows, note, header)
 
@@ -107,19 +120,17 @@ def _resemblance(report: Findings) -> Section:
     if (alike := report.resemblance) is None:
         return Section("", [])
     rows = [
-        (one.name, _number(one.log), _number(one.world), "yes" if one.alike else "NO")
+        (one.name, number(one.log), number(one.world), "yes" if one.alike else "NO")
         for one in alike.measures
     ]
     note = "The held-out users were shown the same cards in a world fitted without them."
-    # Where cards do nothing, their means agree only because the same users saw them.
-    points = () if report.trust == "no" else alike.card_means
-    if points and alike.correlation is not None:
+    if report.trust != "no" and alike.correlation is not None:
         note += (
             f" For the {len(alike.card_means)} most viewed cards, the world's means and the log's "
             f"have a correlation of {alike.correlation:.2f}."
         )
     header = "", "log", "world", "alike"
-    return Section("The world beside held-out rows", rows, note, header, points)
+    return Section("The world beside held-out rows", rows, note, header)
 
 
 def _world(report: Findings) -> Section:
@@ -127,7 +138,7 @@ def _world(report: Findings) -> Section:
         ("model", MODELS.get(report.model) or MODELS[report.link]),
         ("users", f"{report.n_users:,}"),
         ("cards", f"{report.n_cards:,}"),
-        ("noise", f"{_number(report.noise)} (a standard deviation)"),
+        ("noise", f"{number(report.noise)} (a standard deviation)"),
         ("default budget", f"{report.budget:,} views"),
         ("explorable cards", "; ".join(f"{name} {n:,}" for name, n in report.scenarios.items())),
     ]
@@ -139,23 +150,17 @@ def _world(report: Findings) -> Section:
 def _segments(report: Findings) -> Section:
     rows = [
         (
-            f"segment {number}",
+            f"segment {place}",
             f"{one.users:,} users ({one.users / report.n_users:.1%}), {one.rows:,} rows\n"
-            f"cards' mean {report.reward}: {_number(one.worst)} to {_number(one.best)}\n"
+            f"cards' mean {report.reward}: {number(one.worst)} to {number(one.best)}\n"
             f"who: {'; '.join(one.traits) or 'everybody'}\n"
             f"likes: {'no card clearly' if report.trust == 'no' else '; '.join(one.likes)}",
         )
-        for number, one in enumerate(report.segments)
+        for place, one in enumerate(report.segments)
     ]
     tried = "; ".join(f"{way} {gain:+.2%}" for way, gain in report.tried.items())
     title = f"Segments, by {report.method}" if len(rows) > 1 else "One segment"
-    note = ""
-    if tried:
-        note = (
-            f"What tastes added with each number of segments: {tried}. They matter if that is "
-            f"beyond chance, and at least {WORTHWHILE:.0%} of what the cards add or "
-            f"{ALWAYS_WORTHWHILE:.0%} of the variance."
-        )
+    note = f"The share of the variance that each way to segment users added: {tried}." * bool(tried)
     return Section(title, rows, note)
 
 
@@ -168,10 +173,6 @@ def _rows(report: Findings) -> Section:
     joined = {role: rate for role, rate in reading.joined.items() if f"{role}s" in given}
     rows += [(f"join rate, {role}s", f"{rate:.2%}") for role, rate in joined.items()]
     return Section("Rows", rows, " ".join(reading.notes))
-
-
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1_000 else f"{np.round(value, 12):.3g}"
 
 
 def _wrapped(words: str, indent: str = "") -> str:

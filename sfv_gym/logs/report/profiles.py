@@ -58,6 +58,7 @@ def _traits(users: Floats, members: Bools, names: Sequence[str]) -> list[str]:
     distances = np.abs(own - everybody) / np.maximum(users.std(axis=0, dtype=float), 1e-30)
     traits = []
     for i in np.argsort(-distances, kind="stable")[:N_NAMED]:
-        form = ".0%" if np.isin(users[:, i], (0, 1)).all() else ",.4g"
+        digits = max(2 - int(np.log10(users[:, i].std(dtype=float) or 1)), 0)
+        form = ".0%" if np.isin(users[:, i], (0, 1)).all() else f",.{digits}f"
         traits.append(f"{names[i]} {own[i]:{form}} (all {everybody[i]:{form}})")
     return traits
