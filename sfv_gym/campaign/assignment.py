@@ -1,176 +1,154 @@
-"""Drawing a card for each user with a known probability, and ranking cards for each user.
+"""Drawing a feed of different cards for each user, with known probabilities.
 
-A card is a position among the agent's targets here. No users × cards table is built: users share
-the rows of the agent's tables, and exclusions are a list of pairs.
+A whole feed comes from one *arm*: random cards, the incumbent's, or our own. A card's probability
+is its chance in the mixture of the arms, given the cards above it.
 """
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import cast
-
 import numpy as np
 
-from sfv_gym.campaign.views import NO_CARD, Exclusions
-from sfv_gym.core.agent import Agent
-from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.video.recommendation import Recommendation
+from sfv_gym.campaign.ranking import Block, Chooser, rank
+from sfv_gym.campaign.views import NO_CARD, UserRows
+from sfv_gym.stats.arrays import Bools, Floats, Ints
 
-# Shares of the views that the agent does not choose. An agent that explores well seldom shows what
-# it is already sure of, so without these there would be little to measure the lift on.
-FLOOR = 0.10  # spread evenly over the allowed cards
-BEST = 0.15  # to the card that is recommended to the user at the time
-INCUMBENT = 0.10  # to the incumbent's choice, where there is one
+# The shares of the feeds that go to random cards, and as many again to the incumbent. The lift is
+# measured on the people who are held out, and what the campaign has earned on everyone.
+RIVAL_SHARE_HELD_OUT, RIVAL_SHARE = 0.25, 0.05
+SHORTLIST = 8  # best cards, of which held-out people get one: any may come first by tomorrow
 
 _TICKETS = 2**36  # probabilities are whole numbers of tickets, so that their sums are exact
-_CELLS = 4_000_000  # of an agent's table, at a time
-_MOST_USERS = 100_000  # at a time
-
-
-@dataclass(frozen=True)
-class Ranking:
-    """Each user's best allowed cards, as one list. Ranks start at 0."""
-
-    rows: Ints
-    ranks: Ints
-    cards: Ints
-    scores: Floats
-
-
-def rank(agent: Agent, users: Floats, k: int, exclusions: Exclusions) -> Ranking:
-    """The `k` allowed cards that the agent scores highest for each user, or all that there are."""
-    parts = [(*[np.empty(0, np.intp)] * 3, np.empty(0))]
-    for block, scores, groups in score_tables(agent, users):
-        barred = exclusions.within(block)
-        depths = np.minimum(k + barred.counts(len(groups)), scores.shape[1])
-        rows = np.repeat(np.arange(len(groups)), depths)
-        cards = _best_first(scores, depths.max())[groups[rows], _places(rows)]
-        allowed = ~barred.bar(rows, cards)
-        rows, cards = rows[allowed], cards[allowed]
-        ranks = _places(rows)
-        rows, ranks, cards = rows[ranks < k], ranks[ranks < k], cards[ranks < k]
-        parts.append((rows + block.start, ranks, cards, scores[groups[rows], cards]))
-    return Ranking(*map(np.concatenate, zip(*parts, strict=True)))
-
-
-def best_cards(agent: Agent, users: Floats, exclusions: Exclusions) -> Ints:
-    """Each user's first recommendation, or `NO_CARD` if none is allowed."""
-    ranking, best = rank(agent, users, 1, exclusions), np.full(len(users), NO_CARD)
-    best[ranking.rows] = ranking.cards
-    return best
-
-
-def score_tables(agent: Agent, users: Floats) -> Iterator[tuple[slice, Floats, Ints]]:
-    """Blocks of users, each with rows of scores and every user's row."""
-
-    def scores_of(some: Floats) -> tuple[Floats, Ints]:
-        advice = cast(Recommendation, agent.recommend(some)).as_edited()
-        return advice.group_scores, advice.groups
-
-    return _tables(scores_of, users, len(agent.problem.target_cards))
 
 
 def draw(
-    agent: Agent,
-    users: Floats,
-    exclusions: Exclusions,
-    best: Ints,
+    chooser: Chooser,
+    users: UserRows,
     incumbents: Ints,
-    budget_left: int,
+    held_out: Bools,
+    exploring: Bools,
     rng: np.random.Generator,
+    freedom: float = 1.0,
 ) -> tuple[Ints, Floats]:
-    """A card for each user, and the probability that it had.
+    """Each user's cards and their probabilities, in the shape (users, slots) of `incumbents`.
 
-    The agent's targets must be its first explorable cards. `best` and `incumbents` are allowed
-    cards or `NO_CARD`. After `budget_left` users, the agent's share goes to `best`.
+    Our own arm is the agent's policy, or for those `held_out` a draw from their best cards. For
+    users who are not `exploring` it is their best cards in order. `incumbents` has each user's
+    allowed choices, and then `NO_CARD`. They get all but a share `freedom` of the feeds.
     """
+    n_users, slots = incumbents.shape
+    by_chance = 1 / (users.allowed(len(chooser.columns))[:, None] - np.arange(slots))
+    rival = np.where(held_out & chooser.informed, RIVAL_SHARE_HELD_OUT, RIVAL_SHARE)
+    compared = incumbents[:, 0] != NO_CARD
+    shares = np.array([rival * compared, rival, 1 - rival * (1 + compared)])
+    shares *= np.where(compared, freedom, 1)
+    shares[0] += compared * (1 - freedom)
+    arms = (rng.random(n_users) >= shares[:2].cumsum(axis=0)).sum(axis=0)
 
-    def policy_of(some: Floats) -> tuple[Floats, Ints]:
-        policy = agent.policy(some)  # type: ignore[attr-defined]
-        return policy.table, policy.groups
+    cards = np.where(arms[:, None] == 0, incumbents, NO_CARD)
+    if len(rows := np.flatnonzero((arms < 2) & (cards[:, -1] == NO_CARD))):
+        even = _even_lottery(users[rows], len(chooser.columns))
+        cards[rows] = even.draw(np.arange(len(rows)), cards[rows], rng)
+    own = np.empty((n_users, slots))
+    listed = (held_out | ~exploring) & chooser.informed
+    rows = np.flatnonzero(~listed)
+    for block in chooser.policy(users[rows]):
+        some, lottery = rows[block.rows], _Lottery(block)
+        drawn = np.flatnonzero(arms[some] == 2)
+        cards[some[drawn]] = lottery.draw(drawn, cards[some[drawn]], rng)
+        own[some] = lottery.chances(cards[some])
+    if len(rows := np.flatnonzero(listed & ~exploring)):
+        best, _ = rank(chooser, users[rows], slots)
+        cards[rows] = np.where(arms[rows, None] == 2, best, cards[rows])
+        own[rows] = cards[rows] == best
+    if len(rows := np.flatnonzero(listed & exploring)):
+        best, _ = rank(chooser, users[rows], SHORTLIST + slots - 1)
+        cards[rows], own[rows] = _from_shortlists(best, cards[rows], rng)
+    theirs = np.where(incumbents == NO_CARD, by_chance, cards == incumbents)
+    return cards, _mixed(shares, np.array([theirs, by_chance, own]))
 
-    n_users, n_cards = len(users), len(agent.problem.target_cards)
-    to_incumbent = INCUMBENT * (incumbents != NO_CARD)
-    rest = 1 - FLOOR - to_incumbent
-    to_best = np.where(np.arange(n_users) < budget_left, BEST, rest) * (best != NO_CARD)
-    to_agent = rest - to_best
-    branch = rng.random(n_users)
-    shown, chances = np.empty(n_users, np.intp), np.empty(n_users)
-    for block, table, groups in _tables(policy_of, users, len(agent.problem.explore_cards)):
-        barred = exclusions.within(block)
-        chosen = _Lottery(table[:, :n_cards], groups, barred)
-        even = _Lottery(np.ones((1, n_cards)), np.zeros_like(groups), barred)
-        edges = np.cumsum([to_incumbent[block], to_best[block], to_agent[block]], axis=0)
-        options = [incumbents[block], best[block], chosen.draw(rng), even.draw(rng)]
-        shown[block] = cards = np.choose((branch[block] >= edges).sum(axis=0), options)
-        chances[block] = to_agent[block] * chosen.chances(cards) + FLOOR * even.chances(cards)
-    chances += to_best * (shown == best) + to_incumbent * (shown == incumbents)
-    return shown, np.minimum(chances, 1)  # rounding can pass 1 where one card is allowed
+
+def _mixed(shares: Floats, chances: Floats) -> Floats:
+    """Each slot's chance over all arms, whose `shares` the cards above it update by Bayes' rule."""
+    mixed = np.empty_like(chances[0])
+    for slot in range(chances.shape[2]):
+        joint = shares * chances[:, :, slot]
+        mixed[:, slot] = joint.sum(axis=0)
+        shares = joint / mixed[:, slot]
+    return np.asarray(np.minimum(mixed, 1))  # rounding can pass 1 where one card is allowed
+
+
+def _from_shortlists(best: Ints, cards: Ints, rng: np.random.Generator) -> tuple[Ints, Floats]:
+    """Fill the feeds that are empty from `best`, in proportion to 1 / rank and without repeats.
+    Give all feeds, and the chances that such a draw has of making them."""
+    weights = (best != NO_CARD) / np.arange(1, best.shape[1] + 1)
+    order = np.argsort(-weights / rng.exponential(size=best.shape), axis=1)[:, : cards.shape[1]]
+    cards = np.where(cards == NO_CARD, np.take_along_axis(best, order, 1), cards)
+    drawn = np.column_stack([(weights * (best == one[:, None])).sum(axis=1) for one in cards.T])
+    return cards, _without_repeats(drawn, weights.sum(axis=1))
+
+
+def _without_repeats(weights: Floats | Ints, totals: Floats | Ints) -> Floats:
+    """Each slot's weight, as a share of what the slots above it left of its row's total."""
+    return np.asarray(weights / (totals[:, None] - weights.cumsum(axis=1) + weights))
+
+
+def _even_lottery(users: UserRows, n_cards: int) -> _Lottery:
+    lists, cases = np.unique(users.lists, return_inverse=True)
+    table, exclusions = np.ones((1, n_cards)), users.exclusions.take(lists)
+    return _Lottery(Block(slice(None), cases, table, np.zeros_like(lists), lists, exclusions))
 
 
 class _Lottery:
-    """Rows of probabilities, less each user's excluded cards. Every card has a ticket."""
+    """Rows of probabilities, less each user's excluded cards. Every card has a ticket.
 
-    def __init__(self, table: Floats, groups: Ints, barred: Exclusions) -> None:
-        if not (np.isfinite(table).all() and table.min() >= 0):
-            raise ValueError("The agent's policy has a probability that is negative or not finite")
+    A case's remaining tickets are numbered from 0, in the order of the cards.
+    """
+
+    def __init__(self, block: Block) -> None:
+        table, self._block = block.table, block
         totals = table.sum(axis=1, keepdims=True, dtype=float)
-        self._tickets = (table / np.where(totals > 0, totals, 1) * _TICKETS).astype(np.int64) + 1
-        self._groups, self._rows, self._cards = groups, barred.rows, barred.cards
-        self._lost = self._tickets[groups[self._rows], self._cards]
-        self._totals = self._tickets.sum(axis=1)[groups] - self._by_user(self._lost)
+        if not (np.isfinite(totals).all() and table.min() >= 0):
+            raise ValueError("The agent's policy has a probability that is negative or not finite")
+        tickets = (table * (_TICKETS / np.maximum(totals, 1e-30))).astype(np.int64) + 1
+        self._starts = np.zeros(table.size + 1, np.int64)  # of all rows, one after the other
+        np.cumsum(tickets, out=self._starts[1:])
+        self._first = block.groups * table.shape[1]
+        cases, cards = block.exclusions.lists, block.exclusions.cards
+        self._lost = np.append(0, self._tickets(cases, cards).cumsum())
+        every = np.arange(len(block.groups))
+        self._lost_earlier = self._lost[block.exclusions.before(every, 0)]
+        self._totals = self._number(every, np.full_like(every, table.shape[1]))
+        self._gaps = 2 * _TICKETS * cases + self._number(cases, cards)
 
-    def draw(self, rng: np.random.Generator) -> Ints:
-        """Draw one of each user's remaining tickets, and step over the excluded ones below it."""
-        rows = self._rows
-        starts = self._tickets.cumsum() - self._tickets.ravel()
-        first = self._groups * self._tickets.shape[1]
-        ticket = starts[first] + rng.integers(self._totals)
-        lost_before = self._lost.cumsum() - self._lost
-        lost_before -= lost_before[np.searchsorted(rows, rows)]
-        passed = starts[first[rows] + self._cards] - lost_before <= ticket[rows]
-        ticket += self._by_user(self._lost * passed)
-        return np.asarray(np.searchsorted(starts, ticket, side="right") - 1 - first)
+    def draw(self, rows: Ints, cards: Ints, rng: np.random.Generator) -> Ints:
+        """Fill the slots of these users' feeds that are `NO_CARD`, which come last."""
+        cases, cards = self._block.cases[rows], cards.copy()
+        for slot in range(cards.shape[1] if len(rows) else 0):
+            # Draw among the tickets that are left, and step over those of the cards above.
+            above = np.sort(cards[:, :slot], axis=1)
+            taken = self._tickets(cases[:, None], above)
+            ticket = rng.integers(self._totals[cases] - taken.sum(axis=1))
+            gaps = self._number(cases[:, None], above) - taken.cumsum(axis=1) + taken
+            ticket += (taken * (gaps <= ticket[:, None])).sum(axis=1)
+            # Then step over those of the excluded cards.
+            passed = self._gaps.searchsorted(2 * _TICKETS * cases + ticket, side="right")
+            ticket += self._lost[passed] - self._lost_earlier[cases]
+            first = self._first[cases]
+            drawn = self._starts.searchsorted(self._starts[first] + ticket, "right") - 1 - first
+            cards[:, slot] = np.where(cards[:, slot] == NO_CARD, drawn, cards[:, slot])
+        return cards
 
     def chances(self, cards: Ints) -> Floats:
-        return np.asarray(self._tickets[self._groups, cards] / self._totals)
+        """Those of drawing each user's feed, slot by slot."""
+        cases = self._block.cases
+        return _without_repeats(self._tickets(cases[:, None], cards), self._totals[cases])
 
-    def _by_user(self, tickets: Ints) -> Ints:
-        return np.bincount(self._rows, tickets, len(self._groups)).astype(np.int64)
+    def _tickets(self, cases: Ints, cards: Ints) -> Ints:
+        cells = self._first[cases] + cards
+        return np.asarray(self._starts[cells + 1] - self._starts[cells])
 
-
-def _tables(
-    ask: Callable[[Floats], tuple[Floats, Ints]], users: Floats, n_cards: int
-) -> Iterator[tuple[slice, Floats, Ints]]:
-    """Blocks of users, each with the rows of the agent's table that they use, and whose is which.
-
-    A block is small enough for a row a user, unless the agent has shown that users share rows.
-    """
-    start, size = 0, max(_CELLS // n_cards, 1)
-    while start < len(users):
-        block = slice(start, start + size)
-        table, groups = ask(users[block])
-        used, groups = np.unique(groups, return_inverse=True)
-        yield block, table[used], groups
-        start += size
-        if 2 * len(table) * n_cards <= _CELLS and size < _MOST_USERS:
-            size *= 2
-
-
-def _best_first(scores: Floats, depth: int) -> Ints:
-    """Each row's `depth` best cards in order. Of equal scores, the earlier card comes first."""
-    if depth == 1:
-        return np.asarray(scores.argmax(axis=1, keepdims=True))
-    edge = np.partition(scores, -depth, axis=1)[:, -depth, None]
-    above, tied = scores > edge, scores == edge
-    tied &= tied.cumsum(axis=1) <= depth - above.sum(axis=1, keepdims=True)
-    cards = np.nonzero(above | tied)[1].reshape(-1, depth)
-    order = np.argsort(-np.take_along_axis(scores, cards, 1), axis=1, kind="stable")
-    return np.take_along_axis(cards, order, 1)
-
-
-def _places(rows: Ints) -> Ints:
-    """0, 1, 2, ... along each run of equal values in the sorted `rows`."""
-    counts = np.bincount(rows)
-    return np.asarray(np.arange(len(rows)) - (counts.cumsum() - counts)[rows])
+    def _number(self, cases: Ints, cards: Ints) -> Ints:
+        """How many remaining tickets come before each card's."""
+        first = self._first[cases]
+        lost = self._lost[self._block.exclusions.before(cases, cards)] - self._lost_earlier[cases]
+        return np.asarray(self._starts[first + cards] - self._starts[first] - lost)

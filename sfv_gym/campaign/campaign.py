@@ -1,4 +1,4 @@
-"""`Campaign`: each of its methods reads its tables, and then makes one transaction."""
+"""`Campaign`: each of its methods reads its tables, and changes the ledger in one transaction."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,19 +15,22 @@ import pandas as pd
 
 from sfv_gym.campaign import serving
 from sfv_gym.campaign.catalogue import CatalogueChange, check_incumbents, replace_catalogue
-from sfv_gym.campaign.feedback import Receipt, record_rewards
+from sfv_gym.campaign.feedback import PAIR_INDEX, Receipt, Recording
 from sfv_gym.campaign.files import outputs
 from sfv_gym.campaign.files.ids import CardIds, as_written
 from sfv_gym.campaign.files.inputs import Reader
-from sfv_gym.campaign.learner import WINDOW, CampaignLearner, campaign_agent
-from sfv_gym.campaign.ledger import Ledger, transaction
-from sfv_gym.campaign.review.page import write_page
+from sfv_gym.campaign.learner import CampaignLearner, campaign_agent
+from sfv_gym.campaign.ledger.database import Database
+from sfv_gym.campaign.ledger.ledger import WINDOW, Ledger
+from sfv_gym.campaign.ledger.settling import settle
+from sfv_gym.campaign.ledger.view_ids import IdSource
 from sfv_gym.campaign.review.status import Review, Status
-from sfv_gym.campaign.settings import SILENCES, CampaignSettings, seconds
+from sfv_gym.campaign.session import Session
+from sfv_gym.campaign.settings import AIMS, COMBINES, SILENCES, CampaignSettings, seconds
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import registered_agents
 from sfv_gym.core.files import PathLike
-from sfv_gym.core.validation import one_of, whole_number
+from sfv_gym.core.validation import one_of, probability, whole_number
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.tables import Encoding, Schema, Source, fold, infer_schema
 
@@ -41,8 +45,8 @@ class Campaign:
     any number of processes may use the folder at once. A full disk raises `OSError`.
 
     Args:
-        folder: Where the campaign is kept.
-        settings: Its stored settings. `start` and `open` supply these and the rest.
+        database: Its ledger. `start` and `open` supply this and the rest.
+        settings: What `start` fixed.
         agent: The agent's class.
         reader: How to read its tables.
 
@@ -65,11 +69,12 @@ class Campaign:
     """
 
     def __init__(
-        self, folder: Path, settings: CampaignSettings, agent: type[Agent], reader: Reader
+        self, database: Database, settings: CampaignSettings, agent: type[Agent], reader: Reader
     ) -> None:
-        self.folder, self._settings, self._reader = folder, settings, reader
-        self._learner = CampaignLearner(folder, settings, agent)
-        self._lock = threading.Lock()
+        self.folder, self.settings = database.path.parent, settings
+        self._database, self._agent, self._reader = database, agent, reader
+        self._learner, self._ids = CampaignLearner(database, settings, agent), IdSource()
+        self._lock = threading.RLock()
 
     @classmethod
     def start(
@@ -88,6 +93,10 @@ class Campaign:
         k: int = 10,
         seed: int | None = None,
         incumbent: str | None = None,
+        max_loss: float | None = None,
+        aim: str = "learn",
+        guardrail: Sequence[str] | None = None,
+        combine: str = "refuse",
         log: Source | None = None,
         reward: str | None = None,
         agent: str | type[Agent] = "SegmentMixture",
@@ -107,12 +116,18 @@ class Campaign:
                 from the shares that measure the lift.
             silence: What a view means that is unreported after `wait`: `"zero"` or `"lost"`.
             wait: How long feedback may take, such as `"90m"` or `"2d"`. A number is seconds.
+                It grows if reports take longer.
             card_features: The columns that describe a card. None takes every usable one.
             user_features: The same for a user.
             k: How many cards to recommend to a user.
             seed: Fixes the campaign's random draws.
             incumbent: A column of the users' tables with the card that your present system would
-                show. The lift over that choice is then measured too.
+                show, or a list with one for each slot. The lift over it is then measured too.
+            max_loss: The share of the incumbent's reward that the campaign may give up.
+            aim: `"learn"` to find the best cards soonest, or `"earn"` to give up least meanwhile.
+            guardrail: Further columns of the feedback, which should stay low.
+            combine: What several reports of one view mean: `"refuse"` them if they differ, or
+                take their `"max"`, their `"sum"` or the `"last"`.
             log: Earlier views to learn from, with the two id columns and `reward`. Its latest
                 million rows whose user is in `users` and whose card is in `cards` are used.
             reward: The reward's column in `log`.
@@ -120,7 +135,8 @@ class Campaign:
                 have `policy(users)`.
             kinds: Overrides a column's kind: `number`, `log`, `category`, `tags` or `skip`.
             encoding: That of text files that are not UTF-8, or `"FILE=NAME"` for one file.
-            decimal: `"."` or `","`, for numbers such as 1,234 that could be read both ways.
+            decimal: `"."` or `","`, for numbers such as 1,234 that could be read both ways. It
+                holds for these tables only.
 
         Returns:
             The campaign.
@@ -133,7 +149,10 @@ class Campaign:
         seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
         if (log is None) != (reward is None):
             raise ValueError("log and reward go together: reward names a column of the earlier log")
-        agent_class, reader = campaign_agent(agent), Reader(encoding, decimal)
+        agent_class, reader = (
+            campaign_agent(agent, one_of("aim", aim, AIMS)),
+            Reader(encoding, decimal),
+        )
         catalogue = reader.cards(cards, card_id, card_features or ())
         needs = [user_id, *filter(None, [incumbent])]
         sample = reader.sample(users, "user table", [*needs, *(user_features or ())])
@@ -160,7 +179,10 @@ class Campaign:
         )
         name = agent if isinstance(agent, str) else agent_class.__name__
         settings = CampaignSettings(
-            user_id, card_id, incumbent, silence, wait, k, seed, name, user_schema
+            *(user_id, card_id, incumbent, silence, wait, k, seed, name, user_schema, aim),
+            max_loss=None if max_loss is None else probability("max_loss", max_loss),
+            guardrails=[guardrail] if isinstance(guardrail, str) else list(guardrail or ()),
+            combine=one_of("combine", combine, COMBINES),
         )
         ids, features = as_written(catalogue[card_id]).tolist(), card_schema.encode(catalogue)
         if incumbent:
@@ -168,15 +190,18 @@ class Campaign:
         earlier = None
         if log is not None and reward is not None:
             earlier = reader.log(log, reward, settings, users, CardIds(ids), latest=WINDOW)
-        campaign = cls(Path(folder).absolute(), settings, agent_class, reader)
-        campaign.folder.mkdir(parents=True, exist_ok=True)
-        with campaign._transaction(create=True) as ledger:
-            ledger.set_budget(budget)
+        database = Database(Path(folder).absolute())
+        database.path.parent.mkdir(parents=True, exist_ok=True)
+        with database.connected(create=True), database.transaction() as ledger:
+            ledger.counts.budget = budget
             ledger.put("settings", settings.to_dict())
+            database.settings = ledger.get("settings")
             ledger.set_catalogue(card_schema, np.arange(len(ids)), ids, features)
             if earlier:
                 ledger.set_earlier_log(*earlier)
-            campaign._learner.catch_up(ledger, wholly=True)
+            campaign = cls(database, settings, agent_class, Reader(encoding))
+            with one_thread():  # here, so that an agent's refusal leaves no campaign
+                campaign._learner.learn(wholly=True)
         return campaign
 
     @classmethod
@@ -195,7 +220,7 @@ class Campaign:
             agent: The agent that it was started with, if that is not an installed one. A ledger
                 never imports code by itself.
             encoding: As for `start`.
-            decimal: As for `start`, whose choice it is unless given.
+            decimal: As for `start`. It holds for every table that this object reads.
 
         Returns:
             The campaign.
@@ -203,7 +228,8 @@ class Campaign:
         Raises:
             ValueError: If the folder holds no campaign, or one of a later format.
         """
-        with transaction(Path(folder)) as ledger:
+        database = Database(Path(folder).absolute())
+        with database.transaction(write=False) as ledger:
             settings = CampaignSettings.from_dict(ledger.get("settings"))
         if agent is None and settings.agent not in registered_agents():
             raise ValueError(
@@ -211,34 +237,43 @@ class Campaign:
                 "with --agent or agent="
             )
         agent_class = campaign_agent(agent or settings.agent)
-        reader = Reader(encoding, decimal or settings.users.decimal)
-        return cls(Path(folder).absolute(), settings, agent_class, reader)
+        return cls(database, settings, agent_class, Reader(encoding, decimal))
 
     def assign(
-        self, users: Source, exclude: Source | None = None, *, out: PathLike | None = None
+        self,
+        users: Source,
+        exclude: Source | None = None,
+        *,
+        slots: int | None = None,
+        out: PathLike | None = None,
     ) -> pd.DataFrame:
-        """Choose a card for each row of `users`, and enter these views in the ledger as a batch.
+        """Choose cards for each row of `users`, and enter these views in the ledger as a batch.
 
         Args:
             users: The user id and the feature columns. A user may have several rows.
             exclude: The user id and the card id of pairs that are not allowed.
+            slots: How many different cards each row gets, as a feed. None is a single card.
             out: A file for the result. It appears only once the views are in the ledger, and if
                 it cannot be written they are not entered.
 
         Returns:
-            `view_id`, the user id, the card id and `probability`, in the order of `users`.
+            `view_id`, the user id, the card id and `probability`, in the order of `users`. With
+            `slots` there is also `position`, and a probability is given the cards above.
 
         Raises:
-            ValueError: If a table is wrong, or every card is excluded for some user.
+            ValueError: If a table is wrong, or too few cards are allowed for some user.
         """
-        settings = self._settings
+        settings = self.settings
+        count = 1 if slots is None else whole_number("slots", slots, 1, serving.MAX_SLOTS)
         people = self._reader.users(users, settings, settings.incumbent)
         blocked = self._reader.exclusions(exclude, settings, people.keys)
-        staged = outputs.staged(out, self.folder, inputs=(users, exclude))
-        with staged as write, self._transaction() as ledger:
-            self._learner.catch_up(ledger, wholly=False)
-            shown = serving.assign(ledger, settings, self._learner, people, blocked)
-            write([shown])
+        with outputs.staged(out, self.folder, inputs=(users, exclude)) as write, self._connected():
+            model = self._learner.learn(wholly=False)
+            blocked.check(model.cards, settings.card_id)
+            with self._transaction() as ledger:
+                views = serving.assign(ledger, settings, model, self._ids, people, blocked, count)
+                shown = serving.shown_table(settings, people, views, positions=slots is not None)
+                write([shown])
         return shown
 
     def shown(self, batch: int | None = None, *, out: PathLike | None = None) -> pd.DataFrame:
@@ -254,8 +289,8 @@ class Campaign:
         Raises:
             ValueError: If there is no such batch.
         """
-        with outputs.staged(out, self.folder) as write, self._transaction() as ledger:
-            shown = serving.shown_before(ledger, self._settings, batch)
+        with outputs.staged(out, self.folder) as write, self._transaction(write=False) as ledger:
+            shown = serving.shown_before(ledger, self.settings, batch)
             write([shown])
         return shown
 
@@ -263,20 +298,47 @@ class Campaign:
         """Record rewards, which may be late, shuffled or repeated.
 
         Args:
-            feedback: `view_id` and the reward.
+            feedback: `view_id`, or else the user id, the card id and optionally `time`; the reward;
+                any guardrails; and optionally `seen`, which is 0 for a view never scrolled to.
             reward: The reward's column. More is better.
 
         Returns:
             How many rows were new, repeated, late and blank.
 
         Raises:
-            ValueError: If a view is unknown, or gets two different rewards. Nothing is recorded.
+            ValueError: If a view is unknown, had another user or card, or gets two rewards that
+                may not be combined. Nothing is recorded.
         """
-        ids, rewards = self._reader.feedback(feedback, reward)
-        with self._transaction() as ledger:
-            receipt = record_rewards(ledger, ids, rewards)
-            self._learner.catch_up(ledger, wholly=False)
+        reports = self._reader.feedback(feedback, self.settings, reward)
+        with self._connected():
+            with self._transaction() as ledger:
+                cards = cache(lambda: CardIds(ledger.card_ids()))
+                receipt = Recording(ledger, self.settings, cards, reports, strict=True).receipt
+                settle(ledger, self.settings.wait)
+            self._learner.learn(wholly=False)
         return receipt
+
+    def learn(self) -> None:
+        """Learn from the views that have settled, if they are enough to matter, and save the agent.
+
+        The other methods do so by themselves. It holds up no other process that uses the folder.
+        """
+        with self._connected():
+            self._learner.learn(wholly=False)
+
+    @contextmanager
+    def session(self) -> Iterator[Session]:
+        """Keep the ledger open for a server, which calls `learn` and `Session.refresh` on the side.
+
+        Yields:
+            An object that assigns and records groups of requests, and does not learn.
+        """
+        database = Database(self.folder, self._database.settings)
+        with database.connected(), one_thread():
+            with database.transaction() as ledger:
+                ledger.db.execute(PAIR_INDEX)
+            model = CampaignLearner(database, self.settings, self._agent).learn(wholly=False)
+            yield Session(database, self.settings, self._agent, model)
 
     def set_cards(self, cards: Source) -> CatalogueChange:
         """Replace the catalogue. The views of a card that is gone still teach the agent.
@@ -290,23 +352,23 @@ class Campaign:
         Raises:
             ValueError: If the table is empty, lacks a column, or describes one card in two ways.
         """
-        card_id, columns = self._settings.card_id, self.schemas()["cards"].columns
+        card_id, columns = self.settings.card_id, self.schemas()["cards"].columns
         catalogue = self._reader.cards(cards, card_id, columns)
         with self._transaction() as ledger:
             change = replace_catalogue(ledger, catalogue, card_id, self._reader.decimal)
-            self._learner.catch_up(ledger, wholly=True)
+        self.learn()
         return change
 
     @property
     def budget(self) -> int:
         """How many views the campaign may explore with."""
-        with self._transaction() as ledger:
+        with self._transaction(write=False) as ledger:
             return ledger.counts.budget
 
     @property
     def views(self) -> int:
         """How many views have been assigned."""
-        with self._transaction() as ledger:
+        with self._transaction(write=False) as ledger:
             return ledger.counts.views
 
     def set_budget(self, budget: int) -> None:
@@ -319,8 +381,8 @@ class Campaign:
             ValueError: If it is not a positive whole number.
         """
         with self._transaction() as ledger:
-            ledger.set_budget(whole_number("budget", budget))
-            self._learner.catch_up(ledger, wholly=True)
+            ledger.counts.budget = whole_number("budget", budget)
+        self.learn()
 
     def recommend(
         self, users: Source, exclude: Source | None = None, *, out: PathLike | None = None
@@ -338,13 +400,13 @@ class Campaign:
         Raises:
             ValueError: If a table is wrong.
         """
-        settings = self._settings
+        settings = self.settings
         people = self._reader.users(users, settings, None).once_each()
         blocked = self._reader.exclusions(exclude, settings, people.keys)
-        with outputs.staged(out, self.folder, inputs=(users, exclude)) as write:
-            with self._transaction() as ledger:
-                self._learner.catch_up(ledger, wholly=True)
-                top = serving.recommend(ledger, settings, self._learner, people, blocked)
+        with outputs.staged(out, self.folder, inputs=(users, exclude)) as write, self._connected():
+            model = self._learner.recommender(self._learner.learn(wholly=True))
+            blocked.check(model.cards, settings.card_id)
+            top = serving.recommend(settings, model, people, blocked)
             write([top])
         return top
 
@@ -352,21 +414,24 @@ class Campaign:
         """Where the campaign stands, and what it has gained.
 
         Args:
-            page: Where to write an HTML page with the curve, the segments and the best cards.
+            page: Where to write an HTML page with the decision, the curve and the best cards.
 
         Returns:
-            A dict with the counts of views, the lift with its interval, and advice in words.
+            A dict with the counts of views, the lift and the earnings, and advice in words.
 
         Raises:
             ValueError: If `page` is not in a folder that exists.
         """
         if page is not None:
             outputs.check_path(page, self.folder)
-        with self._transaction() as ledger:
-            self._learner.catch_up(ledger, wholly=True)
-            review = Review(ledger, self._settings, self._learner)
+        with self._connected():
+            model = self._learner.learn(wholly=True)
+            with self._transaction(write=False) as ledger:
+                review = Review(ledger, self.settings, model)
             if page is not None:
-                write_page(page, self.folder.name, review, self._settings, self._learner)
+                from sfv_gym.campaign.review.page import write_page  # Matplotlib is slow to import
+
+                write_page(page, self.folder, review)
         return review.status
 
     def export(self, out: PathLike) -> int:
@@ -381,10 +446,23 @@ class Campaign:
         Raises:
             ValueError: If `out` is not in a folder that exists.
         """
-        with outputs.staged(out, self.folder) as write, self._transaction() as ledger:
-            ledger.settle(self._settings.wait)
-            write(outputs.ledger_tables(ledger, self._settings))
+        with self._transaction() as ledger:
+            settle(ledger, self.settings.wait)
+        with outputs.staged(out, self.folder) as write, self._transaction(write=False) as ledger:
+            write(outputs.ledger_tables(ledger, self.settings))
             return ledger.counts.views
+
+    def backup(self, out: PathLike) -> None:
+        """Copy the whole campaign to one file, even while other commands run.
+
+        Args:
+            out: The file. To restore it, put it in an empty folder as `ledger.sqlite`.
+
+        Raises:
+            ValueError: If `out` is not in a folder that exists.
+        """
+        with outputs.drafted(out, self.folder) as draft, self._connected():
+            self._database.copy_to(draft)
 
     def schemas(self) -> dict[str, Schema]:
         """How raw columns become features.
@@ -392,15 +470,18 @@ class Campaign:
         Returns:
             The schemas of `"users"` and of `"cards"`. Print one to see what became of each column.
         """
-        with self._transaction() as ledger:
-            return {"users": self._settings.users, "cards": ledger.card_schema}
+        with self._transaction(write=False) as ledger:
+            return {"users": self.settings.users, "cards": ledger.card_schema}
 
     @contextmanager
-    def _transaction(self, *, create: bool = False) -> Iterator[Ledger]:
-        with self._lock, one_thread():
-            with transaction(self.folder, create=create) as ledger:
-                yield ledger
-            self._learner.tidy(ledger)
+    def _connected(self) -> Iterator[None]:
+        with self._lock, one_thread(), self._database.connected():
+            yield
+
+    @contextmanager
+    def _transaction(self, *, write: bool = True) -> Iterator[Ledger]:
+        with self._connected(), self._database.transaction(write=write) as ledger:
+            yield ledger
 
     def __repr__(self) -> str:
         return f"Campaign({str(self.folder)!r})"

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from sfv_gym.campaign.files.ids import CardIds, as_written
-from sfv_gym.campaign.ledger import Ledger
+from sfv_gym.campaign.ledger.ledger import Ledger
 from sfv_gym.campaign.views import NO_CARD
-from sfv_gym.tables import canonical_ids
+from sfv_gym.tables import as_text
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def replace_catalogue(
     numbers = known.numbers(ids)
     new = numbers == NO_CARD
     numbers[new] = len(known) + np.arange(new.sum())
-    live = ledger.live(ledger.counts.catalogue, len(known) + int(new.sum()))
+    live = ledger.live(len(known) + int(new.sum()))
     kept, new_features = int(live[numbers].sum()), tuple(schema.names[len(old.names) :])
     change = CatalogueChange(len(ids), len(ids) - kept, int(live.sum()) - kept, new_features)
     edited = (ledger.card_features(numbers, features.shape[1]) != features).any()
@@ -51,8 +51,9 @@ def replace_catalogue(
 
 def check_incumbents(choices: pd.Series, cards: CardIds) -> None:
     """Refuse a column that names things of which none is a card: it could never be compared."""
-    named = [one for one in canonical_ids(choices) if one is not None]
-    if named and (cards.numbers(named) == NO_CARD).all():
+    cells = as_text(choices)
+    named = [one for one in cells if one and one.strip()]
+    if named and (cards.listed(cells) == NO_CARD).all():
         raise ValueError(
             f"The incumbent's column {choices.name!r} names no card of the catalogue: it holds "
             f"values such as {named[0]!r}. It must hold card ids"

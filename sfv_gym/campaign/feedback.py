@@ -1,14 +1,32 @@
-"""Entering feedback in the ledger, so that each view's reward counts once."""
+"""Entering feedback in the ledger: which view each report is of, and what several of one mean."""
 
 from __future__ import annotations
 
+import json
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
-from sfv_gym.campaign.ledger import Ledger
-from sfv_gym.campaign.settings import VIEW_ID
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.campaign.files.ids import CardIds, KnownIds
+from sfv_gym.campaign.files.reports import Reports
+from sfv_gym.campaign.ledger import settling
+from sfv_gym.campaign.ledger.ledger import Ledger
+from sfv_gym.campaign.ledger.view_ids import batches_of, view_numbers
+from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
+from sfv_gym.campaign.views import UNSEEN, person_numbers
+from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.tables import canonical_ids
+
+RECORDED, REPEAT, BLANK = "recorded", "repeat", "blank"
+# Made when it is first needed, since it slows down every later `assign`.
+PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person)"
+_ROUND = 8  # divides any number of 11 digits that has passed through single precision,
+_MANY = 10  # and so many rows of which that holds are no accident
 
 
 @dataclass(frozen=True)
@@ -16,9 +34,9 @@ class Receipt:
     """What became of the rows of some feedback.
 
     Attributes:
-        recorded: Rewards that were new.
-        repeats: Rows that repeated a known reward, and were ignored.
-        late: Those of the new rewards that came after their waiting window had closed.
+        recorded: Reports that were new.
+        repeats: Rows that added nothing to what was known, and were ignored.
+        late: New rewards that came after their waiting window had closed.
         blank: Rows with an empty reward, which count as no report.
     """
 
@@ -28,36 +46,203 @@ class Receipt:
     blank: int
 
 
-def record_rewards(ledger: Ledger, ids: Ints, rewards: Floats) -> Receipt:
-    """Enter the rewards that are new. A reward of NaN is no report."""
-    offset, n_views = ledger.counts.id_offset, ledger.counts.views
-    views = ids - offset
-    if (unknown := (views < 1) | (views > n_views)).any():
-        own = f"its ids run from {offset + 1} to {offset + n_views}" if n_views else "it has none"
-        raise ValueError(
-            f"The feedback has {VIEW_ID} {ids[unknown][0]}, which this campaign has not "
-            f"assigned: {own}. Is it another campaign's? Nothing was recorded"
+class Recording:
+    """Enters `reports` in the ledger. If `strict`, a bad one raises `ValueError`.
+
+    Attributes:
+        outcomes: For each row `RECORDED`, `REPEAT`, `BLANK`, or the error that refused it.
+        receipt: Their counts.
+    """
+
+    def __init__(
+        self,
+        ledger: Ledger,
+        settings: CampaignSettings,
+        cards: Callable[[], CardIds],
+        reports: Reports,
+        *,
+        strict: bool,
+    ) -> None:
+        self._ledger, self._settings, self._cards = ledger, settings, cards
+        self._reports, self._strict = reports, strict
+        self._good = np.ones(len(reports.ids), bool)
+        self.outcomes: NDArray[Any] = np.full(len(reports.ids), BLANK, object)
+        self._times = np.where(np.isnan(reports.times), time.time(), reports.times)
+        self._views = view_numbers(ledger, reports.ids)
+        self._check_ids()
+        self._find_pairs()
+        late, before = ledger.counts.late, ledger.counts.recorded
+        self._enter()
+        if ledger.counts.recorded > before and ledger.get("reward") != reports.reward:
+            ledger.put("reward", reports.reward)
+        counts = [int((self.outcomes == one).sum()) for one in (RECORDED, REPEAT, BLANK)]
+        ledger.counts.repeats += counts[1]
+        self.receipt = Receipt(counts[0], counts[1], ledger.counts.late - late, counts[2])
+
+    def _refuse(self, rows: Ints, reason: Callable[[int], str]) -> None:
+        for row in rows[self._good[rows]].tolist():
+            if self._strict:
+                raise ValueError(
+                    f"{reason(row)}. Rows like it: {len(rows):,}. Nothing was recorded"
+                )
+            self.outcomes[row], self._good[row] = ValueError(reason(row)), False
+
+    def _check_ids(self) -> None:
+        """An id must be known, and any user or card beside it must be that view's."""
+        reports, ids, views = self._reports, self._reports.ids, self._views
+        rounded = (ids >= 10**10) & (ids % _ROUND == 0)
+        unknown = (ids > 0) & (views == 0) | (len(ids) >= _MANY and rounded.all())
+        causes = "Is it another campaign's?", "Was it rounded, as float32 does?"
+        self._refuse(
+            np.flatnonzero(unknown),
+            lambda row: (
+                f"The feedback has {VIEW_ID} {ids[row]}, which this campaign has not "
+                f"assigned. {causes[int(rounded[row])]} Send each id as it came"
+            ),
         )
-    filled = ~np.isnan(rewards)
-    views, rewards = _unrecorded(ledger, views[filled], rewards[filled])
-    repeats = int(filled.sum()) - len(views)
-    ledger.counts.repeats += repeats
-    late = ledger.add_rewards(views, rewards)
-    return Receipt(len(views), repeats, late, int((~filled).sum()))
+        for name, column, keys in (
+            (self._settings.user_id, "user", reports.users),
+            (self._settings.card_id, "card", reports.cards),
+        ):
+            rows = np.flatnonzero((views > 0) & ~pd.isna(keys))
+            if not len(rows):
+                continue
+            query = f"SELECT {column} FROM json_each(?) CROSS JOIN views ON view = value"
+            found = self._ledger.db.execute(query, (json.dumps(views[rows].tolist()),))
+            stored, shown = [one for (one,) in found], np.full(len(ids), None)
+            shown[rows] = (
+                canonical_ids(stored) if column == "user" else self._cards().canonical[stored]
+            )
+            rows = rows[shown[rows] != keys[rows]]
+            known = KnownIds(pd.unique(shown[rows])) if column == "user" else self._cards()
+            self._refuse(
+                rows[known.meant_by(keys[rows]) != known.meant_by(shown[rows])],
+                lambda row, name=name, keys=keys, shown=shown: (  # type: ignore[misc]
+                    f"{VIEW_ID} {ids[row]} was assigned with {name} {shown[row]!r}, but the "
+                    f"feedback has {keys[row]!r}. Leave out views that were not shown as assigned"
+                ),
+            )
+
+    def _find_pairs(self) -> None:
+        """A report without an id is of its pair's latest view before its time."""
+        reports, settings, run = self._reports, self._settings, self._ledger.db.execute
+        if not len(rows := np.flatnonzero(reports.ids == 0)):
+            return
+        run(PAIR_INDEX)
+        persons = person_numbers(reports.users[rows], settings.seed).tolist()
+        cards, times = self._cards().meant_by(reports.cards[rows]).tolist(), reports.times[rows]
+        # A time in whole seconds may stand for any moment of that second.
+        limits = np.where(np.isnan(times), np.inf, times + np.where(times % 1, 1e-6, 1)).tolist()
+        query = (
+            "SELECT max(view) FROM views WHERE person = ? AND card = ? AND (SELECT time FROM "
+            "batches WHERE first_view <= view ORDER BY first_view DESC LIMIT 1) < ?"
+        )
+        pairs = zip(persons, cards, limits, strict=True)
+        self._views[rows] = [run(query, pair).fetchone()[0] or 0 for pair in pairs]
+        self._refuse(
+            rows[self._views[rows] == 0],
+            lambda row: (
+                f"{settings.user_id} {reports.users[row]!r} was not assigned "
+                f"{settings.card_id} {reports.cards[row]!r}"
+                + " by that time (which is UTC unless it names a zone)"
+                * bool(reports.times[row] > 0)
+            ),
+        )
+
+    def _enter(self) -> None:
+        values, db = self._reports.values, self._ledger.db
+        self.outcomes[self._good & ~np.isnan(values).all(axis=1)] = REPEAT
+        if self._settings.combine == "sum":
+            for row in np.flatnonzero(self._good & ~np.isnan(self._reports.times)):
+                report = int(self._views[row]), np.append(values[row], self._times[row]).tobytes()
+                insert = db.execute("INSERT OR IGNORE INTO summed VALUES (?, ?)", report)
+                self._good[row] = insert.rowcount
+        # A report that conflicts in one column counts in none, so combine again without it.
+        good = -1
+        while good != (good := self._good.sum()):
+            columns = [self._combined(column) for column in range(values.shape[1])]
+        for column, (views, old, new, times) in enumerate(columns):
+            rows = zip(views.tolist(), new.tolist(), times.tolist(), strict=True)
+            if column:
+                db.executemany(f"REPLACE INTO guardrails VALUES (?, {column - 1}, ?, ?)", rows)
+            else:
+                db.executemany("REPLACE INTO rewards VALUES (?, ?, ?)", rows)
+                self._count(views[old != new], np.isnan(old[old != new]))
+
+    def _combined(self, column: int) -> tuple[Ints, Floats, Floats, Floats]:
+        """The views to write for the reward (0) or a guardrail, their old and new values, and the
+        times of their latest reports."""
+        rule, all_values = self._settings.combine, self._reports.values[:, column]
+        rows = np.flatnonzero(self._good & ~np.isnan(all_values))
+        if rule == "last":
+            rows = rows[np.argsort(self._times[rows], kind="stable")]
+        views, which = np.unique(self._views[rows], return_inverse=True)
+        values, (old, times) = all_values[rows], self._known(views, column)
+        new, counted = np.where(old == UNSEEN, np.nan, old), values != UNSEEN
+        if rule == "sum":
+            new[which[counted]] = np.nan_to_num(new[which[counted]])
+            np.add.at(new, which[counted], values[counted])
+        elif rule == "max":
+            np.fmax.at(new, which, values)
+        elif rule == "last":
+            counted &= np.isnan(new[which]) | (self._times[rows] >= times[which])
+            new[which[counted]] = values[counted]
+        else:
+            first = np.flatnonzero(counted & np.isnan(new[which]))[::-1]
+            new[which[first]] = values[first]
+            # Programs that read and write a number again may change its last digit.
+            differs = counted & (np.abs(values - np.nan_to_num(new[which])) > 1e-12 * abs(values))
+            name = ("rewards", *(f"values of {one}" for one in self._settings.guardrails))[column]
+            self._refuse(
+                rows[differs],
+                lambda row: (
+                    f"{self._named(row)} has two different {name}, "
+                    f"{new[views.searchsorted(self._views[row])]} and {all_values[row]}. To allow "
+                    "that, start a campaign with --combine"
+                ),
+            )
+        new[np.isnan(new)] = UNSEEN
+        np.maximum.at(times, which, self._times[rows])
+        news = (new != old)[which] & ((rule == "sum") | _first_of_each(which, values, old))
+        self.outcomes[rows[news & self._good[rows]]] = RECORDED
+        written = (new != old) | (rule == "last")
+        return views[written], old[written], new[written], times[written]
+
+    def _known(self, views: Ints, column: int) -> tuple[Floats, Floats]:
+        """The value on record for each view or NaN, and its time."""
+        value, table = ("value", "guardrails") if column else ("reward", "rewards")
+        query = f"SELECT key, t.{value}, time FROM json_each(?) j CROSS JOIN {table} t"
+        query += " ON view = j.value" + f" AND guardrail = {column - 1}" * bool(column)
+        found = self._ledger.db.execute(query, (json.dumps(views.tolist()),))
+        cells = np.fromiter(found, [("place", np.intp), ("value", float), ("time", float)])
+        values, times = np.full(len(views), np.nan), np.zeros(len(views))
+        values[cells["place"]], times[cells["place"]] = cells["value"], cells["time"]
+        return values, times
+
+    def _count(self, views: Ints, first: Bools) -> None:
+        """Count the rewards of these sorted views, of which some are their view's `first`."""
+        ledger, counts, reports = self._ledger, self._ledger.counts, []
+        for batch, rows in batches_of(ledger, "first_view", views):
+            count, changed = int(first[rows].sum()), rows.stop - rows.start
+            update = "UPDATE batches SET reported = reported + ? WHERE first_view = ?"
+            ledger.db.execute(update, (count, batch.first_view))
+            reports.append((batch, changed))
+            counts.recorded += count
+            counts.revised += changed - count
+            if batch.settled:
+                counts.silent -= count
+                counts.late += changed
+        settling.note_delays(ledger, self._settings.wait, reports)
+
+    def _named(self, row: int) -> str:
+        reports = self._reports
+        pair = f"The view of {reports.cards[row]!r} by {reports.users[row]!r}"
+        return f"{VIEW_ID} {reports.ids[row]}" if reports.ids[row] else pair
 
 
-def _unrecorded(ledger: Ledger, views: Ints, rewards: Floats) -> tuple[Ints, Floats]:
-    """The views that the ledger has no reward for, once each and in order, and their rewards."""
-    distinct, first, which = np.unique(views, return_index=True, return_inverse=True)
-    known = ledger.rewards(distinct)
-    new = np.isnan(known)
-    known[new] = rewards[first[new]]
-    # Programs that read and write a number again may change its last digit.
-    if (differs := ~np.isclose(rewards, known[which], rtol=1e-12, atol=0)).any():
-        row = differs.argmax()
-        raise ValueError(
-            f"{VIEW_ID} {ledger.counts.id_offset + views[row]} has two different rewards, "
-            f"{known[which[row]]} and {rewards[row]}. Rows that conflict: {differs.sum():,}. "
-            "Nothing was recorded"
-        )
-    return distinct[new], known[new]
+def _first_of_each(which: Ints, values: Floats, known: Floats) -> Bools:
+    """Whether each row is the first to give its view that value."""
+    order = np.lexsort((values, which))
+    views, ordered, first = which[order], values[order], np.ones(len(which), bool)
+    first[order[1:]] = (views[1:] != views[:-1]) | (ordered[1:] != ordered[:-1])
+    return np.asarray(first & (values != known[which]))

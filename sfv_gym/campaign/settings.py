@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any
@@ -12,6 +13,8 @@ from sfv_gym.tables import Schema, fold
 
 VIEW_ID = "view_id"
 SILENCES = ("zero", "lost")
+AIMS = ("learn", "earn")
+COMBINES = ("refuse", "max", "sum", "last")
 _OUR_COLUMNS = (VIEW_ID, "probability", "rank", "score")
 _SECONDS = {"s": 1, "m": 60, "min": 60, "h": 3_600, "d": 86_400}
 
@@ -29,6 +32,10 @@ class CampaignSettings:
     seed: int
     agent: str
     users: Schema
+    aim: str = "learn"
+    max_loss: float | None = None
+    guardrails: Sequence[str] = ()
+    combine: str = "refuse"
 
     def __post_init__(self) -> None:
         taken = set(_OUR_COLUMNS)
@@ -39,9 +46,14 @@ class CampaignSettings:
                     "Give that id column another name"
                 )
             taken.add(fold(name))
+        names = [*map(fold, (VIEW_ID, self.user_id, self.card_id, *self.guardrails))]
+        if len(set(names)) < len(names):
+            raise ValueError(f"Each guardrail needs a column of its own, got {self.guardrails}")
+        if self.max_loss is not None and not self.incumbent:
+            raise ValueError("max_loss is a share of the incumbent's reward, so name an incumbent")
 
     def to_dict(self) -> dict[str, Any]:
-        return {**vars(self), "users": self.users.to_dict()}
+        return {**vars(self), "users": self.users.to_dict(), "guardrails": [*self.guardrails]}
 
     @classmethod
     def from_dict(cls, saved: dict[str, Any]) -> CampaignSettings:

@@ -9,9 +9,10 @@ import numpy as np
 import pandas as pd
 from sklearn.isotonic import isotonic_regression
 
-from sfv_gym.campaign.assignment import best_cards, draw
+from sfv_gym.campaign.assignment import draw
 from sfv_gym.campaign.learner import campaign_agent
-from sfv_gym.campaign.views import NO_CARD, Exclusions
+from sfv_gym.campaign.ranking import Chooser
+from sfv_gym.campaign.views import FOLDS, NO_CARD, UserRows
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.files import PathLike
 from sfv_gym.core.validation import probability, whole_number
@@ -111,15 +112,18 @@ def size(
 
 def _play(agent: Agent, world: World, ends: list[int], seed: int) -> Iterator[float]:
     """The lift after each batch."""
-    rng, model, none = np.random.default_rng([seed, _STREAM]), world.model, Exclusions()
+    rng, model = np.random.default_rng([seed, _STREAM]), world.model
     scored = np.arange(world.n_explored, len(world.users))[:_SCORED_USERS]
     for start, stop in zip([0, *ends], ends, strict=False):
         rows = rng.integers(world.n_explored, size=stop - start)
-        users, nothing = world.users[rows], np.full(len(rows), NO_CARD)
-        best = best_cards(agent, users, none) if start else nothing
-        shown, _ = draw(agent, users, none, best, nothing, len(rows), rng)
+        users = UserRows(
+            world.users[rows], rng.integers(2**62, size=len(rows)), np.arange(len(rows))
+        )
+        chooser = Chooser(agent, np.arange(len(world.cards)), informed=start > 0)
+        nothing, learned = np.full((len(rows), 1), NO_CARD), users.persons % FOLDS > 0
+        shown = draw(chooser, users, nothing, ~learned, np.ones_like(learned), rng)[0][:, 0]
         means = model.adjust(model.paired_tastes(model.kinds[rows], shown), rows)
-        agent.observe(users, shown, world.draw(means, rng))
+        agent.observe(users.features[learned], shown[learned], world.draw(means, rng)[learned])
         yield score(agent, model, scored, world.users[scored], agent.problem.goal)["lift"]
 
 

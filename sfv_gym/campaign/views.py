@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,89 +12,123 @@ from numpy.typing import NDArray
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 NO_CARD = -1
+UNSEEN = -np.inf  # the reward on record for a view that its user never scrolled to
+FOLDS = 5  # people fall into so many groups by their id, and the agent never learns from one
 # One view. The ledger's tables say what each field is. What is not known yet is NaN.
-RECORD = np.dtype(
-    [
-        *[(name, np.int32) for name in ("card", "allowed", "best", "incumbent", "catalogue")],
-        *[(name, np.int64) for name in ("view", "batch")],
-        *[(name, float) for name in ("probability", "reward", "time", "settled")],
-    ]
-)
+OF_VIEW = [
+    *[(name, np.int32) for name in ("card", "position", "allowed", "best", "incumbent")],
+    *[("view", np.int64), ("person", np.int64), ("probability", float), ("reward", float)],
+]
+OF_BATCH = [("id", np.int64), ("batch", np.int64), ("time", float), ("settled", bool)]
+
+
+def person_numbers(keys: Iterable[str], seed: int) -> Ints:
+    """For each canonical user id a number of 62 bits, which is as good as random."""
+    digests = (hashlib.blake2b(f"{seed} {key}".encode(), digest_size=8).digest() for key in keys)
+    return np.asarray(np.frombuffer(b"".join(digests), "<u8") >> 2, np.int64)
 
 
 @dataclass(frozen=True)
 class Exclusions:
-    """Pairs of a user's row and a card that the user may not get.
+    """Numbered lists of cards that may not be shown.
 
-    A pair is one sorted key, `row << 32 | card`, so that no users × cards table is needed.
+    An entry is one sorted key, `list << 32 | card`, so that no users × cards table is needed.
     """
 
     keys: Ints = field(default_factory=lambda: np.empty(0, np.int64))
 
     @classmethod
-    def of(cls, rows: Ints, cards: Ints) -> Exclusions:
-        """From pairs in any order. Repeats, and pairs with `NO_CARD`, are dropped."""
-        keys = np.sort(_keys(rows, cards)[cards != NO_CARD])
+    def of(cls, lists: Ints, cards: Ints) -> Exclusions:
+        """From entries in any order. Repeats, and entries of `NO_CARD`, are dropped."""
+        keys = np.sort(_keys(lists, cards)[cards != NO_CARD])
         return cls(keys[np.diff(keys, prepend=-1) != 0])
 
     @property
-    def rows(self) -> Ints:
+    def lists(self) -> Ints:
         return self.keys >> 32
 
     @property
     def cards(self) -> Ints:
         return self.keys & 0xFFFF_FFFF
 
-    def within(self, block: slice) -> Exclusions:
-        """Those of some consecutive users, whose rows then start at 0."""
-        start, stop = np.searchsorted(self.keys, (block.start << 32, block.stop << 32))
-        return Exclusions(self.keys[start:stop] - (block.start << 32))
+    def take(self, lists: Ints) -> Exclusions:
+        """These lists, numbered in this order."""
+        if not len(self.keys):
+            return self
+        rows = np.repeat(np.arange(len(lists)), self.counts(lists))
+        entries = self.before(lists, 0)[rows] + places_in_runs(rows)
+        return Exclusions(_keys(rows, self.keys[entries] & 0xFFFF_FFFF))
 
-    def renumbered(self, numbers: Ints) -> Exclusions:
+    def before(self, lists: Ints, cards: Ints | int) -> Ints:
+        """How many entries come before each of these."""
+        return self.keys.searchsorted(_keys(lists, cards))
+
+    def counts(self, lists: Ints) -> Ints:
+        """How many cards each of these lists has."""
+        return self.before(lists + 1, 0) - self.before(lists, 0)
+
+    def bar(self, lists: Ints, cards: Ints) -> Bools:
+        """Whether each of these lists has its card."""
+        return np.asarray(self.before(lists, cards) != self.before(lists, cards + 1))
+
+
+@dataclass(frozen=True)
+class UserRows:
+    """Rows of users: their features, their `person_numbers`, and the list of `exclusions` that
+    holds for each. The rows of one person may share a list, and those of two never do."""
+
+    features: Floats
+    persons: Ints
+    lists: Ints
+    exclusions: Exclusions = field(default_factory=Exclusions)
+
+    def __len__(self) -> int:
+        return len(self.persons)
+
+    def __getitem__(self, rows: slice | Ints | Bools) -> UserRows:
+        return UserRows(self.features[rows], self.persons[rows], self.lists[rows], self.exclusions)
+
+    def renumbered(self, numbers: Ints) -> UserRows:
         """With card c as `numbers[c]`."""
-        return Exclusions.of(self.rows, numbers[self.cards])
+        lists, cards = self.exclusions.lists, self.exclusions.cards
+        return replace(self, exclusions=Exclusions.of(lists, numbers[cards]))
 
-    def counts(self, n_users: int) -> Ints:
-        """How many cards each user may not get."""
-        return np.bincount(self.rows, minlength=n_users)
-
-    def bar(self, rows: Ints, cards: Ints) -> Bools:
-        """Whether each of these pairs is excluded."""
-        keys = _keys(rows, cards)
-        return np.asarray(self.keys.searchsorted(keys) != self.keys.searchsorted(keys, "right"))
+    def allowed(self, n_cards: int) -> Ints:
+        """How many cards each row may get."""
+        return n_cards - self.exclusions.counts(self.lists)
 
 
 @dataclass(frozen=True)
 class Views:
-    """A `RECORD` for each view in the order of their ids, its user's features, and exclusions."""
+    """A record for each view in the order of assignment, its user, and a row of guardrails."""
 
     records: NDArray[np.void]
-    users: Floats
-    exclusions: Exclusions
+    users: UserRows
+    guardrails: Floats
 
     def __len__(self) -> int:
         return len(self.records)
 
-    def where(self, chosen: Bools) -> Views:
-        if chosen.all():
-            return self
-        rows, cards = self.exclusions.rows, self.exclusions.cards
-        keys = _keys((chosen.cumsum() - 1)[rows], cards)[chosen[rows]]
-        return Views(self.records[chosen], self.users[chosen], Exclusions(keys))
+    def __getitem__(self, rows: slice | Ints | Bools) -> Views:
+        return Views(self.records[rows], self.users[rows], self.guardrails[rows])
 
-    def between(self, start: int, stop: int) -> Views:
-        rows = slice(max(start, 0), stop)
-        return Views(self.records[rows], self.users[rows], self.exclusions.within(rows))
+    def outcomes(self, silence: str, guardrail: int | None = None) -> Floats:
+        """The reward or a guardrail of settled views. Silence is 0, or NaN where it is lost, and
+        a view that was not seen brought 0."""
+        values = self.records["reward"] if guardrail is None else self.guardrails[:, guardrail]
+        zero = ~self.seen | (np.isnan(values) & (silence == "zero"))
+        return np.where(zero, 0, values)
 
-    def rewarded(self, silence: str) -> Views:
-        """Settled views as evidence: one without a report has the reward 0, or is left out."""
-        silent = np.isnan(self.records["reward"])
-        if silence == "lost":
-            return self.where(~silent)
-        records = self.records.copy()
-        records["reward"][silent] = 0
-        return Views(records, self.users, self.exclusions)
+    @property
+    def seen(self) -> Bools:
+        return np.asarray(self.records["reward"] != UNSEEN)
 
 
-def _keys(rows: Ints, cards: Ints) -> Ints:
-    return (rows.astype(np.int64) << 32) + cards
+def places_in_runs(rows: Ints) -> Ints:
+    """0, 1, 2, ... along each run of equal values in the sorted `rows`."""
+    counts = np.bincount(rows)
+    return np.asarray(np.arange(len(rows)) - (counts.cumsum() - counts)[rows])
+
+
+def _keys(lists: Ints, cards: Ints | int) -> Ints:
+    return (lists.astype(np.int64) << 32) + cards

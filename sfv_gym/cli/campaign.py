@@ -9,7 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 from sfv_gym import campaign
+from sfv_gym.campaign.settings import AIMS, COMBINES, SILENCES
 from sfv_gym.cli.table_options import add_features, add_reading, kinds, number
+from sfv_gym.pages.rendering import number as _rounded
 
 _BAR = 40  # characters for a lift of 1
 
@@ -37,16 +39,21 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         add(f"--{role}-id", required=True, metavar="COL", help=f"the column of {role} ids")
     add_features(add)
     add("--budget", required=True, type=number, metavar="N", help="the views to explore with")
-    add("--silence", required=True, choices=("zero", "lost"), help="what no report means")
+    add("--silence", required=True, choices=SILENCES, help="what no report means")
     add("--wait", default="24h", help="how long a report may take (default: 24h)")
     add("--k", type=number, default=10, help="cards to recommend to a user (default: 10)")
     add("--seed", type=int, metavar="N", help="fixes the random draws")
     add("--incumbent", metavar="COL", help="the users' column with your present system's card")
+    add("--max-loss", type=float, metavar="SHARE", help="of the incumbent's reward, such as 0.1")
+    add("--aim", choices=AIMS, help="learn fastest (default), or earn most meanwhile")
+    add("--guardrail", nargs="+", action="extend", metavar="COL", help="feedback to keep low")
+    add("--combine", choices=COMBINES, help="several reports of one view (default: refuse)")
     add("--log", nargs="+", metavar="FILE", help="earlier views to learn from")
     add("--reward", metavar="COL", help="the reward's column in --log")
-    _serving_arguments(command(_assign, reads=True), "shown.csv")
+    _serving_arguments(add := command(_assign, reads=True), "shown.csv")
+    add("--slots", type=number, metavar="N", help="different cards for each row, as a feed")
     add = command(_record, reads=True)
-    add("feedback", nargs="+", metavar="FEEDBACK", help="files with view_id and the reward")
+    add("feedback", nargs="+", metavar="FEEDBACK", help="files with the view and its reward")
     add("--reward", required=True, metavar="COL", help="the reward's column")
     command(_cards, reads=True)("cards", metavar="FILE", help="every card that may now be shown")
     add = command(_status)
@@ -57,6 +64,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch", type=int, metavar="N", help="which assign, from 1 (default: the latest)")
     add("--out", required=True, metavar="shown.csv", help="where to write it")
     command(_export)("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
+    command(_backup)("--out", required=True, metavar="FILE", help="where to write it")
     command(_budget)("budget", type=number, metavar="N", help="the new total")
     add = command(_size, folder=False)
     add("--world", required=True, help="a preset's name or a fitted world's file")
@@ -98,9 +106,9 @@ def _start(args: argparse.Namespace) -> str:
 
 
 def _assign(args: argparse.Namespace) -> str:
-    """Choose a card for each user, and log its probability."""
+    """Choose cards for each user, and log their probabilities."""
     opened = _open(args)
-    shown = opened.assign(args.users, args.exclude, out=args.out)
+    shown = opened.assign(args.users, args.exclude, slots=args.slots, out=args.out)
     text = f"Assigned {len(shown):,} views, and wrote {args.out}."
     if (past := min(len(shown), opened.views - opened.budget)) > 0:
         text += (
@@ -144,13 +152,18 @@ def _status(args: argparse.Namespace) -> str:
     ]
     if status["random_reward"] is not None:
         lines.append(f"A random card earns {_rounded(status['random_reward'])} a view.")
-    rivals = {"a random card": status["lift"], "the incumbent": status["lift_over_incumbent"]}
-    for rival, lift in rivals.items():
+    figures = {
+        "Lift over a random card": status["lift"],
+        "Lift over the incumbent": status["lift_over_incumbent"],
+        "Earned so far over a random card": status["earned"],
+        "Earned so far over the incumbent": status["earned_over_incumbent"],
+    } | {f"Lift in {name}": lifts["lift"] for name, lifts in status["guardrails"].items()}
+    for title, lift in figures.items():
         if lift and math.isfinite(lift["high"]):
             value, low, high = (_rounded(x) for x in (lift["value"], lift["low"], lift["high"]))
-            lines.append(f"Lift over {rival}: {value} a view (95% interval {low} to {high}).")
+            lines.append(f"{title}: {value} a view (95% interval {low} to {high}).")
         elif lift:
-            lines.append(f"Lift over {rival}: not known yet.")
+            lines.append(f"{title}: not known yet.")
     return "\n".join([*lines, status["advice"], f"Page: {page}"])
 
 
@@ -172,6 +185,12 @@ def _shown(args: argparse.Namespace) -> str:
 def _export(args: argparse.Namespace) -> str:
     """Write every view with its probability and reward, for off-policy tools."""
     return f"Wrote {_open(args).export(args.out):,} views to {args.out}."
+
+
+def _backup(args: argparse.Namespace) -> str:
+    """Copy the campaign to one file, even while other commands run."""
+    _open(args).backup(args.out)
+    return f"Wrote {args.out}. To restore it, put it in an empty folder as ledger.sqlite."
 
 
 def _budget(args: argparse.Namespace) -> str:
@@ -201,10 +220,6 @@ def _size(args: argparse.Namespace) -> str:
             f"{args.seeds} simulated campaigns."
         )
     return "\n".join([*lines, "", f"A lift of {found.lift:g} {verdict}"])
-
-
-def _rounded(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
 def _finite(value: Any) -> Any:

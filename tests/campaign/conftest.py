@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 from sfv_gym import Campaign
-from sfv_gym.campaign import ledger
 
 VIDEOS = pd.DataFrame({"video": list("abcdef"), "tags": ["pets", "news,pets", "news"] * 2})
 RATES = {"a": 0.1, "b": 0.2, "c": 0.8, "d": 0.3, "e": 0.1, "f": 0.6, "new": 0.99}
@@ -51,7 +50,7 @@ def clicks():
 
 @pytest.fixture
 def clock(monkeypatch):
-    """The ledger's clock, which a test moves on by setting `hours`."""
+    """The clock, which a test moves on by setting `hours`."""
 
     class Clock:
         hours, began = 0, time.time()
@@ -59,5 +58,6 @@ def clock(monkeypatch):
         def time(self):
             return self.began + 3600 * self.hours
 
-    monkeypatch.setattr(ledger, "time", Clock())
-    return ledger.time
+    clock = Clock()
+    monkeypatch.setattr(time, "time", clock.time)
+    return clock

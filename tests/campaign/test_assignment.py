@@ -1,11 +1,14 @@
 """The drawn cards and the rankings, against dense tables."""
 
+import itertools
+from collections import Counter
+
 import numpy as np
 import pytest
 
 from sfv_gym import Agent, Policy, Problem, Recommendation
-from sfv_gym.campaign import assignment
-from sfv_gym.campaign.views import Exclusions
+from sfv_gym.campaign import assignment, ranking
+from sfv_gym.campaign.views import Exclusions, UserRows
 
 # The last card is explorable, but has left the catalogue.
 TABLE = np.array([[0.5, 0.2, 0.1, 0, 0, 0.2], [0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]])
@@ -29,50 +32,80 @@ class Fixed(Agent):
 
 @pytest.fixture(autouse=True)
 def _several_blocks(monkeypatch):
-    monkeypatch.setattr(assignment, "_CELLS", 600)
+    monkeypatch.setattr(ranking, "_CELLS", 6000)
 
 
-@pytest.mark.parametrize("exploring", [True, False])
-def test_cards_come_with_the_stated_probabilities(exploring):
-    groups, best, incumbent = np.array([0, 0, 1, 1, 2]), [1, -1, 4, 0, 3], [-1, 3, 4, 1, -1]
-    allowed = np.ones((5, 5), bool)
-    allowed[[1, 1, 3, 4], [0, 2, 2, 4]] = False
-    expected = np.empty((5, 5))
-    for kind, mask in enumerate(allowed):
-        own = TABLE[groups[kind], :5] * mask
-        own = own / own.sum() if own.any() else mask / mask.sum()
-        fixed = 0.1 * mask / mask.sum() + 0.1 * (np.arange(5) == incumbent[kind])
-        fixed += (0.15 if exploring else 1 - fixed.sum()) * (np.arange(5) == best[kind])
-        expected[kind] = fixed + (1 - fixed.sum()) * own
-    kinds = np.arange(100_000) % 5
-    shown, chances = assignment.draw(
-        Fixed(TABLE, np.zeros((3, 5))),
-        groups[kinds, None],
-        Exclusions.of(*np.nonzero(~allowed[kinds])),
-        np.take(best, kinds),
-        np.take(incumbent, kinds),
-        len(kinds) * exploring,
+def user_rows(groups, barred, lists):
+    persons = np.random.default_rng(0).integers(2**62, size=len(barred))[lists]
+    return UserRows(groups[lists, None], persons, lists, Exclusions.of(*np.nonzero(barred)))
+
+
+def chance_of(feed, weights):
+    """That of drawing these cards in turn, in proportion to `weights` and without repeats."""
+    left = weights.sum() - np.append(0, weights[list(feed)].cumsum()[:-1])
+    return np.prod(weights[list(feed)] / left)
+
+
+@pytest.mark.parametrize("freedom", [1, 0.4])
+@pytest.mark.parametrize("own", ["policy", "shortlist", "best"])
+def test_feeds_come_with_the_stated_probabilities(own, freedom):
+    groups, listed = np.array([0, 0, 1, 2]), [(), (3, 1, 4), (4,), (0, 2)]
+    barred, scores = np.zeros((4, 5), bool), np.array([[5.0, 3, 4, 1, 2]] * 3)
+    barred[[1, 1, 2, 3], [0, 2, 2, 4]] = True
+    kinds, each = np.arange(80_000) % 4, 20_000
+    cards, chances = assignment.draw(
+        ranking.Chooser(Fixed(TABLE + 1e-4, scores), np.arange(5), informed=True),
+        user_rows(groups, barred, kinds),
+        np.array([[*one, -1, -1, -1][:3] for one in listed])[kinds],
+        np.full(len(kinds), own == "shortlist"),
+        np.full(len(kinds), own != "best"),
         np.random.default_rng(0),
+        freedom,
     )
-    np.testing.assert_allclose(chances, expected[kinds, shown], rtol=1e-8)
-    seen = np.bincount(5 * kinds + shown, minlength=25).reshape(5, 5) / 20_000
-    assert (np.abs(seen - expected) <= 4 * np.sqrt(expected / 20_000)).all()
+    for kind, usual in enumerate(listed):
+        even, best = 1.0 * ~barred[kind], [c for c in (0, 2, 1, 4, 3) if not barred[kind, c]]
+        weights = (TABLE[groups[kind], :5] + 1e-4) * even
+        if own == "shortlist":
+            weights[best] = 1 / np.arange(1, len(best) + 1)
+        rival, free = 0.25 if own == "shortlist" else 0.05, freedom if usual else 1
+        to_usual, expected = (1 - free + free * rival) * bool(usual), {}
+        for feed in itertools.permutations(best, 3):
+            rest = even * ~np.isin(range(5), usual)
+            theirs = (feed[: len(usual)] == usual) and chance_of(feed[len(usual) :], rest)
+            ours = feed == tuple(best[:3]) if own == "best" else chance_of(feed, weights)
+            expected[feed] = to_usual * theirs + free * rival * chance_of(feed, even)
+            expected[feed] += (1 - to_usual - free * rival) * ours
+        feeds = [*map(tuple, cards[kinds == kind].tolist())]
+        for depth in (1, 2, 3):
+            prefixes = Counter()
+            for feed, chance in expected.items():
+                prefixes[feed[:depth]] += chance
+            stated = chances[kinds == kind, :depth].prod(axis=1)
+            np.testing.assert_allclose(stated, [prefixes[one[:depth]] for one in feeds], rtol=1e-5)
+        seen = Counter(feeds)
+        for feed, chance in expected.items():
+            assert abs(seen[feed] - each * chance) <= 4.5 * np.sqrt(each * chance) + 1
 
 
 @pytest.mark.parametrize("k", [1, 3, 12])
 def test_rankings_agree_with_a_sort(k):
     rng = np.random.default_rng(k)
-    scores, groups = rng.integers(4, size=(40, 12)) * 1.0, rng.integers(40, size=300)
+    scores, groups = rng.integers(4, size=(40, 13)) * 1.0, rng.integers(40, size=300)
     barred = rng.random((300, 12)) < rng.choice([0, 0.2, 1], (300, 1))
-    barred[:100] = False
-    found = assignment.rank(
-        Fixed(scores, scores), groups[:, None], k, Exclusions.of(*np.nonzero(barred))
-    )
-    expected = [
-        (user, place, card, scores[group, card])
-        for user, group in enumerate(groups)
-        for place, card in enumerate(
-            [c for c in np.argsort(-scores[group], kind="stable") if not barred[user, c]][:k]
-        )
-    ]
-    assert list(zip(found.rows, found.ranks, found.cards, found.scores, strict=True)) == expected
+    live, lists = np.delete(np.arange(13), 5), rng.integers(300, size=900)
+    chooser = ranking.Chooser(Fixed(scores, scores), live, informed=True)
+    cards, found = ranking.rank(chooser, user_rows(groups, barred, lists), k)
+    for user, best, values in zip(lists, cards, found, strict=True):
+        own, best = scores[groups[user], live], best[best >= 0]
+        expected = sorted(own[~barred[user]], reverse=True)[:k]
+        assert own[best].tolist() == values[: len(best)].tolist() == expected
+        assert len(set(best)) == len(best)
+        assert not barred[user, best].any()
+
+
+def test_a_tie_falls_evenly_over_people():
+    scores = np.array([[1.0, 3, 3, 0, 3]])
+    chooser = ranking.Chooser(Fixed(scores, scores), np.arange(5), informed=True)
+    users = user_rows(np.zeros(3000, int), np.zeros((3000, 5), bool), np.arange(3000))
+    first = ranking.rank(chooser, users, 1)[0][:, 0]
+    assert np.bincount(first) == pytest.approx([0, 1000, 1000, 0, 1000], rel=0.1)

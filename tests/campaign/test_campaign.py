@@ -2,6 +2,7 @@
 
 import math
 import shutil
+import tracemalloc
 
 import duckdb
 import numpy as np
@@ -10,8 +11,9 @@ import pytest
 
 from agents import Thompson
 from sfv_gym import Campaign
-from sfv_gym.campaign import CatalogueChange, Receipt, learner, ledger
+from sfv_gym.campaign import CatalogueChange, Receipt, learner
 from sfv_gym.campaign.files import inputs
+from sfv_gym.campaign.ledger import ledger
 
 
 def counts(campaign, *names):
@@ -92,10 +94,10 @@ def test_repeated_and_shuffled_feedback_counts_once(start, users, clicks):
 def test_bad_feedback_is_refused_whole(start, users, view, reward, message):
     campaign = start()
     first = campaign.assign(users(10)).view_id[0]
-    view = first + view - 1 if isinstance(view, int) else view
+    view = first + 2 * (view - 1) if isinstance(view, int) else view
     campaign.record(pd.DataFrame({"view_id": [first], "reward": [1]}))
     with pytest.raises(ValueError, match=message.format(view)):
-        campaign.record(pd.DataFrame({"view_id": [first + 1, view], "reward": [1, reward]}))
+        campaign.record(pd.DataFrame({"view_id": [first + 2, view], "reward": [1, reward]}))
     assert counts(campaign, "recorded", "repeats") == (1, 0)
 
 
@@ -120,7 +122,7 @@ def test_a_few_missing_reports_do_not_hold_up_the_first_recommendations(start, u
     campaign.assign(users(500))
     assert list(scores(campaign, users)) == ["d", "b"]
     assert counts(campaign, "settled", "pending") == (0, 505)
-    assert campaign._learner.agent.samples == 0
+    assert campaign._learner.learn(wholly=True).agent.samples == 0
 
 
 @pytest.mark.parametrize("batch", [5, 600])
@@ -158,6 +160,78 @@ def test_a_report_after_its_window_replaces_the_zero(start, users, clicks, clock
     assert campaign.record(feedback).late == len(feedback)
     assert scores(campaign, users) == pytest.approx({"c": 0.8, "f": 0.6}, abs=0.08)
     assert counts(campaign, "late", "silent") == (len(feedback), 1200 - len(feedback))
+
+
+def test_ties_fall_at_random_while_all_rewards_are_zero(start, users):
+    campaign = start(agent="SegmentMixture")
+    campaign.record(campaign.assign(users(600)).assign(reward=0))
+    top = campaign.recommend(users(3000))
+    for cards in campaign.assign(users(3000)).video, top.video[top["rank"] == 1]:
+        assert cards.value_counts().between(400, 600).tolist() == [True] * 6
+    pd.testing.assert_frame_equal(campaign.recommend(users(3000)), top)
+
+
+def test_a_feed_has_different_allowed_cards(start, users):
+    campaign, exclude = start(), pd.DataFrame({"user": [0, 0, 1], "video": list("abc")})
+    shown = campaign.assign(pd.concat([users(2)] * 50), exclude, slots=4)
+    assert list(shown) == ["view_id", "user", "video", "probability", "position"]
+    assert shown.position.tolist() == [1, 2, 3, 4] * 100
+    assert (shown.groupby(shown.index // 4).video.nunique() == 4).all()
+    assert shown.groupby("user").video.agg(set).tolist() == [set("cdef"), set("abdef")]
+    assert shown.probability[:8].tolist() == pytest.approx(1 / np.array([4, 3, 2, 1, 5, 4, 3, 2]))
+    pd.testing.assert_frame_equal(campaign.shown(), shown)
+    with pytest.raises(ValueError, match="Only 4 cards are allowed for user '0'"):
+        campaign.assign(users(2), exclude, slots=5)
+
+
+def test_the_agent_is_told_positions_and_never_sees_the_people_held_out(start, users, tmp_path):
+    told = []
+
+    class Listening(Thompson):
+        def observe(self, users, actions, rewards, info=None):
+            told.append(pd.DataFrame({"reward": rewards, **info}))
+
+    campaign = start(agent=Listening)
+    for _ in range(2):
+        shown = campaign.assign(users(500), slots=2)
+        campaign.record(shown.assign(reward=10 * shown.user + shown.position))
+    campaign.export(tmp_path / "views.csv")
+    views, told = pd.read_csv(tmp_path / "views.csv"), pd.concat(told)
+    assert 0.15 < views.held_out.mean() < 0.25
+    assert views.groupby("user").held_out.nunique().max() == 1
+    assert told.reward.tolist() == views.reward[~views.held_out].tolist()
+    assert (told.position == told.reward % 10).all()
+    assert told.period.nunique() == 2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_campaign_learns_from_a_single_person(start, users, clicks, seed):
+    campaign = start(seed=seed)
+    campaign.record(clicks(campaign.assign(pd.concat([users(1)] * 400))))
+    assert campaign.recommend(users(1)).video[0] == "c"
+
+
+@pytest.mark.parametrize("cell", ["d,b", "d|b", "d b", '["d", "b"]', ["d", "b"], "gone; d; d; b"])
+def test_the_incumbent_may_list_a_card_for_each_slot(start, users, cell):
+    crowd = users(400).assign(usual=[cell] * 400)
+    campaign = start(users=crowd, incumbent="usual", max_loss=0.1)
+    feeds = campaign.assign(crowd, slots=2).video.to_numpy().reshape(-1, 2)
+    assert 0.85 < (feeds == ["d", "b"]).all(axis=1).mean() < 0.96
+    with pytest.raises(ValueError, match="an incumbent's card for every slot"):
+        campaign.assign(crowd, slots=3)
+
+
+def test_a_decimal_comma_holds_only_for_the_command_that_names_it(start, users, tmp_path):
+    campaign = start(decimal=",")
+    ids = campaign.assign(users(2)).view_id
+    for opened, view in zip((campaign, Campaign.open(campaign.folder)), ids, strict=True):
+        (tmp_path / "feedback.csv").write_text(f"view_id,reward\n{view},8.159\n")
+        opened.record(tmp_path / "feedback.csv")
+    (tmp_path / "users.csv").write_text("user,age\n1,20.125\n")
+    campaign.assign(tmp_path / "users.csv")
+    campaign.export(tmp_path / "views.csv")
+    views = pd.read_csv(tmp_path / "views.csv")
+    assert (*views.reward[:2], views["context:age"][2]) == (8.159, 8.159, 20.125)
 
 
 def test_the_catalogue_changes(start, users, videos, clicks):
@@ -216,12 +290,42 @@ def test_an_exclusion_holds_when_a_spreadsheet_has_reformatted_its_ids(start):
     assert left == {"0012": {"a b"}, "1200": {"001"}, "07": {"001", "a b"}, "7": {"a b"}}
 
 
+@pytest.mark.parametrize("method", ["assign", "recommend"])
+def test_exclusions_in_another_case_hold_and_swapped_ones_are_refused(start, method):
+    crowd = pd.DataFrame({"user": ["ann", "bob"] * 50})
+    serve = getattr(start(users=crowd, k=6), method)
+    found = serve(crowd, pd.DataFrame({"user": "ANN", "video": list("ABCDE")}))
+    assert found.groupby("user").video.agg(set).tolist() == [{"f"}, set("abcdef")]
+    with pytest.raises(ValueError, match="names no card that was ever in the catalogue"):
+        serve(crowd, pd.DataFrame({"user": ["a"], "video": ["ann"]}))
+    assert len(serve(crowd, pd.DataFrame({"user": ["cy"], "video": ["a"]})))
+
+
+def test_ids_that_were_guarded_for_a_spreadsheet_still_exclude(start, tmp_path):
+    crowd = pd.DataFrame({"user": [f" @fan{number}" for number in range(50)]})
+    campaign = start(cards=pd.DataFrame({"video": ["=a", " -b"]}), users=crowd)
+    first = campaign.assign(crowd, out=tmp_path / "shown.csv")
+    assert (campaign.assign(crowd, tmp_path / "shown.csv").video != first.video).all()
+
+
+def test_exclusions_are_not_multiplied_by_a_users_rows(start, users):
+    campaign = start(cards=pd.DataFrame({"video": range(1001)}))
+    exclude = pd.DataFrame(np.argwhere(np.ones((20, 1000))), columns=["user", "video"])
+    crowd = pd.concat([users(20)] * 400)
+    tracemalloc.start()
+    shown = campaign.assign(crowd, exclude)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert set(shown.video) == {1000}
+    assert peak < 16e6  # a key for each row and card would take 64 MB
+
+
 def test_past_the_budget_users_get_their_recommendation(start, users, clicks):
     campaign = start(budget=1000)
     campaign.record(clicks(campaign.assign(users(600))))
     chance = campaign.assign(users(800)).query("video == 'c'").probability
     assert chance.loc[:399].max() < 0.6
-    assert np.allclose(chance.loc[400:], 0.9 + 0.1 / 6)
+    assert set(chance.loc[400:].round(6)) == {round(1 - share * 5 / 6, 6) for share in (0.05, 0.25)}
     campaign.set_budget(5000)
     assert campaign.assign(users(100)).probability.max() < 0.6
 
@@ -258,7 +362,7 @@ def test_a_rebuilt_agent_reads_only_the_latest_views(start, users, clicks, video
         campaign.record(clicks(campaign.assign(users(500))))
     campaign.set_cards(videos[1:])
     (cache,) = (campaign.folder / "cache").iterdir()
-    assert Thompson.load(cache).samples == 300
+    assert 220 < Thompson.load(cache).samples < 260  # four fifths of three pieces
 
 
 @pytest.mark.parametrize("name", ["views.csv", "views.parquet"])
@@ -300,6 +404,11 @@ def test_a_file_in_pieces_reads_as_a_frame(start, users, tmp_path, monkeypatch):
         ({"budget": 0}, "budget must be"),
         ({"user_id": "person"}, "column is missing"),
         ({"agent": "RAGE"}, "RAGE cannot run a campaign"),
+        ({"max_loss": 0.1}, "so name an incumbent"),
+        ({"max_loss": 10}, "between 0 and 1"),
+        ({"aim": "earn"}, "Thompson has no option aim"),
+        ({"combine": "mean"}, "Unknown combine"),
+        ({"guardrail": ["hate", "Hate"]}, "a column of its own"),
         ({"reward": "seconds"}, "log and reward go together"),
         ({"cards": pd.DataFrame({"video": [1, 1.0], "x": [1, 2]})}, "differing rows for video '1'"),
         ({"cards": pd.DataFrame({"video": ["a", None]})}, "has no video"),

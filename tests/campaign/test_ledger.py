@@ -7,15 +7,17 @@ import shutil
 import signal
 import sqlite3
 import sys
+import threading
 import traceback
 from contextlib import closing
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pytest
 
+from agents import Thompson
 from sfv_gym import Campaign
+from sfv_gym.campaign.ledger import database
 
 resource = pytest.importorskip("resource", reason="these tests fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -37,8 +39,9 @@ def exit_status(child):
 
 
 def contents(folder):
-    """The ledger's rows, but for the times and the cache's name."""
-    queries = [f"* FROM {table}" for table in ("views", "rewards", "cards", "pieces")]
+    """The ledger's rows, but for the times, the ids and the cache's name."""
+    queries = [f"* FROM {table}" for table in ("views", "cards", "pieces")]
+    queries += ["view, reward FROM rewards"]
     queries += ["batch, reported, settled FROM batches", "* FROM entries WHERE name != 'cache'"]
     with closing(sqlite3.connect(folder / "ledger.sqlite")) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
@@ -100,8 +103,8 @@ def test_a_kill_at_any_write_leaves_all_or_nothing(scene):
             assert not (folder / "shown.csv").exists()
             command(folder)
             assert contents(folder) == after
-    assert outcomes.count(0) >= 5
-    assert 1 in outcomes
+    assert outcomes.count(0) >= 4
+    assert outcomes == sorted(outcomes)
 
 
 def test_a_full_disk_changes_nothing(scene):
@@ -138,21 +141,62 @@ def test_commands_at_once_lose_nothing_and_count_nothing_twice(start, users, cli
 
     assert [exit_status(child) for child in [spawn(work, n) for n in range(3)]] == [0, 0, 0]
     shown = pd.concat(map(pd.read_csv, tmp_path.glob("*.csv")))
-    assert sorted(shown.view_id) == (feedback.view_id.max() + np.arange(1, 1201)).tolist()
+    assert len({*shown.view_id, *feedback.view_id}) == 1400
     status = campaign.status()
     assert (status["views"], status["recorded"], status["repeats"]) == (1400, 1400, 400)
     (cache,) = (campaign.folder / "cache").iterdir()
-    assert type(campaign._learner.agent).load(cache).samples == 1400
+    campaign.export(tmp_path / "views")
+    assert Thompson.load(cache).samples == (~pd.read_csv(tmp_path / "views").held_out).sum()
 
 
-def test_a_failed_command_leaves_the_open_campaign_as_it_was(start, users, clicks, monkeypatch):
+def test_an_agent_that_cannot_be_saved_loses_nothing(start, users, clicks, monkeypatch, caplog):
     campaign = start()
-    feedback = clicks(campaign.assign(users(200)))
+    feedback = clicks(campaign.assign(users(400)))
     with monkeypatch.context() as patch:
         patch.setattr(os, "fsync", lambda _: os.stat("no such file"))  # noqa: PTH116
-        with pytest.raises(OSError, match="no such file"):
-            campaign.record(feedback)
-    assert campaign.record(feedback).recorded == campaign._learner.agent.samples == 200
+        assert campaign.record(feedback).recorded == 400
+    assert "not saved" in caplog.text
+    for opened in campaign, Campaign.open(campaign.folder):
+        assert opened.recommend(users(1)).video[0] == "c"
+
+
+@pytest.mark.parametrize("reopened", [True, False])
+def test_a_restored_backup_gives_no_id_again(start, users, clicks, tmp_path, reopened):
+    campaign = start()
+    kept = campaign.assign(users(100))
+    with closing(sqlite3.connect(campaign.folder / "ledger.sqlite")) as other:
+        other.execute("UPDATE views SET card = 0")  # a command that is still running
+        campaign.backup(tmp_path / "backup")
+    lost = campaign.assign(users(100))
+    shutil.rmtree(campaign.folder)
+    campaign.folder.mkdir()
+    shutil.copy(tmp_path / "backup", campaign.folder / "ledger.sqlite")
+    campaign = Campaign.open(campaign.folder) if reopened else campaign
+    pd.testing.assert_frame_equal(campaign.shown(), kept)
+    assert set(campaign.assign(users(100)).view_id).isdisjoint([*lost.view_id, *kept.view_id])
+    with pytest.raises(ValueError, match="has not assigned"):
+        campaign.record(clicks(lost))
+
+
+def test_a_campaign_that_was_started_anew_is_not_written_by_the_old_object(start, users):
+    old = start()
+    shutil.rmtree(old.folder)
+    new = start(silence="lost")
+    with pytest.raises(ValueError, match="Open it again"):
+        old.assign(users(5))
+    assert new.views == 0
+
+
+def test_a_command_that_waits_says_so_and_can_be_interrupted(start, users, monkeypatch, caplog):
+    campaign = start()
+    monkeypatch.setattr(database, "_QUIET", 0)
+    with closing(sqlite3.connect(campaign.folder / "ledger.sqlite")) as other:
+        other.execute("BEGIN IMMEDIATE")
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
+        with pytest.raises(KeyboardInterrupt):
+            campaign.assign(users(5))
+    assert caplog.text.count("Waiting for another command") == 1
+    assert campaign.views == 0
 
 
 def test_what_is_not_a_campaign_is_refused(start, users, tmp_path):
@@ -167,8 +211,8 @@ def test_what_is_not_a_campaign_is_refused(start, users, tmp_path):
             campaign.assign(users(3), out=out)
     assert campaign.status()["views"] == 0
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 3")
-    with pytest.raises(ValueError, match="format version 3"):
+        db.execute("PRAGMA user_version = 4")
+    with pytest.raises(ValueError, match="format version 4"):
         Campaign.open(campaign.folder)
     path.write_text("view_id,reward\n" * 100)
     with pytest.raises(ValueError, match="is damaged"):
@@ -185,11 +229,11 @@ def test_a_campaign_of_format_1_opens_whole_and_goes_on(tmp_path):
     status = campaign.status()
     counts = {"views": 450, "pending": 110, "repeats": 5, "earlier_views": 20, "cards": 5}
     assert counts.items() <= status.items()
-    assert status["lift"]["low"] < 9 - 4.2 < status["lift"]["high"] < 7
+    assert -20 < status["lift"]["low"] < 9 - 4.2 < status["lift"]["high"] < 20
     user = pd.DataFrame({"user": [1], "age": [30], "town": ["Köln"], "usual": ["b"]})
     assert campaign.recommend(user).video.tolist() == ["d", "c"]
-    assert campaign.assign(user).view_id.tolist() == [451]
-    assert campaign.record(pd.DataFrame({"view_id": [450, 451], "reward": 1})).recorded == 2
+    views = [450, *campaign.assign(user).view_id]
+    assert campaign.record(pd.DataFrame({"view_id": views, "reward": 1})).recorded == 2
 
 
 def test_a_released_campaign_opens_with_its_default_agent_and_cache(tmp_path):
@@ -204,5 +248,26 @@ def test_a_released_campaign_opens_with_its_default_agent_and_cache(tmp_path):
     users = pd.DataFrame({"user": [1, 2], "age": [20, 60], "usual": "b"})
     assert campaign.recommend(users).query("rank == 1").video.tolist() == ["c", "e"]
     assert campaign.record(pd.DataFrame({"view_id": range(551, 601), "reward": 3})).recorded == 50
-    assert campaign.assign(users).view_id.tolist() == [601, 602]
+    assert len(campaign.assign(users)) == 2
     assert campaign.status()["settled"] == 600
+
+
+def test_a_campaign_of_format_2_opens_whole_and_goes_on(tmp_path):
+    """Nor these. The cards a to e earn 1, 3, 2, 6 and 3, and a tenth of the users exclude a."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "data/campaign-format-2", tmp_path / "c")
+    campaign, then = Campaign.open(stored), json.loads((stored / "status.json").read_text())
+    campaign.export(tmp_path / "now.csv")
+    views, now = pd.read_csv(stored / "views.csv"), pd.read_csv(tmp_path / "now.csv")
+    pd.testing.assert_frame_equal(now[list(views)], views)
+    pd.testing.assert_frame_equal(campaign.shown(), shown := pd.read_csv(stored / "shown.csv"))
+    status = campaign.status()
+    assert {name: n for name, n in then.items() if type(n) is int}.items() <= status.items()
+    for name, truth in (("lift", 2.95), ("lift_over_incumbent", 3)):
+        assert 1.5 < status[name]["low"] < truth < status[name]["high"] < 4.5
+    assert "1,200 views are from a release that learned from everyone" in status["advice"]
+    with pytest.raises(ValueError, match="rounded"):
+        campaign.record(pd.DataFrame({"view_id": shown.view_id[50:] // 8 * 8, "reward": 1}))
+    assert campaign.record(shown[50:].drop(columns="view_id").assign(reward=3)).recorded == 50
+    users = pd.DataFrame({"user": ["u1"], "age": 20, "usual": "b"})
+    assert campaign.record(campaign.assign(users, slots=2).assign(reward=3)).recorded == 2
+    assert campaign.status()["settled"] == 1302

@@ -47,7 +47,7 @@ def test_a_campaign_from_files(run):
     page = Path("c/status.html").read_text("utf-8")
     assert "&lt;b&gt;bold" in page
     assert "<b>" not in page
-    assert "<circle" in page
+    assert "<img" in page
 
     assert "nothing" not in run("recommend c --users users.csv --exclude exclude.csv --out top.csv")
     top = pd.read_csv("top.csv", dtype=str)
@@ -58,6 +58,21 @@ def test_a_campaign_from_files(run):
     Path("cards.csv").write_text("video\n007\n8\n")
     assert "1 added, 2 removed" in run("cards c cards.csv")
     assert "1,800 views" in run("export c --out views.csv")
+
+
+def test_a_campaign_of_feeds_with_a_guardrail_and_a_backup(run):
+    run(f"{START} --silence zero --combine max --guardrail hate --aim earn".replace(" c ", " d "))
+    assert "1,200 views" in run("assign d --users users.csv --slots 2 --out shown.csv")
+    shown = pd.read_csv("shown.csv", dtype=str).drop(columns="view_id")
+    liked = 1 * (shown.video == "007")
+    shown.assign(Click=liked, Hate=liked).to_csv("feedback.csv", index=False)
+    assert "Recorded 1,200" in run("record d feedback.csv --reward click")
+    Path("e").mkdir()
+    run("backup d --out e/ledger.sqlite")
+    status = json.loads(run("status e --json"))
+    assert 0.4 < status["guardrails"]["hate"]["lift"]["low"] < 2 / 3
+    assert status["advice"].startswith("The guardrail hate is clearly worse")
+    assert "Do not switch" in Path("e/status.html").read_text("utf-8")
 
 
 def test_a_day_may_bring_no_rows(run):
@@ -79,7 +94,7 @@ def test_mistakes_are_named(run):
 
 
 def test_size(run):
-    line = "size --world appeal --lift 0.2 --seeds 2 --agent Thompson"
+    line = "size --world appeal --lift 0.5 --seeds 2 --agent Thompson"
     found = json.loads(run(f"{line} --json"))
     assert f"needs about {found['views']:,} views" in run(line)
     assert "was not reached" in run(f"{line} --max-views 5")

@@ -58,6 +58,20 @@ class CardIds(KnownIds):
         """The number of each id, or `NO_CARD`."""
         return np.asarray(self.canonical.get_indexer(canonical_ids(ids)))
 
+    def listed(self, cells: Ids) -> Ints:
+        """A row for each cell of text, with the numbers of the one or several cards that it names.
+        A repeat, a name that is no card's, and the end of a short row, are `NO_CARD`."""
+        which, texts = pd.factorize(cells)
+        lists = [[text] if text.strip() in self.canonical else _names(text) for text in texts]
+        lengths = np.array([*map(len, lists), 0])
+        numbers = np.full((len(lengths), max(lengths.max(), 1)), -1)
+        keys = canonical_ids([name for names in lists for name in names])
+        named = np.arange(numbers.shape[1]) < lengths[:, None]
+        numbers[named] = self.meant_by(np.where(pd.isna(keys), "", keys))
+        for place in range(1, numbers.shape[1]):
+            numbers[(numbers[:, :place] == numbers[:, place, None]).any(axis=1), place] = -1
+        return np.asarray(numbers[which])
+
     def written(self, numbers: Ints) -> Ids:
         """The ids as they came, with None for `NO_CARD`."""
         return id_array(self._written[numbers])
@@ -76,9 +90,16 @@ def id_array(ids: Sequence[str | int | None] | Ids) -> Ids:
     return column.astype(np.int64) if whole else column
 
 
+def _names(cell: str) -> list[str]:
+    """The ids of a list such as `a,b`, `a|b`, `a b` or `["a", "b"]`."""
+    bare = cell.strip(" []()")
+    names = re.split("[,;|]", bare) if re.search("[,;|]", bare) else bare.split()
+    return [name.strip(" \"'") for name in names]
+
+
 def _unformatted(key: str) -> str:
-    """Without special forms of letters and spaces, and a number without its zeros and grouping."""
-    key = unicodedata.normalize("NFKC", key)
+    """Without case and special forms of letters, and a number without its zeros and grouping."""
+    key = unicodedata.normalize("NFKC", key).casefold()
     if _GROUPED_DIGITS.fullmatch(key):
         key = re.sub(r"\D", "", key)
     return key.lstrip("0") if key.isdigit() else key

@@ -9,22 +9,22 @@ import numpy as np
 import pandas as pd
 
 from sfv_gym.campaign.files.ids import CardIds, Ids, KnownIds, as_written
+from sfv_gym.campaign.files.reports import Reports, as_rewards, read_reports, report_columns
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
-from sfv_gym.campaign.views import NO_CARD, Exclusions
+from sfv_gym.campaign.views import NO_CARD, Exclusions, UserRows, person_numbers
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.tables import (
     Encoding,
     Source,
-    as_numbers,
     as_text,
     canonical_ids,
+    fold,
     open_engine,
     read_table,
 )
 
 _CELLS = 2_000_000  # of a file in memory at a time, where each is a Python string
 _SAMPLE = 150_000  # rows, from which an encoding is chosen
-_MAX_REWARD = 1e15  # past this a reward is a mistake, and its square would swamp every other
 
 
 @dataclass(frozen=True)
@@ -44,17 +44,28 @@ class Arrivals:
 
 @dataclass(frozen=True)
 class Blocked:
-    """Excluded pairs as they were read: a row of the users' table, and a place in `card_ids`."""
+    """Exclusions as they were read. Each row of a users' table has one of the `lists`, and an
+    entry is one of the `owners` among those lists with a place in `card_ids`."""
 
-    rows: Ints
+    lists: Ints
+    owners: Ints
     cards: Ints
     card_ids: Ids
 
-    def numbered(self, cards: CardIds) -> Exclusions:
-        """By the ledger's numbers. A card that it does not have cannot be shown anyway."""
-        if not len(self.rows):
-            return Exclusions()
-        return Exclusions.of(self.rows, cards.meant_by(self.card_ids)[self.cards])
+    def check(self, cards: CardIds, column: str) -> None:
+        """Refuse a table that can exclude nothing, as when its columns are swapped."""
+        if len(self.card_ids) and (cards.meant_by(self.card_ids) == NO_CARD).all():
+            raise ValueError(
+                f"The exclusion table names no card that was ever in the catalogue: its {column} "
+                f"holds values such as {self.card_ids[0]!r}. Are its columns swapped?"
+            )
+
+    def user_rows(self, people: Arrivals, cards: CardIds, seed: int) -> UserRows:
+        """With the ledger's numbers of cards. One that it does not have cannot be shown anyway."""
+        exclusions = Exclusions()
+        if len(self.owners):
+            exclusions = Exclusions.of(self.owners, cards.meant_by(self.card_ids)[self.cards])
+        return UserRows(people.features, person_numbers(people.keys, seed), self.lists, exclusions)
 
 
 @dataclass(frozen=True)
@@ -95,7 +106,9 @@ class Reader:
 
     def users(self, source: Source, settings: CampaignSettings, incumbent: str | None) -> Arrivals:
         """Every row of `source`, with the column `incumbent` if that is named."""
-        schema = replace(settings.users, decimal=self.decimal) if self.decimal else settings.users
+        schema = settings.users
+        if schema.decimal != self.decimal:
+            schema = replace(schema, decimal=self.decimal)
         needs = [settings.user_id, *schema.columns, *filter(None, [incumbent])]
         parts = [
             (
@@ -114,35 +127,30 @@ class Reader:
 
     def exclusions(self, source: Source | None, settings: CampaignSettings, users: Ids) -> Blocked:
         """The pairs that concern these rows of `users`. Those of other users are passed over."""
-        if source is None:
-            return Blocked(*[np.empty(0, np.intp)] * 3)
         people, distinct = pd.factorize(users)
-        known, names, parts = KnownIds(distinct), [settings.user_id, settings.card_id], []
+        known, names = KnownIds(distinct), [settings.user_id, settings.card_id]
         cards: dict[str, int] = {}
-        for frame in self.pieces(source, "exclusion table", names):
+        parts = [(people[:0], people[:0])]
+        for frame in () if source is None else self.pieces(source, "exclusion table", names):
             person = known.meant_by(_keys(frame[settings.user_id], "exclusion table"))
             which, ids = pd.factorize(_keys(frame[settings.card_id], "exclusion table"))
             places = np.array([cards.setdefault(one, len(cards)) for one in ids], np.intp)
-            parts.append(pd.DataFrame({"person": person, "card": places[which]})[person >= 0])
-        pairs = pd.concat(parts).merge(pd.DataFrame({"person": people}).reset_index(names="row"))
-        return Blocked(
-            pairs["row"].to_numpy(), pairs["card"].to_numpy(), np.array([*cards], object)
-        )
+            parts.append((person[person >= 0], places[which][person >= 0]))
+        owners, excluded = map(np.concatenate, zip(*parts, strict=True))
+        return Blocked(people, owners, excluded, np.array([*cards], object))
 
-    def feedback(self, source: Source, reward: str) -> tuple[Ints, Floats]:
-        """Each row's view id, and its reward or NaN."""
-        views, rewards = [], []
-        for frame in self.pieces(source, "feedback", [VIEW_ID, reward]):
-            keys = _keys(frame[VIEW_ID], "feedback")
-            plain = [key.isascii() and key.isdigit() and len(key) < 19 for key in keys]
-            views.append(np.where(plain, keys, "0").astype(np.int64))
-            if not views[-1].all():
-                raise ValueError(
-                    f"The feedback has {VIEW_ID} {keys[views[-1].argmin()]!r}, which this campaign "
-                    "has not assigned: its ids are positive whole numbers. Nothing was recorded"
-                )
-            rewards.append(frame[reward])
-        return np.concatenate(views), self._rewards(pd.concat(rewards))
+    def feedback(self, source: Source, settings: CampaignSettings, reward: str) -> Reports:
+        """Every row of `source`."""
+        if fold(reward) in map(fold, settings.guardrails):
+            raise ValueError(f"{reward} is a guardrail of this campaign, and cannot be its reward")
+        pieces = self.pieces(source, "feedback", [reward], report_columns(settings, reward))
+        table = pd.concat(pieces)
+        if VIEW_ID not in table and not {settings.user_id, settings.card_id} <= {*table}:
+            raise ValueError(
+                f"A column is missing from the feedback. It needs {VIEW_ID!r}, or else both "
+                f"{settings.user_id!r} and {settings.card_id!r}"
+            )
+        return read_reports(table, settings, reward, self.decimal)
 
     def log(
         self,
@@ -158,7 +166,8 @@ class Reader:
         known, parts = pd.Index(people.keys), []
         for frame in self.pieces(source, "log", [settings.user_id, settings.card_id, reward]):
             person = known.get_indexer(canonical_ids(frame[settings.user_id]))
-            card, value = cards.numbers(frame[settings.card_id]), self._rewards(frame[reward])
+            card = cards.numbers(frame[settings.card_id])
+            value = as_rewards(frame[reward], reward, self.decimal)
             whole = (person >= 0) & (card != NO_CARD) & ~np.isnan(value)
             parts.append((person[whole], card[whole], value[whole]))
         person, card, value = map(np.concatenate, zip(*parts, strict=True))
@@ -169,14 +178,21 @@ class Reader:
             )
         return people.features[person[-latest:]], card[-latest:], value[-latest:]
 
-    def pieces(self, source: Source, role: str, needs: Sequence[str]) -> Iterator[pd.DataFrame]:
-        """The columns `needs` of a table, which may be empty, in pieces of bounded memory."""
+    def pieces(
+        self, source: Source, role: str, needs: Sequence[str], optional: Sequence[str] = ()
+    ) -> Iterator[pd.DataFrame]:
+        """The columns `needs`, and any `optional` ones, of a table that may be empty. They come in
+        pieces of bounded memory."""
         needs = list(dict.fromkeys(needs))
         if isinstance(source, pd.DataFrame):
-            yield read_table(source, role, needs=needs)
+            frame = read_table(source, role, needs=needs)
+            present = _present(optional, frame.columns)
+            yield read_table(frame, role, needs=present) if present else frame
             return
         with open_engine() as engine:
             table = engine.open(source, role, needs=needs, encoding=self.encoding, allow_empty=True)
+            names = [column.name for column in table.columns]
+            needs = list(dict.fromkeys([*needs, *_present(optional, names)]))
             columns = tuple(replace(table.column(name), name=name) for name in needs)
             cells = ", ".join(dict.fromkeys(column.raw for column in columns))
             stored = engine.store(f"SELECT {cells} FROM {table.view}")
@@ -185,14 +201,9 @@ class Reader:
                 view = f"(FROM {stored} WHERE rowid BETWEEN {start} AND {start + step - 1})"
                 yield engine.frame(replace(table, view=view, columns=columns))
 
-    def _rewards(self, column: pd.Series) -> Floats:
-        rewards = as_numbers(column, column.name, self.decimal)
-        if (huge := np.abs(rewards) > _MAX_REWARD).any():
-            raise ValueError(
-                f"Column {column.name!r} holds {rewards[huge][0]:g}, and a reward can be at most "
-                f"{_MAX_REWARD:g} in size"
-            )
-        return rewards
+
+def _present(names: Sequence[str], columns: Sequence[str]) -> list[str]:
+    return [name for name in names if fold(name) in map(fold, columns)]
 
 
 def _keys(column: pd.Series, role: str) -> Ids:

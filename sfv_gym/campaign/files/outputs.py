@@ -13,7 +13,8 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from sfv_gym.campaign.files.ids import CardIds, Ids, id_array
-from sfv_gym.campaign.ledger import FILE, PIECE, Ledger
+from sfv_gym.campaign.ledger.database import FILE
+from sfv_gym.campaign.ledger.ledger import PIECE, Ledger
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.core.files import PathLike
 from sfv_gym.stats.arrays import Floats, Ints
@@ -25,11 +26,27 @@ def check_path(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> Pa
     path = Path(out).resolve()
     if not path.parent.is_dir() or (path.exists() and not path.is_file()):
         raise ValueError(f"Cannot write {out}: it must name a file in a folder that exists")
-    if path == (folder / FILE).resolve():
+    if path in [(folder / f"{FILE}{end}").resolve() for end in ("", "-wal", "-shm")]:
         raise ValueError(f"Cannot write {out}: it is the campaign's ledger")
     if any(isinstance(one, str | Path) and Path(one).resolve() == path for one in inputs):
         raise ValueError(f"Cannot write {out}: this command reads it. Choose another name")
     return path
+
+
+@contextmanager
+def drafted(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> Iterator[Path]:
+    """An empty file, which becomes `out` once the block ends without error."""
+    path = check_path(out, folder, inputs)
+    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    try:
+        with _named(out):
+            draft.touch()
+            if path.exists():  # before any content, which may be private
+                shutil.copymode(path, draft)
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -40,23 +57,17 @@ def staged(
     if out is None:
         yield lambda pieces: None
         return
-    path = check_path(out, folder, inputs)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
+    writer = _write_parquet if Path(out).suffix.lower() == ".parquet" else write_csv
+    with drafted(out, folder, inputs) as draft:
+        yield _named(out)(lambda pieces: writer(pieces, draft))
 
-    def write(pieces: Iterable[pd.DataFrame]) -> None:
-        try:
-            draft.touch()
-            if path.exists():  # before any content, which may be private
-                shutil.copymode(path, draft)
-            (_write_parquet if path.suffix.lower() == ".parquet" else write_csv)(pieces, draft)
-        except OSError as error:
-            raise OSError(f"Cannot write {out}: {error.strerror or error}") from error
 
+@contextmanager
+def _named(out: PathLike) -> Iterator[None]:
     try:
-        yield write
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+        yield
+    except OSError as error:
+        raise OSError(f"Cannot write {out}: {error.strerror or error}") from error
 
 
 def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
@@ -79,41 +90,60 @@ def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
 
 
 def shown_table(
-    settings: CampaignSettings, views: Ints, users: Ids, cards: Ids, chances: Floats
+    settings: CampaignSettings,
+    views: Ints,
+    users: Ids,
+    cards: Ids,
+    chances: Floats,
+    positions: Ints | None,
 ) -> pd.DataFrame:
     names = VIEW_ID, settings.user_id, settings.card_id, "probability"
-    return pd.DataFrame(dict(zip(names, (views, users, cards, chances), strict=True)))
+    columns = dict(zip(names, (views, users, cards, chances), strict=True))
+    if positions is not None:
+        columns[_unused("position", columns)] = positions
+    return pd.DataFrame(columns)
 
 
 def user_ids(ledger: Ledger, records: NDArray[np.void]) -> Ids:
     """Those of consecutive views."""
     views = records["view"].tolist()
-    return id_array(ledger.user_ids(views[0], views[-1]) if views else [])
+    return id_array(ledger.column("user", views[0], views[-1]) if views else [])
 
 
 def ledger_tables(ledger: Ledger, settings: CampaignSettings) -> Iterator[pd.DataFrame]:
     """Every view, in pieces. Ids are text, so that all pieces have the same types."""
     cards, names, step = CardIds(ledger.card_ids()), settings.users.names, 4 * PIECE
     for start in range(1, max(ledger.counts.views, 1) + 1, step):
-        views = ledger.views(range(start, start + step), len(names))
-        records = views.records
-        unreported, waiting = np.isnan(records["reward"]), np.isnan(records["settled"])
-        zero = unreported & ~waiting & (settings.silence == "zero")
-        users, shown = as_text(user_ids(ledger, records)), as_text(cards.written(records["card"]))
+        views = ledger.views(range(start, start + step))
+        records, settled = views.records, views.records["settled"]
+        rewards, *guardrails = (
+            np.where(settled, views.outcomes(settings.silence, one), views.outcomes("lost", one))
+            for one in (None, *range(len(settings.guardrails)))
+        )
+        states = [~views.seen, ~np.isnan(records["reward"]), ~settled]
         columns = {
-            "reward": np.where(zero, 0, records["reward"]),
-            "state": np.select([~unreported, waiting], ["recorded", "pending"], "silent"),
-            "settled": ~waiting,
+            "reward": np.where(views.seen, rewards, np.nan),
+            "state": np.select(states, ["unseen", "recorded", "pending"], "silent"),
+            "settled": settled,
             "batch": records["batch"],
             "time": (records["time"] * 1e6).astype("datetime64[us]"),
             "action": records["card"],
             "allowed_cards": records["allowed"],
             "recommended": as_text(cards.written(records["best"])),
             "incumbent": as_text(cards.written(records["incumbent"])),
+            "position": records["position"],
+            "held_out": ledger.counts.holds_out(records["person"]),
         }
-        ids = ledger.counts.id_offset + records["view"]
-        first = shown_table(settings, ids, users, shown, records["probability"])
-        context = pd.DataFrame(views.users, columns=[f"context:{name}" for name in names])
-        taken = {fold(name) for name in first}  # an id column may be called `action`
-        more = pd.DataFrame({name + "_" * (name in taken): one for name, one in columns.items()})
-        yield pd.concat([first, more, context], axis=1)
+        users, shown = as_text(user_ids(ledger, records)), as_text(cards.written(records["card"]))
+        first = shown_table(settings, records["id"], users, shown, records["probability"], None)
+        more = {_unused(name, first): one for name, one in columns.items()}
+        more |= {
+            f"guardrail:{x}": one for x, one in zip(settings.guardrails, guardrails, strict=True)
+        }
+        context = pd.DataFrame(views.users.features, columns=[f"context:{name}" for name in names])
+        yield pd.concat([first, pd.DataFrame(more), context], axis=1)
+
+
+def _unused(name: str, taken: Iterable[str]) -> str:
+    """`name`, with a `_` if an id column has that name."""
+    return name + "_" * (name in map(fold, taken))

@@ -1,90 +1,62 @@
-"""The status page: the lift, its curve, the segments and the best cards."""
+"""The status page: the decision, what was earned over time, and the best cards."""
 
 from __future__ import annotations
 
-from importlib.resources import files
+import math
+import shlex
+import time
+from functools import partial
+from pathlib import Path
 
 import numpy as np
+from matplotlib.figure import Figure
 
-from sfv_gym.campaign.assignment import rank
-from sfv_gym.campaign.learner import CampaignLearner
-from sfv_gym.campaign.review.status import SAMPLE, Review
-from sfv_gym.campaign.settings import CampaignSettings
-from sfv_gym.campaign.views import Views
-from sfv_gym.core.agent import Agent
+from sfv_gym.campaign.review.status import Review
+from sfv_gym.campaign.views import NO_CARD
 from sfv_gym.core.files import PathLike, atomic_write
+from sfv_gym.pages.drawing import BLUE, GREY, new_axes, picture, short
+from sfv_gym.pages.rendering import render
 from sfv_gym.stats.arrays import Floats
 
-_BEST_CARDS = 15
-_TRAITS = 3  # features that stand for a segment whose rule is long
+_BEST_CARDS = 10
 
 
-def write_page(
-    path: PathLike, name: str, review: Review, settings: CampaignSettings, learner: CampaignLearner
-) -> None:
-    from jinja2 import Environment
-
-    context: dict[str, object] = {"name": name, "status": review.status, "settings": settings}
-    if review.evidence:
-        views = review.views
-        latest = views.between(len(views) - SAMPLE, len(views))
-        context["chart"] = _chart(review.evidence.curve(), views)
-        context["segments"] = _segments(learner.agent, latest.users, settings.users.names)
-        context["cards"] = _best_cards(learner, latest, views, settings.k)
-    template = files(__package__).joinpath("status.html.j2").read_text("utf-8")
-    page = Environment(autoescape=True).from_string(template).render(context)
-    with atomic_write(path) as file:
-        file.write(page.encode(errors="replace"))
-
-
-def _chart(curve: Floats, views: Views) -> dict[str, object] | None:
-    """The curve's rows, the ticks and the changes of catalogue, placed in shares of each axis."""
-    from matplotlib.ticker import MaxNLocator
-
-    if not len(curve):
-        return None
-    ticks = MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values
-    xs = np.array(ticks(0, curve[-1, 0]))
-    ys = np.array(ticks(min(curve[:, 2].min(), 0), max(curve[:, 3].max(), 0)))
-    places = np.column_stack([curve[:, 0] / xs[-1], (curve[:, 1:] - ys[0]) / np.ptp(ys)])
-    changes = views.records["view"][np.flatnonzero(np.diff(views.records["catalogue"]))] / xs[-1]
-    return {
-        "points": zip(curve.tolist(), places.tolist(), strict=True),
-        "line": places[:, :2].tolist(),
-        "changes": changes[changes <= 1].tolist(),
-        "xs": zip(xs.tolist(), (xs / xs[-1]).tolist(), strict=True),
-        "ys": zip(ys.round(12).tolist(), ((ys - ys[0]) / np.ptp(ys)).tolist(), strict=True),
-    }
-
-
-def _segments(agent: Agent, users: Floats, names: list[str]) -> list[dict[str, object]]:
-    """The agent's segments, if it has any, each with the features in which it stands out most."""
-    if not hasattr(agent, "segments"):
-        return []
-    rows = [{**vars(segment), "traits": []} for segment in agent.segments().segments]
-    if hasattr(agent, "memberships"):
-        homes, spreads = agent.memberships(users).argmax(axis=1), users.std(axis=0) + 1e-30
-        for number, row in enumerate(rows):
-            if 0 < (inside := homes == number).sum() < len(users):
-                own, others = users[inside].mean(axis=0), users[~inside].mean(axis=0)
-                telling = np.argsort(-np.abs(own - others) / spreads)[:_TRAITS]
-                row["traits"] = [(names[i], own[i], others[i]) for i in telling]
-    return rows
-
-
-def _best_cards(
-    learner: CampaignLearner, latest: Views, views: Views, k: int
-) -> list[dict[str, object]]:
-    """The cards that the `latest` users are recommended most, with what `views` show of each."""
-    top = rank(learner.agent, latest.users, k, latest.exclusions.renumbered(learner.targets))
-    first, listed, weight = (
-        np.bincount(top.cards, weights, len(learner.live)) / len(latest)
-        for weights in (top.ranks == 0, None, 1 / (1 + top.ranks))
+def write_page(path: PathLike, folder: Path, review: Review) -> None:
+    gains, served = review.gains, review.gains.served
+    contrast, points = served.over_random(), []
+    for period, end in enumerate(np.bincount(served.periods).cumsum()):
+        if (gain := contrast.lift(range(period, period + 1)))["high"] < math.inf:
+            points.append([served.views.records["view"][end - 1], *gain.values()])
+    page = render(
+        __package__,
+        "status.html.j2",
+        folder=folder,
+        quoted=shlex.quote(str(folder)),
+        date=time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(time.time())),
+        review=review,
+        curve=points and picture(partial(_curve, np.array(points), review.reward)),
+        cards=_best_cards(review) if review.model.chooser.informed and len(gains.top) else [],
     )
-    order = np.lexsort((-weight, -first))[: min(_BEST_CARDS, np.count_nonzero(listed))]
-    rows = []
-    for card, name in zip(order, learner.cards.written(learner.live[order]), strict=True):
-        rewards = views.records["reward"][views.records["card"] == learner.live[card]]
-        seen = {"views": len(rewards), "mean": rewards.mean() if len(rewards) else None}
-        rows.append({"id": name, "first": first[card], "listed": listed[card], **seen})
-    return rows
+    with atomic_write(path) as file:
+        file.write(page)
+
+
+def _curve(points: Floats, reward: str, width: float) -> Figure:
+    figure, axes = new_axes(width, "views so far", f"{short(reward, 20)} a view, over random")
+    views, values, _, highs = points.T
+    axes.axhline(0, color=GREY)
+    axes.errorbar(views, values, highs - values, fmt="o-", color=BLUE, elinewidth=0.8)
+    axes.set_xlim(0, 1.05 * views[-1])
+    return figure
+
+
+def _best_cards(review: Review) -> list[dict[str, object]]:
+    """The cards that are recommended most, with the share of users who get each first."""
+    top, cards = review.gains.top, review.model.cards
+    rows, ranks = np.nonzero(top != NO_CARD)
+    first, weight = (np.bincount(top[rows, ranks], one) for one in (ranks == 0, 1 / (1 + ranks)))
+    order = np.lexsort((-weight, -first))[: min(_BEST_CARDS, np.count_nonzero(weight))]
+    return [
+        {"id": name, "first": first[card] / len(top), "lift": review.gains.of_card(card)}
+        for card, name in zip(order, cards.written(order), strict=True)
+    ]

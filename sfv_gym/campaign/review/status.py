@@ -1,4 +1,4 @@
-"""Where a campaign stands: its counts, its lift, and whether more views are worth it."""
+"""Where a campaign stands: its counts, its figures, and what to do next."""
 
 from __future__ import annotations
 
@@ -7,39 +7,45 @@ from typing import TypedDict
 
 import numpy as np
 
-from sfv_gym.campaign.assignment import best_cards, score_tables
-from sfv_gym.campaign.learner import WINDOW, CampaignLearner
-from sfv_gym.campaign.ledger import Ledger
-from sfv_gym.campaign.review.lift import Lift, LiftEvidence, unknown_lift
+from sfv_gym.campaign.learner import Model
+from sfv_gym.campaign.ledger.ledger import WINDOW, Ledger
+from sfv_gym.campaign.ledger.settling import waiting_time
+from sfv_gym.campaign.review.gains import CampaignGains
+from sfv_gym.campaign.review.lift import Lift
 from sfv_gym.campaign.settings import CampaignSettings
-from sfv_gym.campaign.views import NO_CARD, Views
+from sfv_gym.pages.rendering import number
 
 _SLIGHT = 0.05  # a gain below this share of what there is does not justify more views
 _ROUGH = 2  # a gain is known only roughly while its upper end is this many times its lower
-SAMPLE = 2_000  # views whose users stand in for all
+_LATEST = 2_000  # views at most, which show what the incumbent chooses today
 
 
 class Status(TypedDict):
     """Where a campaign stands. `views` is the sum of `recorded`, `pending` and `silent`.
 
+    The keys about the incumbent are None if the campaign has none.
+
     Attributes:
         views: Views that were assigned.
-        recorded: Views with a reported reward.
+        recorded: Views that were reported.
         pending: Unreported views whose waiting window is open.
         silent: Unreported views whose window has closed. They count as zero, or as lost.
         settled: Views in batches that are complete or whose window has closed.
         repeats: Reports that were ignored as repeats.
-        late: Reports that came after their window had closed.
+        late: Reports that came after their view had settled.
         earlier_views: Views of the log that the campaign began with.
         budget: How many views the campaign may explore with.
         batches: Calls of `assign`.
         cards: Cards in the catalogue.
+        wait: The waiting window in seconds, which grows if reports take longer.
         random_reward: The mean reward of a random allowed card, once there are rewards.
         lift: The reward a view of each user's first recommendation, less `random_reward`.
-        lift_over_incumbent: The same over the incumbent's choice, for users who had one. It is
-            None if the campaign has no incumbent.
+        lift_over_incumbent: The same over the incumbent's choice, for users who had one.
+        earned: The mean reward of the settled views as shown, less that of a random card.
+        earned_over_incumbent: The same, less that of the incumbent's choice.
+        guardrails: For each guardrail, its own `lift` and `lift_over_incumbent`.
         more_views_help: Whether more exploration still seems worth its views.
-        advice: The reason, in words.
+        advice: The findings in words, the gravest first.
     """
 
     views: int
@@ -53,37 +59,52 @@ class Status(TypedDict):
     budget: int
     batches: int
     cards: int
+    wait: float
     random_reward: float | None
     lift: Lift
     lift_over_incumbent: Lift | None
+    earned: Lift
+    earned_over_incumbent: Lift | None
+    guardrails: dict[str, dict[str, Lift | None]]
     more_views_help: bool
     advice: str
 
 
 class Review:
-    """Reads the latest settled views once, for the `status` and for its page."""
+    """Reads the latest settled views once, for the `status` and for its page.
 
-    def __init__(
-        self, ledger: Ledger, settings: CampaignSettings, learner: CampaignLearner
-    ) -> None:
-        counts, self._learner, self._wait = ledger.counts, learner, settings.wait
-        settled = ledger.settled_views(max(counts.settled - WINDOW, 0), len(settings.users.names))
-        self.views = views = settled.rewarded(settings.silence)
-        self.evidence = evidence = _evidence(ledger, learner, views) if len(views) else None
-        lift = evidence.over_random() if evidence else unknown_lift()
-        over_incumbent = None
+    Attributes:
+        warnings: Sentences on what is clearly worse than before.
+        verdict: Those on the gain, and on whether more views are worth it.
+        notes: Those on how far the figures can be trusted.
+    """
+
+    def __init__(self, ledger: Ledger, settings: CampaignSettings, model: Model) -> None:
+        counts, self.settings, self.model = ledger.counts, settings, model
+        self.reward, self._counts = ledger.get("reward") or "reward", counts
+        views, last = ledger.settled_views(max(counts.settled - WINDOW, 0)), counts.views
+        batch = ledger.batch_by("first_view", last - _LATEST // 10)
+        latest = max(last - _LATEST, batch.first_view if batch else 0), last
+        choices = np.array(ledger.column("iif(position = 1, incumbent, -1)", *latest), np.intp)
+        self.gains = gains = CampaignGains(views, counts, settings, model, choices)
+        rivals: dict[str, Lift | None] = {
+            "lift_over_incumbent": None,
+            "earned_over_incumbent": None,
+        }
         if settings.incumbent:
-            over_incumbent = evidence.over_incumbent() if evidence else unknown_lift()
-        random_reward = evidence.random_reward if evidence else None
-        helps, advice = self._advice(lift, over_incumbent, random_reward or 0.0)
-        if counts.late:
-            advice += (
-                f" {counts.late:,} reports came after their waiting window. They count now, but "
-                "while such reports are out, the figures understate long views."
-            )
-        if counts.views >= counts.budget and evidence:
-            advice += " The budget is spent, so most users now get their recommended card."
-            advice += " To explore further, raise it." * helps
+            rivals = {name: getattr(gains, name) for name in rivals}
+        guardrails: dict[str, dict[str, Lift | None]] = {}
+        for place, name in enumerate(settings.guardrails):
+            lift, other = gains.guardrail(place)
+            guardrails[name] = {
+                "lift": lift,
+                "lift_over_incumbent": other if settings.incumbent else None,
+            }
+        self._wait, self.warnings = waiting_time(counts, settings.wait), self._warnings(guardrails)
+        (helps, self.verdict), self.notes = self._verdict(), self._notes()
+        if counts.views >= counts.budget and len(views):
+            self.verdict += " The budget is spent, so most users now get their recommended card."
+            self.verdict += " To explore further, raise it." * helps
         self.status = Status(
             views=counts.views,
             recorded=counts.recorded,
@@ -95,71 +116,87 @@ class Review:
             earlier_views=counts.earlier,
             budget=counts.budget,
             batches=counts.batches,
-            cards=len(learner.live),
-            random_reward=random_reward,
-            lift=lift,
-            lift_over_incumbent=over_incumbent,
+            cards=len(model.live),
+            wait=self._wait,
+            random_reward=None if math.isnan(gains.random_reward) else gains.random_reward,
+            lift=gains.lift,
+            lift_over_incumbent=rivals["lift_over_incumbent"],
+            earned=gains.earned,
+            earned_over_incumbent=rivals["earned_over_incumbent"],
+            guardrails=guardrails,
             more_views_help=helps,
-            advice=advice,
+            advice=" ".join([*self.warnings, self.verdict, *self.notes]),
         )
 
-    def _advice(
-        self, lift: Lift, over_incumbent: Lift | None, random_reward: float
-    ) -> tuple[bool, str]:
-        slight = _SLIGHT * abs(random_reward)
-        if not self.evidence:
+    def _warnings(self, guardrails: dict[str, dict[str, Lift | None]]) -> list[str]:
+        gains, rivals = self.gains, ("a random card", "the incumbent")
+        found = [
+            f"The guardrail {name} is clearly worse with the recommendations than with {rival}: "
+            f"{number(lift['value'])} more a view."
+            for name, lifts in guardrails.items()
+            for rival, lift in zip(rivals, lifts.values(), strict=True)
+            if lift and lift["low"] > 0
+        ]
+        return found + [
+            f"The recommendations lose {number(-lift['value'])} {self.reward} a view to {rival}."
+            for rival, lift in zip(rivals, (gains.lift, gains.lift_over_incumbent), strict=True)
+            if lift["high"] < 0
+        ]
+
+    def _verdict(self) -> tuple[bool, str]:
+        """Whether more views help, and why."""
+        gains, more = self.gains, "More views are needed"
+        lift, over, slight = (
+            gains.lift,
+            gains.lift_over_incumbent,
+            abs(gains.random_reward),
+        )
+        slight *= _SLIGHT
+        if not len(gains.views):
             return True, (
-                "No batch has settled with rewards yet, so there is nothing to judge by. Long "
-                "views report last, so a batch counts only once all its views have reported, or "
-                f"{self._wait / 3_600:.3g} hours after it was assigned."
+                "No batch has settled yet, so there is nothing to judge by. Long views report "
+                "last, so a batch counts only once all its views have reported, or "
+                f"{number(self._wait / 3_600)} hours after it was assigned."
             )
+        tried = np.isin(self.model.live, gains.views.records["card"])
         if lift["high"] == math.inf:
-            return True, "More views are needed: there are too few rewards to bound the lift."
-        if self.evidence.unoffered[-1]:
-            return True, "More views are needed: the newest cards have not been tried yet."
-        if len(self._learner.live) == 1 or lift["high"] < slight:
+            return True, f"{more}: too few people have seen today's best cards to bound the lift."
+        if len(self.model.live) == 1 or lift["high"] < slight:
             return False, (
                 "More views are unlikely to pay: the recommendations gain less than "
                 f"{_SLIGHT:.0%} over a random card."
             )
         if lift["low"] <= 0:
-            return True, "More views are needed: no gain over a random card is shown yet."
-        real = "The gain over a random card is real."
-        if over_incumbent and over_incumbent["low"] <= 0 and over_incumbent["high"] >= slight:
-            return True, f"{real} More views are needed to compare with the incumbent."
-        if (progress := self._progress()) is None:
-            return True, f"{real} It is too early to say whether it is still growing."
-        helps = progress >= _SLIGHT
-        # Early on, the same card may lead twice running while better ones are barely tried.
-        if not helps and lift["high"] > _ROUGH * lift["low"]:
-            return True, f"{real} More views are still worth it: its size is known only roughly."
-        return helps, (
-            f"{real} More views {'are still worth it' if helps else 'would add little'}: by the "
-            f"agent's own scores, the later half of the views brought {progress:.0%} of that gain."
+            return True, f"{more}: no gain over a random card is shown yet."
+        if over["high"] < 0:
+            return False, "They beat only a random card, so keep the incumbent."
+        real = "The gain over a random card is real" + ", and so is that over the incumbent" * (
+            over["low"] > 0
         )
+        if self.settings.incumbent and over["low"] <= 0 and over["high"] >= slight:
+            return True, f"{real}. {more} to compare with the incumbent."
+        if not tried.all():
+            return True, f"{real}. {more}: {(~tried).sum():,} cards have not been tried yet."
+        if lift["high"] > _ROUGH * lift["low"]:
+            return True, f"{real}. More views are still worth it: its size is known only roughly."
+        if gains.lead()["low"] < -slight:
+            return True, f"{real}. More views are still worth it: another card may yet be better."
+        return False, f"{real}. More views would add little."
 
-    def _progress(self) -> float | None:
-        """The share of the gain in score that the cards recommended half-way through lack."""
-        views, learner = self.views, self._learner
-        middle = views.between(len(views) // 2, len(views) // 2 + min(SAMPLE, len(views) // 8 + 1))
-        then, totals = middle.records["best"], np.zeros(2)
-        if (then == NO_CARD).all():
-            return None
-        now = best_cards(learner.agent, middle.users, middle.exclusions.renumbered(learner.targets))
-        then = learner.targets[then]
-        for block, scores, groups in score_tables(learner.agent, middle.users):
-            best, both = scores[groups, now[block]], np.minimum(now, then)[block] != NO_CARD
-            totals[0] += both @ (best - scores[groups, then[block]])
-            totals[1] += both @ (best - scores.mean(axis=1)[groups])
-        return float(totals[0] / totals[1]) if totals[1] > 0 else None
-
-
-def _evidence(ledger: Ledger, learner: CampaignLearner, views: Views) -> LiftEvidence:
-    now = best_cards(learner.agent, views.users, views.exclusions.renumbered(learner.targets))
-    catalogues, which = np.unique(views.records["catalogue"], return_inverse=True)
-    offered = [ledger.live(int(one), len(learner.cards))[learner.live].mean() for one in catalogues]
-    live = learner.targets != NO_CARD
-    unoffered = 1 - np.array(offered)[which]
-    return LiftEvidence(
-        views, learner.numbers(now), live, unoffered, ledger.counts.settled, ledger.first_budget
-    )
+    def _notes(self) -> list[str]:
+        gains, counts = self.gains, self._counts
+        patchy = [f"{self.settings.card_id} {x}" for x in self.model.cards.written(gains.patchy)]
+        old = (gains.views.records["view"] <= counts.before_holdout).sum()
+        notes = {
+            "The latest views disagree with the earlier ones, so the lift rests on the latest "
+            "alone.": gains.changed,
+            f"Reports go missing more often for {', '.join(patchy[:5])}"
+            f"{f' and {len(patchy) - 5:,} more' * (len(patchy) > 5)} than for other cards, which "
+            "may distort their scores. The intervals allow for whatever was lost.": patchy,
+            f"Reports have come late, so the wait has grown to {number(self._wait / 3_600)} "
+            "hours.": self._wait > self.settings.wait,
+            f"{counts.late:,} reports came after their view had settled, and count.": counts.late,
+            f"{old:,} views are from a release that learned from everyone. They had a say in which "
+            "cards were tried later, so they may flatter the lift a little.": old,
+        }
+        return [note for note, holds in notes.items() if holds]

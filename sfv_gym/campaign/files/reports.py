@@ -1,0 +1,110 @@
+"""Reading feedback, from a table or from events."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from sfv_gym.campaign.files.ids import Ids
+from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
+from sfv_gym.campaign.views import UNSEEN
+from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.tables import as_numbers, as_text, canonical_ids
+
+TIME, SEEN = "time", "seen"
+_MAX_REWARD = 1e15  # past this a reward is a mistake, and its square would swamp every other
+_YEAR_2001 = 1e9  # in seconds since 1970. A thousand times that is in milliseconds, and so on.
+
+
+@dataclass(frozen=True)
+class Reports:
+    """Rows of feedback. A cell that is not given is 0 in `ids`, and else None or NaN.
+
+    `values` has the reward, whose name is `reward`, and then each guardrail.
+    """
+
+    reward: str
+    ids: Ints
+    users: Ids
+    cards: Ids
+    times: Floats
+    values: Floats
+
+
+def report_columns(settings: CampaignSettings, reward: str) -> list[str]:
+    """The columns that feedback may have."""
+    return [VIEW_ID, settings.user_id, settings.card_id, reward, *settings.guardrails, TIME, SEEN]
+
+
+def read_reports(
+    table: Mapping[str, Any], settings: CampaignSettings, reward: str, decimal: str | None
+) -> Reports:
+    """From those of the `report_columns` that `table` has, which is at least one."""
+    n_rows, measures = len(table[next(iter(table))]), [reward, *settings.guardrails]
+    none, empty = np.full(n_rows, None), np.full(n_rows, np.nan)
+    ids = _view_ids(table[VIEW_ID]) if VIEW_ID in table else np.zeros(n_rows, np.int64)
+    pair = settings.user_id, settings.card_id
+    users, cards = (canonical_ids(table[name]) if name in table else none for name in pair)
+    if ((ids == 0) & (pd.isna(users) | pd.isna(cards))).any():
+        raise ValueError(
+            f"A row of the feedback has no {VIEW_ID}, and not both a {pair[0]} and a {pair[1]}"
+        )
+    values = np.column_stack(
+        [as_rewards(table[name], name, decimal) if name in table else empty for name in measures]
+    )
+    if SEEN in table and SEEN not in (*measures, *pair):
+        unseen = as_numbers(table[SEEN], SEEN, decimal) == 0
+        if np.nan_to_num(values[unseen]).any():
+            raise ValueError(f"A row of the feedback has {SEEN} = 0, and yet a reward or guardrail")
+        values[unseen] = [UNSEEN, *[np.nan] * len(settings.guardrails)]
+    matters = not ids.all() or settings.combine in ("sum", "last")
+    timed = matters and TIME in table and TIME not in (*measures, *pair)
+    return Reports(reward, ids, users, cards, _times(table[TIME]) if timed else empty, values)
+
+
+def as_rewards(column: Any, name: str, decimal: str | None) -> Floats:
+    rewards = as_numbers(column, name, decimal)
+    if (huge := np.abs(rewards) > _MAX_REWARD).any():
+        raise ValueError(
+            f"Column {name!r} holds {rewards[huge][0]:g}, and a reward can be at most "
+            f"{_MAX_REWARD:g} in size"
+        )
+    return rewards
+
+
+def _view_ids(column: Any) -> Ints:
+    if column.dtype == np.int64 and (column > 0).all():
+        return np.asarray(column)
+    if str(column.dtype).lower() == "float32":
+        raise ValueError(f"The feedback's {VIEW_ID} is float32, which has rounded the ids")
+    keys = canonical_ids(column)
+    for key in keys:
+        if key is not None and not (key.isascii() and key.isdigit() and 0 < int(key[:20]) < 10**18):
+            raise ValueError(
+                f"The feedback has {VIEW_ID} {key!r}, which this campaign has not assigned: its "
+                "ids are positive whole numbers"
+            )
+    return np.where(pd.isna(keys), "0", keys).astype(np.int64)
+
+
+def _times(column: Any) -> Floats:
+    """Seconds since 1970, from such a count or from ISO 8601, which is UTC without a zone."""
+    counts = as_numbers(column, TIME, missing=None)
+    counts[counts < _YEAR_2001] = np.nan
+    seconds = counts / 1000 ** (np.log10(counts / _YEAR_2001) // 3)
+    if np.isnan(seconds).any():
+        texts = as_text(column)
+        texts[~np.isnan(seconds)] = None
+        dates = pd.to_datetime(texts, utc=True, format="ISO8601", errors="coerce")
+        since = ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
+        if (wrong := ~(since > _YEAR_2001) & ~pd.isna(texts)).any():
+            raise ValueError(
+                f"Column {TIME!r} holds {texts[wrong][0][:60]!r}. Write a time as in "
+                "2027-01-31T18:00:00Z, or as seconds since 1970"
+            )
+        seconds = np.fmax(seconds, since)
+    return np.asarray(seconds)

@@ -1,0 +1,116 @@
+"""Groups of requests and events, as a server sends them."""
+
+import shutil
+import sqlite3
+from contextlib import closing
+
+import pandas as pd
+import pytest
+
+from agents import Thompson
+from sfv_gym import Campaign
+from sfv_gym.campaign.session import FeedRequest
+
+
+def request(user, slots=1, exclude=(), age=30):
+    return FeedRequest({"user": user, "Age": age}, slots, exclude)
+
+
+def test_each_request_has_its_own_slots_and_exclusions_and_errors(start):
+    campaign = start()
+    requests = [
+        request("ann", 3, ["a", "B", "c", "unknown"]),
+        request("bob", 3, age="old"),
+        request("ann", 3, list("def"), age=None),
+        FeedRequest({"user": "cy"}),
+        request(7, 1, list("abcde")),
+        request("dee", 7),
+    ]
+    with campaign.session() as session:
+        feeds = session.assign(requests)
+    assert [{view["video"] for view in feeds[i]} for i in (0, 2, 4)] == [{*"def"}, {*"abc"}, {"f"}]
+    assert [view["position"] for view in feeds[0]] == [1, 2, 3]
+    assert [view["probability"] for view in feeds[0]] == pytest.approx([1 / 3, 1 / 2, 1])
+    for place, words in (1, "'old'"), (3, "lacks 'age'"), (5, "too few for 7 slots"):
+        assert words in str(feeds[place])
+    assert campaign.views == 7
+
+
+def test_a_bad_event_does_not_refuse_the_others(start):
+    campaign = start(guardrail=["hate"])
+    with campaign.session() as session:
+        [views] = session.assign([request("ann", 4)])
+        a, b, c, d = (view["view_id"] for view in views)
+        events = [
+            ({"view_id": a, "reward": 1}, "recorded"),
+            ({"view_id": str(a), "reward": 1.0}, "repeat"),
+            ({"view_id": a, "reward": 2, "hate": 1}, "two different rewards"),
+            ({"user": "ann", "video": views[1]["video"], "reward": True}, "recorded"),
+            ({"view_id": b, "hate": 1}, "recorded"),
+            ({"view_id": c, "reward": None}, "blank"),
+            ({"view_id": c, "rewrd": 1}, "none of the keys"),
+            ({"view_id": c, "reward": "long"}, "not a finite number"),
+            ({"view_id": c, "user": "bob", "reward": 1}, "was assigned with user 'ann'"),
+            ({"view_id": d, "seen": False}, "recorded"),
+            ({"view_id": d + 2, "reward": 1}, "has not assigned"),
+            ({"user": "bob", "video": "a", "reward": 1}, "was not assigned"),
+            ({"reward": 1}, "has no view_id"),
+        ]
+        outcomes = session.record([event for event, _ in events])
+    for outcome, (_, words) in zip(outcomes, events, strict=True):
+        assert words in str(outcome)
+    campaign.export(campaign.folder / "views.csv")
+    views = pd.read_csv(campaign.folder / "views.csv")
+    assert views.state.tolist() == ["recorded", "recorded", "pending", "unseen"]
+    assert views["guardrail:hate"][:2].fillna(-1).tolist() == [-1, 1]
+
+
+def test_a_block_of_calls_is_kept_whole_or_not_at_all(start):
+    campaign = start()
+    with campaign.session() as session:
+        with pytest.raises(KeyError), session.together():
+            session.assign([request("ann")])[0][0]["no such key"]
+        with session.together():
+            session.assign([request("ann", 2)])
+            assert campaign.views == 0
+        assert campaign.views == 2
+
+
+def test_a_session_learns_only_by_adopting_and_drops_removed_cards_at_once(start, videos):
+    campaign, crowd = start(budget=600), [request(user) for user in range(600)]
+
+    def cards():
+        return pd.Series([feed[0]["video"] for feed in session.assign(crowd)])
+
+    with campaign.session() as session:
+        views = [feed[0] for feed in session.assign(crowd)]
+        session.record([view | {"reward": view["video"] == "c"} for view in views])
+        assert not session.refresh()
+        assert (cards() == "c").mean() < 0.3
+        Campaign.open(campaign.folder).learn()
+        assert session.refresh()
+        assert (cards() == "c").mean() > 0.85
+        campaign.set_cards(videos.replace({"video": {"c": "new"}}))
+        assert set(cards()) == set("abdef")
+        assert session.refresh()
+        assert "new" in set(cards())
+
+
+def test_learning_holds_no_lock(start, users, clicks, tmp_path):
+    class Writing(Thompson):
+        def observe(self, *feedback):
+            with closing(sqlite3.connect(tmp_path / "campaign/ledger.sqlite", timeout=0)) as db:
+                db.execute("BEGIN IMMEDIATE")
+            super().observe(*feedback)
+
+    campaign = start(agent=Writing)
+    campaign.record(clicks(campaign.assign(users(400))))
+    assert campaign.recommend(users(1)).video[0] == "c"
+
+
+def test_a_session_notices_that_its_folder_was_replaced(start):
+    with (campaign := start()).session() as session:
+        shutil.rmtree(campaign.folder)
+        start()
+        with pytest.raises(ValueError, match="Open it again"):
+            session.assign([request("ann")])
