@@ -207,8 +207,8 @@ def _fit(
         model = "table" if is_table(data) and not biased else "effects"
     if context and model == "effects":
         data = context.adjusted(data)
-    rows, known = data.held_out, 1.0
-    # The `trial` is the same kind of world, fitted without the held-out users.
+    rows, known, trial = data.held_out, 1.0, None
+    # The `trial` is the same kind of world, fitted without the held-out users. A table has none.
     if model == "linear":
         truth, trial = linear_truth(data, segment), linear_truth(data.training, chosen.segment)
         world, called_for = assemble_linear_world(data, truth, schema, options.seed)
@@ -217,7 +217,6 @@ def _fit(
         effects = Effects(data, segment, chosen.link, sweeps)
         if model == "table":
             truth = table_truth(effects)
-            trial = truth.with_stand_ins()
         else:
             truth, known = effects_truth(effects), effects.known
             trial = effects_truth(Effects(data.training, chosen.segment, chosen.link, SWEEPS), rows)
@@ -235,7 +234,7 @@ def _fit(
         held_out=choice.scores,
         tried=choice.tried,
         context={schema.context[one.role]: one for one in influences if model == "effects"},
-        resemblance=compare(trial, rows, options.seed),
+        resemblance=compare(trial, rows, options.seed) if trial else None,
         segments=profiles(data, truth.model, segment, schema.users.names),
         columns={"user": schema.users.notes, "card": schema.cards.notes},
         scenarios={name: len(scenario.explore) for name, scenario in world.scenarios.items()},

@@ -29,8 +29,9 @@ PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\ufeff"
 _GUARD = f"^'[{PADDING}]*({FORMULA_SIGN})"  # as `write_csv` writes it
 # The 7.0 that pandas writes beside a gap, or a DECIMAL's 7.00. Three zeros may be thousands.
 _WHOLE = r"(-?\d+)[.,](?:00?|0000+)"
-# R writes 100000 as 1e+05, and NumPy with every digit. Any other exponent comes of rounding.
-_EXACT = r"\d(?:[.,]\d{1,4}|\.\d{15,})?e\+(?:0\d|10)"
+# An exponent comes of rounding, unless every digit is there or it is R's short form, as in 1e+05.
+_IN_FULL = "|".join(rf"\d[.,]\d{{{digits},}}E\+{digits:02}" for digits in range(1, 11))
+_EXACT = rf"{_IN_FULL}|\d(?:[.,]\d{{1,4}}|\.\d{{15,}})?e\+(?:0\d|10)"
 _LOST = r"\d(?:[.,]\d+)?[eE]\+\d+|#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!)"
 _LOST_ID = "an id lost digits as a number, or is a formula error. Export the ids again, as text: "
 _SPECIAL = re.compile(f"{_WHOLE}|({_EXACT})|({_LOST})", re.ASCII)

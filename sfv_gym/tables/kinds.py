@@ -132,9 +132,8 @@ def _digits_are_tags(cells: Cells, delimiters: str) -> bool:
     if not (delimiters.strip(",") or tenths or _QUANTITY_NAME.search(name)):
         return recurring or not thousands
     if recurring and all(part[0] != part[1] for part in lists):
-        name = cells.name
         raise ValueError(
-            f"Column {name!r} is ambiguous: {','.join(lists[0])} may be two tags "
-            f"or one number. Say which, with --kind {name}=tags or --kind {name}=number"
+            f"Column {cells.name!r} is ambiguous: {','.join(lists[0])} may be two tags or one "
+            f"number. Say which, with --kind {cells.name}=tags or --kind {cells.name}=number"
         )
     return False

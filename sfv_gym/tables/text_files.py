@@ -48,8 +48,7 @@ class Header:
 def plain_text(path: Path, label: str, encodings: Sequence[str], copy: Path) -> Path:
     """`path`, or a `copy` of it, as uncompressed UTF-8 whose lines all end in a line feed."""
     if path.suffix.lower() in (".xlsx", ".xlsm"):
-        _first_sheet(path, label).to_csv(copy, header=False, index=False, lineterminator="\n")
-        return copy
+        return _first_sheet(path, label, copy)
     opener = OPENERS.get(path.suffix.lower(), open)
     with suppress(UnicodeError):
         if opener is open and encodings[0] == "utf-8" and not _has(path, "\r\0\ufeff"):
@@ -68,8 +67,8 @@ def plain_text(path: Path, label: str, encodings: Sequence[str], copy: Path) -> 
         except _DAMAGED as error:
             raise ValueError(f"Cannot read {label}: {error}") from None
     raise ValueError(
-        f"Cannot read {label}: it is not {encodings[-1].upper()} text. Name its encoding, as in "
-        f"--encoding cp1252, or --encoding {path.name}=utf-16 for this file alone"
+        f"Cannot read {label}: it has zero bytes, or is not {encodings[-1].upper()} text. Name its "
+        f"encoding, as in --encoding cp1252, or --encoding {path.name}=utf-16 for this file alone"
     )
 
 
@@ -154,8 +153,8 @@ def _has(path: Path, characters: str) -> bool:
         return any(c in part for part in iter(partial(file.read, _CHUNK), "") for c in characters)
 
 
-def _first_sheet(path: Path, label: str) -> pd.DataFrame:
-    """Its columns that are not empty. An error such as `#REF!` stays text, as it does in CSV."""
+def _first_sheet(path: Path, label: str, copy: Path) -> Path:
+    """Write its filled columns. An error such as `#REF!` stays text, as it does in CSV."""
     try:
         rows = _cells(path, computed=False)
         formulas = [cell for row in rows for cell in row if cell.data_type == "f"]
@@ -169,8 +168,12 @@ def _first_sheet(path: Path, label: str) -> pd.DataFrame:
                 f"Cannot read {label}: the formula in {formula.coordinate} has no saved value. "
                 "Open the workbook in a spreadsheet, and save it again"
             )
-    texts = [[_cell_text(cell.value) for cell in row] for row in rows]
-    return pd.DataFrame(texts).dropna(axis="columns", how="all")
+    sheet = pd.DataFrame([map(_cell_text, row) for row in rows]).dropna(axis=1, how="all")
+    # A text cell such as 1.200 may hold thousands, as it may beside semicolons.
+    words = (str(cell.value) for row in rows for cell in row if cell.data_type == "s")
+    delimiter = ";" if any(re.fullmatch(r"\d+(\.\d{3})+", word) for word in words) else ","
+    sheet.to_csv(copy, sep=delimiter, header=False, index=False, lineterminator="\n")
+    return copy
 
 
 def _cells(path: Path, computed: bool) -> list[Any]:
@@ -181,8 +184,8 @@ def _cells(path: Path, computed: bool) -> list[Any]:
         return list(book.worksheets[0].rows)
 
 
-def _cell_text(value: object) -> str | None:
+def _cell_text(cell: Any) -> str | None:
     """A long number gets an exponent, with which it is still a number, but is refused as an id."""
-    if isinstance(value, int | float):
+    if isinstance(value := cell.value, int | float):
         return f"{value:.16E}" if abs(value) >= _EXACT_BELOW else str(value).removesuffix(".0")
     return None if value is None else re.sub("\r\n?", "\n", str(value))

@@ -49,9 +49,15 @@ def test_a_time_is_the_same_however_it_is_written(assert_same):
     seconds = (times - pd.Timestamp(0)).dt.total_seconds().astype(int)
     first = fit_world(log.assign(timestamp=times), **COLUMNS)
     assert halves(first)[1] > halves(first)[0]
-    forms = "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ"
+    forms = "%d.%m.%Y %H:%M", "%m/%d/%Y %I:%M %p", "%Y-%m-%dT%H:%M:%SZ", "%d %b %Y %H:%M"
     for written in (seconds, 1_000 * seconds, *map(times.dt.strftime, forms)):
         assert_same(fit_world(log.assign(timestamp=written), **COLUMNS), first, 1e-4)
+
+
+def test_a_time_may_count_from_the_start_of_the_log():
+    log, truth = made_log("time")
+    log["timestamp"] = (log.timestamp - MONDAY).dt.total_seconds() * 1_000
+    np.testing.assert_allclose(halves(fit_world(log, **COLUMNS)), truth, atol=0.012)
 
 
 def test_no_outcome_is_taken_for_a_time_or_a_position():
@@ -78,6 +84,8 @@ def test_columns_of_other_names_can_be_named():
     assert LogSchema.of(world).context == {"position": "shelf"}
     with pytest.raises(ValueError, match=r"'shelf'.*no number or date"):
         fit_world(log, **COLUMNS, time="shelf")
+    with pytest.raises(ValueError, match="--time none"):
+        fit_world(log.assign(timestamp=log.timestamp.dt.strftime("%j/%y")), **COLUMNS)
     with pytest.raises(ValueError, match="must not be the column of an id or the reward"):
         fit_world(log, **COLUMNS, position="reward")
 

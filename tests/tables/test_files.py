@@ -56,6 +56,7 @@ def test_python_and_the_engine_agree_on_ids():
         "\t7.0\n": "7",
         "\ufeffx \u200b": "x",
         "1e+05\t": "100000",
+        "1.001E+03": "1001",
     }
     assert canonical_ids(list(pairs)).tolist() == list(pairs.values())
     assert engine_ids(pd.DataFrame({"id": list(pairs)})) == list(pairs.values())
@@ -198,6 +199,13 @@ def test_an_error_or_a_bare_formula_in_a_workbook_is_not_an_empty_cell():
         as_numbers(read_table(workbook((1, "#DIV/0!"))).town, "town")
     with pytest.raises(ValueError, match="formula in B3 has no saved value"):
         cells(workbook((1, 5), (2, "=B2*10")))
+
+
+def test_a_text_cell_of_a_workbook_may_hold_thousands():
+    caps = read_table(workbook((1, "1.000"), (2, 50))).town
+    with pytest.raises(ValueError, match="ambiguous"):
+        as_numbers(caps, "max")
+    assert as_numbers(caps, "max", ",").tolist() == [1_000, 50]
 
 
 def test_a_formula_gives_its_saved_value():

@@ -34,12 +34,12 @@ def rule_of_thumb(plan: ReachPlan) -> str:
 def more_budget(plan: ReachPlan, curve: pd.DataFrame) -> str:
     """What the next budget of the plan's `curve` buys."""
     for budget, reach in curve.loc[curve["budget"] > plan.budget, ["budget", "reach"]].to_numpy():
-        if gain := round(reach - plan.reach):
+        if gain := round(reach) - round(plan.reach):
             return (
                 f"{budget / plan.budget - 1:.0%} more budget, {amount(budget)} in all, would reach "
                 f"about {gain:,} more ({gain / plan.reach:+.1%})."
             )
-    return "As far as the log and the caps show, more budget would reach nobody else."
+    return "The log shows nobody else whom more budget would reach within the caps."
 
 
 def details(plan: ReachPlan) -> list[str]:

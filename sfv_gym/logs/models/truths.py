@@ -13,7 +13,7 @@ from sklearn.linear_model import LassoCV
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.links import ODDS, SHIFT
 from sfv_gym.logs.models.noise import noise_like, residual_noise, reward_limits
-from sfv_gym.logs.reading.dataset import N_FOLDS, N_TRAINING_FOLDS, Dataset
+from sfv_gym.logs.reading.dataset import N_FOLDS, Dataset
 from sfv_gym.logs.reading.views import LogRows
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.video.worlds.model import LINKS, RewardModel
@@ -33,12 +33,6 @@ class Truth:
 
     def means(self, rows: LogRows) -> Floats:
         return _paired_means(self.model, rows)
-
-    def with_stand_ins(self) -> Truth:
-        """A table in which each held-out user has the ratings of a user who is not held out."""
-        kinds = self.model.kinds
-        kinds = np.where(kinds % N_FOLDS < N_TRAINING_FOLDS, kinds, kinds - N_TRAINING_FOLDS)
-        return replace(self, model=replace(self.model, kinds=kinds))
 
 
 def _paired_means(model: RewardModel, rows: LogRows) -> Floats:
@@ -104,8 +98,9 @@ def table_truth(effects: Effects) -> Truth:
     table[views.users[starts], views.cards[starts]] = (
         np.add.reduceat(views.rewards, starts) / counts
     )
-    noise = {"rewards": "clicks"} if effects.link is ODDS else {"noise": 0.0}
-    return Truth(RewardModel(table, np.arange(shape[0])), noise)
+    clicks = {"rewards": "clicks", "noise": float(views.rewards.std())}
+    model = RewardModel(table, np.arange(shape[0]))
+    return Truth(model, clicks if effects.link is ODDS else {"noise": 0.0})
 
 
 def linear_truth(data: Dataset, segment: Ints) -> Truth:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from typing import Any
 
 from sfv_gym.logs.reading.tables import LogTables
 from sfv_gym.tables import Column, fold
@@ -12,14 +13,16 @@ _EVENT_NAME = re.compile(
     r"|.*_(at|ts)|when|step|(event|impression|request|view|row)_?id"
 )
 # Names that cannot be an outcome's, as `time` and `playback_position` can.
-_CLOCK_NAME = re.compile(r"timestamp|datetime|date|day|week|hour|step")
+_CLOCK_NAME = re.compile(r"(?P<dated>timestamp|datetime|date)|day|week|hour|step")
 _POSITION_NAME = re.compile(
     r"((feed|list|slate|page|display|impression|card|item)_?)?(position|pos|slot)(_index|_in_feed)?"
     r"|(feed|list|slate|display)_?rank"
 )
 _SHORT_DATE = r"^(\d\d?)[./-](\d\d?)[./-](\d{4})"
-_FORMATS = ["%Y%m%d", "%Y-%m-%d %I:%M %p", "%Y-%m-%d %I:%M:%S %p", "%d-%b-%Y", "%b %d, %Y"]
-_FIRST_DAY, _LAST_DAY = 7_305, 47_482  # 1990 and 2100. Other dates stand for "never"
+_DAYS = "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"
+_CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
+_FORMATS = ["%Y%m%d", *(day + clock for day in _DAYS for clock in _CLOCKS)]
+_FIRST_DAY, _LAST_DAY = 7_305, 47_482  # 1990 and 2100. Other dates may stand for "never"
 _FILLED = 0.99  # a column with more gaps may be filled only where the user responded
 _ROWS = 100_000  # these show whether a column changes within a user and within a card
 
@@ -33,18 +36,14 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
     found: dict[str, list[tuple[bool, str]]] = {"event": [], "time": [], "position": []}
     for column in free:
         name = fold(column.name)
-        [(filled, numbers, dates, timed)] = tables.engine.rows(
-            "SELECT count(cell) / count(*), count(try_cast(cell AS DOUBLE)) / count(*), "
-            "count(day) / count(*), bool_or(day % 1 > 0) FROM "
-            f"(SELECT {column.value} AS cell, {_date_sql('cell', True)} AS day FROM {tables.head})"
-        )
+        filled, numbers, dates, timed = _shares(tables, column)
         dated, clock = dates >= _FILLED and not name.endswith("id"), _CLOCK_NAME.fullmatch(name)
         event = bool(timed if dated else _EVENT_NAME.fullmatch(name))
         if (event or dated) and _describes_an_id(tables, column):
             event = dated = False
         if event:
             found["event"].append((False, column.name))
-        if dated or (clock and max(numbers, dates) >= _FILLED):
+        if dated or (clock and (filled if clock["dated"] else numbers) >= _FILLED):
             found["time"].append((not timed, column.name))
         if _POSITION_NAME.fullmatch(name) and filled >= _FILLED:
             found["position"].append((False, column.name))
@@ -56,14 +55,26 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
     cell = column.value
     number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
     if role == "position":
-        return f"coalesce({number}, -1 - (hash({cell}) % 1e6))::FLOAT"
-    day_first = True
+        return f"if({cell} IS NULL, NULL, coalesce({number}, -2 - hash({cell}) % 1e6))::FLOAT"
+    (_, numbers, dates, _), day_first = _shares(tables, column), True
+    if numbers > 0.5 and dates < _FILLED * numbers:  # a count of days, steps or seconds
+        return f"{number}::FLOAT"
     if tables.engine.rows(f"FROM {tables.head} WHERE regexp_matches({cell}, '{_SHORT_DATE}')"):
         # The day is the number that passes 12 or, if neither does, the one with more values.
-        numbers = (f"try_cast(regexp_extract({cell}, '{_SHORT_DATE}', {i}) AS INT)" for i in (1, 2))
-        first, second = (f"(max({one}) > 12, count(DISTINCT {one}))" for one in numbers)
+        parts = (f"try_cast(regexp_extract({cell}, '{_SHORT_DATE}', {i}) AS INT)" for i in (1, 2))
+        first, second = (f"(max({one}) > 12, count(DISTINCT {one}))" for one in parts)
         [(day_first,)] = tables.engine.rows(f"SELECT {first} >= {second} FROM {tables.log.view}")
-    return f"coalesce({_date_sql(cell, day_first)}, {number})::FLOAT"
+    return f"({_date_sql(cell, day_first)})::FLOAT"
+
+
+def _shares(tables: LogTables, column: Column) -> tuple[Any, ...]:
+    """The shares of the first cells that are filled, numbers and dates, and if any has an hour."""
+    return tables.engine.rows(
+        "SELECT count(cell) / count(*), count(try_cast(cell AS DOUBLE)) / count(*), "
+        f"count(*) FILTER (day BETWEEN {_FIRST_DAY} AND {_LAST_DAY}) / count(*), "
+        "bool_or(day % 1 > 0) FROM "
+        f"(SELECT {column.value} AS cell, {_date_sql('cell', True)} AS day FROM {tables.head})"
+    )[0]
 
 
 def _date_sql(cell: str, day_first: bool) -> str:
@@ -75,8 +86,7 @@ def _date_sql(cell: str, day_first: bool) -> str:
     plain = f"NOT {cell} ILIKE '%m'"  # a cast would take PM for a time zone
     dates = [f"if({plain}, try_cast({x} AS TIMESTAMP), NULL)" for x in texts]
     dates += [f"try_strptime({x}, {_FORMATS})" for x in texts]
-    days = f"if({number} >= 1e8, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
-    return f"if({days} BETWEEN {_FIRST_DAY} AND {_LAST_DAY}, {days}, NULL)"
+    return f"if({number} >= 1e8, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
 
 
 def _describes_an_id(tables: LogTables, column: Column) -> bool:

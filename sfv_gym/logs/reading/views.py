@@ -18,13 +18,14 @@ from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
 
 PART_ROWS = 32_768  # worked on at a time, so that what is worked out stays in the cache
 _FETCHED_ROWS = 4_000_000  # sorted at a time
+_UNREAD, _MOST_UNREAD = -1, 0.1  # the code of a missing time or position, and its greatest share
 _FETCHED = {  # each array's type and SQL
     "person": (np.int32, "person"),
     "card": (np.int32, "card"),
     "reward": (np.float64, "coalesce(reward, 0)"),
     "propensity": (np.float64, "1 / propensity"),
-    "time": (np.float32, "if(isfinite(time_of), time_of, -1)"),
-    "position": (np.float32, "if(isfinite(position_of), position_of, -1)"),
+    "time": (np.float32, f"if(isfinite(time_of), time_of, {_UNREAD})"),
+    "position": (np.float32, f"if(isfinite(position_of), position_of, {_UNREAD})"),
 }
 _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
 
@@ -117,11 +118,12 @@ def read_views(
     drop = options.duplicates == "drop" or (options.duplicates == "auto" and bool(schema.event))
     rows = f"{stored} WHERE {joined if as_zero else tests[-1]}"
     views, copies = _fetch(tables, rows, usable, users.count, [*numbers, *context], drop)
-    if "time" in context and 2 * np.sum(views.context["time"] == -1) > len(views):
-        raise ValueError(
-            f"The time {schema.time!r} in {tables.log.label} is mostly no number or date. Write it "
-            "as in 2024-05-31 18:30, or pass --time none"
-        )
+    for role, values in views.context.items():
+        if (unread := np.sum(values == _UNREAD)) > _MOST_UNREAD * len(views):
+            raise ValueError(
+                f"The {role} {context[role].name!r} in {tables.log.label} is empty, or no number "
+                f"or date like 2024-05-31 18:30, in {unread:,} rows. Mend it or pass --{role} none"
+            )
     tables.engine.rows(f"DROP TABLE {stored}")
 
     dropped = {

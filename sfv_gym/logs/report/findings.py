@@ -142,6 +142,8 @@ class Findings:
 
     @property
     def _doubts(self) -> list[str]:
+        if self.model == "table":
+            return []
         if self.resemblance is None:
             return ["It has not been compared with its log: fit the log again."]
         doubts = []
@@ -158,6 +160,6 @@ class Findings:
             for column, one in self.context.items()
             if not one.adjusted
         ]
-        if len(self.segments) > 1 and not self.segments_help and self.model != "table":
+        if len(self.segments) > 1 and not self.segments_help:
             doubts.append("Its segments predict no better than one taste for everybody.")
         return doubts

@@ -59,7 +59,7 @@ def page(report: Findings, next_step: str) -> str:
 
 
 def text(report: Findings, next_step: str) -> str:
-    parts = [_wrapped(report.verdict), f"Next: {next_step}", ""]
+    parts = [_wrapped(report.verdict), f"Next: {next_step}", *[""] * bool(report.caveats)]
     parts += [_wrapped(f"- {caveat}", "  ") for caveat in report.caveats]
     for section in _sections(report):
         table = Table(

@@ -60,5 +60,6 @@ def _traits(users: Floats, members: Bools, names: Sequence[str]) -> list[str]:
     for i in np.argsort(-distances, kind="stable")[:N_NAMED]:
         digits = max(2 - int(np.log10(users[:, i].std(dtype=float) or 1)), 0)
         form = ".0%" if np.isin(users[:, i], (0, 1)).all() else f",.{digits}f"
-        traits.append(f"{names[i]} {own[i]:{form}} (all {everybody[i]:{form}})")
+        usual = round(everybody[i], digits) + 0  # which is never -0
+        traits.append(f"{names[i]} {own[i]:{form}} (all {usual:{form}})")
     return traits

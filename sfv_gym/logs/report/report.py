@@ -36,7 +36,7 @@ class FitReport(Findings):
         held_out: What levels, cards and tastes each explain of held-out users' rewards.
         tried: What tastes added in each segmentation that was tried.
         context: For the columns of time and position, whether the fit `adjusted` for them.
-        resemblance: The world beside held-out rows. None for a world of format 1.
+        resemblance: The world beside held-out rows. None for a table or a world of format 1.
         segments: Each segment's profile, the largest first.
         columns: For `user` and `card`, what became of each column.
         scenarios: How many cards each scenario can show.
