@@ -1,6 +1,6 @@
 """Your own agent against the built-in ones. For many seeds and a report:
 
-sfv-gym bench --agents examples/own_agent.py:EpsilonGreedy Uniform LinTS AAT
+sfv-gym bench --agents examples/own_agent.py:MostlyGreedy Uniform LinTS AAT
 """
 
 import gymnasium as gym
@@ -10,7 +10,7 @@ import sfv_gym
 from agents import AAT, LinTS, Uniform
 
 
-class EpsilonGreedy(sfv_gym.Agent):
+class MostlyGreedy(sfv_gym.Agent):
     """One ridge regression for all users. It shows its best card, or sometimes a random one."""
 
     batch_size = 100
@@ -39,10 +39,10 @@ class EpsilonGreedy(sfv_gym.Agent):
 
 
 if __name__ == "__main__":
-    sfv_gym.check_agent(EpsilonGreedy)
+    sfv_gym.check_agent(MostlyGreedy)
     env = gym.make("SFVTransductive-v0", scenario="disjoint")
     print(f"{'agent':<15}{'valid share':>12}{'exploration regret':>20}")
-    for cls in (EpsilonGreedy, Uniform, LinTS, AAT):
+    for cls in (MostlyGreedy, Uniform, LinTS, AAT):
         metrics = sfv_gym.run(env, cls(env.unwrapped.problem, seed=0), seed=0).metrics
         print(
             f"{cls.__name__:<15}{metrics['valid_share']:12.2f}{metrics['exploration_regret']:20.0f}"

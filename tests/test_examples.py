@@ -23,6 +23,7 @@ CLAIMS = {
     "gymnasium_loop": lambda names: names["metrics"]["spotlight_regret"] < 0.15,
     "drift_and_delay": lambda names: names["lifts"][4999] > names["lifts"][5000] + 0.3,
     "own_agent": lambda names: names["metrics"]["valid_share"] > 0.3,
+    "neural_linear": lambda names: names["metrics"]["best_card_rate"] > 0.85,
     "ppo_beside_aat": ppo_beside_aat,
     "own_world": lambda names: names["metrics"]["valid_share"] > 0.9,
     "world_from_log": lambda names: names["shares"]["AAT"] > names["shares"]["Uniform"],
@@ -33,7 +34,7 @@ CLAIMS = {
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.py")), ids=lambda path: path.stem)
 def test_example(path, tmp_path, monkeypatch, capsys):
-    if "ppo" in path.stem:
+    if path.stem in ("ppo_beside_aat", "neural_linear"):
         pytest.importorskip("stable_baselines3")
     monkeypatch.chdir(tmp_path)
     names = runpy.run_path(str(path), run_name="__main__")
