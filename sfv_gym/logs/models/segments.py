@@ -20,7 +20,7 @@ from sfv_gym.stats.arrays import Floats, Ints, blocks, distinct_rows
 
 Segmenter = Callable[[Floats], Ints]  # from (users, features) to each user's segment
 
-MOST_USERS = 20_000  # these place the boundaries; the tastes are fitted on every row
+MOST_USERS, MOST_CARDS = 20_000, 5_000  # these place the boundaries; every row gives the tastes
 COUNTS = (2, 3, 4, 5, 6, 8, 12, 16)  # of learned segments, tried until `PATIENCE` bring no gain
 PATIENCE, LEAST_GAIN = 3, 1.01
 CELLS = 16  # groups of similar users, which let a linear model find tastes that are not linear
@@ -43,14 +43,15 @@ def learned(data: Dataset, residuals: Floats, most: int | None, seed: int) -> Se
     that suits their own rows, to which linear and axis-parallel boundaries are fitted. One fold of
     the users takes no part, and chooses among the boundaries and the numbers of segments.
     """
-    views = LogRows(data.views.users, data.views.cards, residuals)
-    views = views[views.users < MOST_USERS]
+    viewed = np.argsort(-data.card_counts, kind="stable")
+    views = LogRows(data.views.users, np.argsort(viewed)[data.views.cards], residuals)
+    views = views[(views.users < MOST_USERS) & (views.cards < MOST_CARDS)]
     users, tested = data.users[:MOST_USERS].astype(float), views.users % N_FOLDS == 0
-    search, test = _Segmentations(users, data.cards, views[~tested], seed), views[tested]
+    search = _Segmentations(users, data.cards[viewed[:MOST_CARDS]], views[~tested], seed)
     best: Segmenter = one_segment
     best_gain, failures = -np.inf, 0
     for count in sorted({min(n, most or n) for n in (*COUNTS, most or 2)}):
-        gains = {segmenter: search.gain(segmenter, test) for segmenter in search.segmenters(count)}
+        gains = {way: search.gain(way, views[tested]) for way in search.segmenters(count)}
         segmenter, failures = max(gains, key=gains.__getitem__), failures + 1
         if gains[segmenter] > max(best_gain, LEAST_GAIN * best_gain):
             best, best_gain, failures = segmenter, gains[segmenter], 0
