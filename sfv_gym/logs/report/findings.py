@@ -67,7 +67,7 @@ class Findings:
                 f"card makes no measurable difference to {self.reward}, so the log shows nothing "
                 "for agents to learn."
             )
-            if self.held_out.levels > NOTABLE_LEVELS:
+            if self.held_out.levels > NOTABLE_LEVELS and not self.context:
                 verdict += " Users differ in how much they respond, which is no taste for any card."
             return verdict
         if self.segments_help:
