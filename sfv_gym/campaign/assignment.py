@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from sfv_gym.campaign.ranking import Block, Chooser, rank
+from sfv_gym.campaign.ranking import LEADERS, Block, Chooser, rank
 from sfv_gym.campaign.views import NO_CARD, UserRows
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 # The shares of the feeds that go to random cards, and as many again to the incumbent. The lift is
 # measured on the people who are held out, and what the campaign has earned on everyone.
 RIVAL_SHARE_HELD_OUT, RIVAL_SHARE = 0.25, 0.05
-SHORTLIST = 8  # best cards, of which held-out people get one: any may come first by tomorrow
 
 _TICKETS = 2**36  # probabilities are whole numbers of tickets, so that their sums are exact
 
@@ -61,7 +60,7 @@ def draw(
         cards[rows] = np.where(arms[rows, None] == 2, best, cards[rows])
         own[rows] = cards[rows] == best
     if len(rows := np.flatnonzero(listed & exploring)):
-        best, _ = rank(chooser, users[rows], SHORTLIST + slots - 1)
+        best, _ = rank(chooser, users[rows], LEADERS + slots - 1)
         cards[rows], own[rows] = _from_shortlists(best, cards[rows], rng)
     theirs = np.where(incumbents == NO_CARD, by_chance, cards == incumbents)
     return cards, _mixed(shares, np.array([theirs, by_chance, own]))

@@ -34,6 +34,8 @@ _WORTH_LEARNING = 0.02
 _FEW_VIEWS = 50  # or than this many;
 _WORTH_REBUILDING = 0.0001  # nor is the agent ever rebuilt for a smaller share of late reports
 _NEARLY_ALL = 0.95  # of the views, whose reports are a better guide than no settled view at all
+_PRIOR_VIEWS = 10  # what a card's features and the other cards are taken to be worth
+_CLEARLY = 1.5  # standard errors of a card's mean: about one of a difference between two
 _HOUR = 3_600
 
 Lesson = tuple[Floats, Ints, Floats, dict[str, Any] | None]  # for `observe`, by the ledger's cards
@@ -50,6 +52,7 @@ class Mark:
     settled: int = 0
     late: int = 0
     extremes: list[float] = field(default_factory=list)  # of the rewards that it has seen
+    spread: float = 0.0  # the standard deviation of the latest
     allowance: dict[str, float] = field(default_factory=dict)  # a `loss_limit.Allowance`
 
 
@@ -60,10 +63,13 @@ class Model:
         live: The ledger's number of each target that is in the `catalogue`.
         targets: For each card of the ledger and lastly `NO_CARD`, its place among the live ones.
         places: The same among the explorable cards.
+        tallies: For each card the views that were learned from, and in a second row those that
+            measure the lift.
     """
 
     def __init__(self, agent: Agent, cards: CardIds, mark: Mark) -> None:
         self.agent, self.cards, self.mark = agent, cards, mark
+        self.tallies = np.zeros((2, len(cards)), np.int64)
         self._explorable = cards.canonical.get_indexer(agent.problem.explore_ids)
         self.places = self._inverse(self._explorable)
         self.narrow(np.ones(len(cards), bool), mark.catalogue)
@@ -78,7 +84,11 @@ class Model:
 
     @property
     def chooser(self) -> Chooser:
-        return Chooser(self.agent, self._columns, informed=len(set(self.mark.extremes)) > 1)
+        learned, measured = self.tallies[:, self.live]
+        margins = _CLEARLY * self.mark.spread / np.sqrt(learned + _PRIOR_VIEWS)
+        return Chooser(
+            self.agent, self._columns, len(set(self.mark.extremes)) > 1, margins, measured
+        )
 
     def numbers(self, targets: Ints) -> Ints:
         """The ledger's numbers of these targets, which may be `NO_CARD`."""
@@ -92,7 +102,9 @@ class Model:
             takes_info = len(inspect.signature(learn).parameters) > 3
             learn(users, self.places[cards], rewards, *[info] * takes_info)
             seen = [*self.mark.extremes, float(rewards.min()), float(rewards.max())]
-            self.mark = replace(self.mark, extremes=[min(seen), max(seen)])
+            spread = float(rewards.std())
+            self.mark = replace(self.mark, extremes=[min(seen), max(seen)], spread=spread)
+            self.tallies[0] += np.bincount(cards, minlength=len(self.cards))
 
     def _inverse(self, cards: Ints) -> Ints:
         places = np.full(len(self.cards) + 1, NO_CARD)
@@ -131,6 +143,8 @@ class CampaignLearner:
             except (OSError, ValueError):
                 return None
             self._model = Model(agent, CardIds(ledger.card_ids()), mark)
+            tallies = np.array(ledger.get("tallies"))
+            self._model.tallies[:, : tallies.shape[1]] = tallies
         return self._model
 
     def learn(self, *, wholly: bool) -> Model:
@@ -152,12 +166,14 @@ class CampaignLearner:
             views = ledger.settled_views(max(0 if anew else old.settled, counts.settled - WINDOW))
             lessons = [_lesson(views, counts, self._settings.silence)]
             if model:
-                model.mark = replace(mark, late=old.late, extremes=old.extremes)
+                model.mark = replace(mark, late=old.late, extremes=old.extremes, spread=old.spread)
             else:
                 room = min(counts.earlier, max(WINDOW - counts.settled, 0))
                 lessons.insert(0, (*ledger.earlier_log(room), None))
                 model = self._untaught(ledger, replace(mark, late=counts.late), lessons)
             allowance = loss_limit.allowance(ledger, self._settings)
+        measures = counts.holds_out(views.records["person"]) & (views.records["position"] == 1)
+        model.tallies[1] += np.bincount(views.records["card"][measures], None, len(model.cards))
         for lesson in lessons:
             model.teach(lesson, anew=anew)
         file = f"agent-{uuid.uuid4().hex}.npz"
@@ -225,6 +241,7 @@ class CampaignLearner:
                             file.unlink()
                 draft.replace(self._folder / model.mark.file)
                 ledger.put("cache", vars(model.mark))
+                ledger.put("tallies", model.tallies.tolist())
         finally:
             draft.unlink(missing_ok=True)
 

@@ -19,6 +19,8 @@ from sfv_gym.video.recommendation import Recommendation
 
 _CELLS = 4_000_000  # of an agent's table, at a time
 _MOST_USERS = 100_000  # at a time
+LEADERS = 8  # best cards, of which any may be the first recommendation by tomorrow
+_WELL_MEASURED = 0.5  # of the views of the leader that has been measured most
 
 
 @dataclass(frozen=True)
@@ -43,11 +45,15 @@ class Chooser:
     Attributes:
         columns: The targets that are live.
         informed: Whether it has seen two different rewards. Until then all cards tie.
+        margins: By how much each live card must lead to be clearly better.
+        measured: How often each was shown to the people who are held out.
     """
 
     agent: Agent
     columns: Ints
     informed: bool
+    margins: Floats | None = None
+    measured: Ints | None = None
 
     def scores(self, users: UserRows) -> Iterator[Block]:
         def ask(features: Floats) -> tuple[Floats, Ints]:
@@ -88,7 +94,25 @@ class Chooser:
 
 
 def rank(chooser: Chooser, users: UserRows, k: int) -> tuple[Ints, Floats]:
-    """Each user's `k` best allowed cards and their scores. `NO_CARD` fills a row that is short."""
+    """Each user's `k` best allowed cards and their scores. `NO_CARD` fills a row that is short.
+
+    A card that has been measured little comes first only if it is clearly better than the leaders
+    that have been measured well. Otherwise the best of those takes its place, and its score. So the
+    answer is steady, and its lift is known.
+    """
+    cards, scores = _by_score(chooser, users, max(k, LEADERS))
+    if chooser.informed and chooser.margins is not None and chooser.measured is not None:
+        leaders, places = cards[:, :LEADERS], np.arange(cards.shape[1])
+        close = scores[:, :LEADERS] >= scores[:, :1] - chooser.margins[cards[:, :1]]
+        measured = np.where(close & (leaders != NO_CARD), chooser.measured[leaders], -1)
+        first = (measured >= _WELL_MEASURED * measured.max(axis=1, keepdims=True)).argmax(axis=1)
+        order = np.where(places, places - (places <= first[:, None]), first[:, None])
+        cards = np.take_along_axis(cards, order, 1)
+        scores[:, 1:] = np.take_along_axis(scores, order[:, 1:], 1)
+    return cards[:, :k], scores[:, :k]
+
+
+def _by_score(chooser: Chooser, users: UserRows, k: int) -> tuple[Ints, Floats]:
     best, scores = np.full((len(users), k), NO_CARD), np.zeros((len(users), k))
     for block in chooser.scores(users):
         cases = np.arange(len(block.groups))

@@ -103,6 +103,16 @@ def test_rankings_agree_with_a_sort(k):
         assert not barred[user, best].any()
 
 
+@pytest.mark.parametrize(("lead", "order"), [(0.9, [2, 0, 1, 3]), (1.1, [0, 1, 2, 3])])
+def test_a_card_that_is_hardly_measured_must_be_clearly_better_to_come_first(lead, order):
+    scores, measured = np.array([[5 + lead, 5.5, 5, 4]]), np.array([3, 0, 60, 100])
+    chooser = ranking.Chooser(Fixed(scores, scores), np.arange(4), True, np.ones(4), measured)
+    users = user_rows(np.zeros(1, int), np.zeros((1, 4), bool), np.arange(1))
+    cards, found = ranking.rank(chooser, users, 4)
+    assert cards[0].tolist() == order
+    assert found[0].tolist() == [5 + lead, *scores[0, order[1:]]]
+
+
 def test_a_tie_falls_evenly_over_people():
     scores = np.array([[1.0, 3, 3, 0, 3]])
     chooser = ranking.Chooser(Fixed(scores, scores), np.arange(5), informed=True)

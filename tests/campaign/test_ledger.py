@@ -42,7 +42,10 @@ def contents(folder):
     """The ledger's rows, but for the times, the ids and the cache's name."""
     queries = [f"* FROM {table}" for table in ("views", "cards", "pieces")]
     queries += ["view, reward FROM rewards"]
-    queries += ["batch, reported, settled FROM batches", "* FROM entries WHERE name != 'cache'"]
+    queries += [
+        "batch, reported, settled FROM batches",
+        "* FROM entries WHERE name NOT IN ('cache', 'tallies')",
+    ]
     with closing(sqlite3.connect(folder / "ledger.sqlite")) as db:
         assert db.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
         return [sorted(db.execute(f"SELECT {query}")) for query in queries]

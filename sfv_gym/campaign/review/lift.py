@@ -108,7 +108,9 @@ class Contrast:
         base = np.bincount(cells, minus * outcomes) / np.maximum(share, _TINY)
         self._influence = (plus - minus) * (outcomes - base[cells])
         self._slope = (differ - share[cells]) / self._sizes[cells] - plus  # by the gain
-        self._noise = np.bincount(cells, (plus - minus) ** 2 * evidence.variances[rows])
+        noise = (plus - minus) ** 2 * evidence.variances[rows]
+        # What was served includes the luck of the draw, even where the two policies are one.
+        self._noise = np.bincount(cells, noise + as_served * plus * minus * evidence.variance)
         # A cell may lack a side, and its next person may be unlike the few that it has.
         people = np.bincount(np.unique(self._persons * len(first) + cells) % max(len(first), 1))
         self._noise = self._noise + evidence.variance * (2 * (share * empty) ** 2 + people**-2.0)
@@ -126,15 +128,16 @@ class Contrast:
         value, unmeasured = float(weights @ self._gains), weights @ self._unmeasured
         gain, by_view = value / max(weights @ self._shares, _TINY), weights[self._cells]
         influence = np.bincount(self._persons, by_view * (self._influence + gain * self._slope))
-        leverage = sum(np.bincount(self._persons, by_view * one) ** 2 for one in self._parts)
-        people = np.sum(leverage) ** 2 / np.sum(leverage**2) if np.any(leverage) else 1e9
-        if unmeasured >= 1 or people < 1.5:
+        parts = by_view * self._parts
+        people = _effective(np.array([np.bincount(self._persons, one) for one in parts]))
+        # Student's t allows for few people. Where each has one view, all views of their cards say
+        # what the error is. It is never less, since a small sample may lack the large rewards.
+        freedom = people - 1 + _PRIOR_VIEWS * (people / _effective(parts)) ** 2
+        if unmeasured >= 1 or freedom < 1:
             return unknown_lift()
-        # Student's t allows for few people. A small sample may lack the rare large rewards, and
-        # so look steady: the error is at least what all views of the same cards imply.
-        errors = -special.stdtrit(people - 1, special.ndtr(-ERRORS))
+        errors = -special.stdtrit(freedom, special.ndtr(-ERRORS))
         noise = max(
-            errors * math.sqrt(influence @ influence * people / (people - 1)),
+            errors * math.sqrt(influence @ influence * (1 + 1 / freedom)),
             ERRORS * math.sqrt(weights**2 @ self._noise),
         )
         margin = math.hypot(noise, ERRORS * unmeasured * max(self._evidence.gap, abs(gain)) / 2)
@@ -188,6 +191,12 @@ class Served(Evidence):
     def random_over_incumbent(self) -> Contrast:
         rows = self._compared
         return Contrast(self, rows, self._random[rows], self._usual[rows])
+
+
+def _effective(parts: Floats) -> float:
+    """How many equal columns would make as steady a variance as these do (Satterthwaite)."""
+    squares = (parts**2).sum(axis=0)
+    return float(squares.sum() ** 2 / (squares @ squares)) if squares.any() else 1.0
 
 
 def _periods(batches: Ints) -> Ints:

@@ -176,7 +176,7 @@ class Review:
         if self.settings.incumbent and over["low"] <= 0 and over["high"] >= slight:
             return True, f"{real}. {more} to compare with the incumbent."
         if not tried.all():
-            return True, f"{real}. {more}: {(~tried).sum():,} cards have not been tried yet."
+            return True, f"{real}. {more}: some cards have not been tried yet."
         if lift["high"] > _ROUGH * lift["low"]:
             return True, f"{real}. More views are still worth it: its size is known only roughly."
         if gains.lead()["low"] < -slight:
