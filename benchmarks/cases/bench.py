@@ -1,4 +1,7 @@
-"""The benchmark's own cost: a second worker, many tiny runs, resuming, and the report."""
+"""The benchmark's own cost: a second worker, many tiny runs, resuming, and the report.
+
+Also its baseline LinUCB, against MABWiser's.
+"""
 
 from __future__ import annotations
 
@@ -8,10 +11,11 @@ import tempfile
 from functools import partial
 
 import gymnasium as gym
+import numpy as np
 import pandas as pd
 
 import sfv_gym
-from agents import Greedy
+from agents import Greedy, LinUCB
 from benchmarks.case import Case, Timed
 from sfv_gym.bench import load_results, run_experiment
 
@@ -72,7 +76,40 @@ def report(settings: int) -> Timed:
     return Timed(resumed, partial(resumed, report=False), "the same without a report")
 
 
+def linucb(n_cards: int, n_features: int, batch: int, views: int) -> Timed:
+    """The same model on the same users: each batch is served, and then learned from."""
+    from mabwiser.mab import MAB, LearningPolicy
+
+    rng, cards = np.random.default_rng(0), np.eye(n_cards)
+    batches = rng.normal(size=(views // batch, batch, n_features))
+    tastes = rng.normal(size=(n_cards, n_features))
+
+    def ours() -> None:
+        agent = LinUCB(sfv_gym.Problem(cards, cards, n_features), hybrid=False, scale=False)
+        for users in batches:
+            shown = agent.act(users)
+            agent.observe(users, shown, (users * tastes[shown]).sum(axis=1))
+
+    def theirs() -> None:
+        bandit = MAB(list(range(n_cards)), LearningPolicy.LinUCB())
+        bandit.fit([0], [0.0], np.zeros((1, n_features)))  # it cannot predict before a fit
+        for users in batches:
+            shown = np.atleast_1d(bandit.predict(users))
+            bandit.partial_fit(shown, (users * tastes[shown]).sum(axis=1), users)
+
+    return Timed(ours, theirs, "MABWiser's LinUCB", views, "view")
+
+
 CASES = [
+    *(
+        Case("LinUCB, {} cards, {} features, batches of {}".format(*sizes), partial(linucb, *sizes))
+        for sizes in (
+            (10, 64, 1, 2_000),
+            (10, 64, 100, 20_000),
+            (26, 16, 100, 20_000),
+            (400, 6, 100, 20_000),
+        )
+    ),
     *(Case(f"the report, {n} settings", partial(report, n)) for n in (10, 100)),
     Case("sfv-gym bench, two workers", two_workers, slow=True, cores=2),
     *(

@@ -1,6 +1,6 @@
 """Rewrites the tables of docs/results.md from the folders that `sfv-gym bench` wrote.
 
-python benchmarks/studies/refresh_results.py results/rivals results/default results/paper
+python benchmarks/studies/refresh_results.py results/rivals results/regret results/paper
 
 Each folder's tables replace what stands between `<!-- NAME -->` and `<!-- end -->`, where NAME is
 its experiment's name.
@@ -13,11 +13,8 @@ from pathlib import Path
 
 import gymnasium as gym
 import pandas as pd
-from scipy.stats import t
 
 from sfv_gym.bench import Results, load_results
-from sfv_gym.bench.report.leaderboards import Leaderboards
-from sfv_gym.bench.report.verdict import verdict_sections
 
 PAGE = Path(__file__).parents[2] / "docs" / "results.md"
 BANDITS = ["XYStatic", "LinGapE", "ALBA", "RAGE"]
@@ -32,22 +29,22 @@ def markdown(head: list[str], rows: list[list[str]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines).replace("\xa0", " ")
 
 
-def verdict_tables(results: Results, kinds: tuple[str, ...]) -> str:
-    boards = Leaderboards(results)
-    (verdict,) = verdict_sections(boards)
-    seeds = f"{boards.n_seeds} seed{'s' * (boards.n_seeds > 1)}"
-    parts = [f"Measured on {seeds}. " + " ".join(verdict.sentences)]
-    for table in verdict.tables:
-        if table.name.startswith(kinds):
-            rows = [[f"**{x}**" if x.bold else str(x) for x in row] for row in table.rows]
-            parts += [f"**{table.title}.** {table.caption}", markdown(table.head, rows)]
-    return "\n\n".join(parts)
+def estimate(values: pd.Series, form: str = ".3f") -> str:
+    """The mean over seeds and its standard error."""
+    return f"{values.mean():{form}} ± {values.sem():{form.lstrip('+')}}".replace("-", "−")
 
 
-def interval(values: pd.Series, form: str = ".3f") -> str:
-    """The mean over seeds and its 95% interval."""
-    margin = t.ppf(0.975, len(values) - 1) * values.sem()
-    return f"{values.mean():{form}} ± {margin:{form.lstrip('+')}}".replace("-", "−")
+def by_setting(results: Results, metric: str, *, with_mean: bool = False) -> str:
+    """A row for each agent and a column for each setting. The best mean of a column is bold."""
+    runs = results.frame.assign(regret=lambda rows: rows.exploration_regret / rows.samples)
+    table = runs.pivot_table(metric, ["agent", "seed"], "setting", sort=False)
+    table = table.assign(Mean=table.mean(axis=1)) if with_mean else table
+    best = (table.groupby("agent").mean() * (-1 if metric == "regret" else 1)).idxmax()
+    rows = [
+        [agent, *(f"**{estimate(own[x])}**" if best[x] == agent else estimate(own[x]) for x in own)]
+        for agent, own in table.groupby("agent", sort=False)
+    ]
+    return markdown(["Agent", *table], rows)
 
 
 def wanted_cards(run: pd.Series) -> float:
@@ -59,28 +56,38 @@ def wanted_cards(run: pd.Series) -> float:
 
 
 def paper_table(results: Results) -> str:
-    # The scenarios of a seed share a world, so they are averaged before the interval is taken.
+    # The scenarios of a seed share a world, so they are averaged before the error is taken.
     means, rows = results.frame.groupby(["seed", "agent"])[METRICS].mean(), []
     wanted = results.frame.query("agent == 'AAT'").apply(wanted_cards, axis=1).mean()
     perfect = dict.fromkeys(METRICS, 1) | {"outside_high": 0, "found_in_low": wanted}
     for metric in METRICS:
         table = means[metric].unstack()
         best = (table[BANDITS].mean() * (-1 if metric == "outside_high" else 1)).idxmax()
-        cells = [interval(table[name]) for name in ("AAT", "USST", best)]
+        cells = [estimate(table[name]) for name in ("AAT", "USST", best)]
         cells[-1] += f" ({best})"
-        cells.append(interval(table.AAT - table.USST, "+.3f"))
+        cells.append(estimate(table.AAT - table.USST, "+.3f"))
         for rival in (best, "USST"):
             # The paper's measure: the share of the room for improvement that is closed.
             room = (perfect[metric] - table[rival]).mean()
-            cells.append(interval((table.AAT - table[rival]) / room, "+.0%"))
+            cells.append(estimate((table.AAT - table[rival]) / room, "+.0%"))
         rows.append([f"`{metric}`", *cells])
     head = ["Metric", "AAT", "USST", "Best bandit", "AAT − USST", "Gain on the bandit", "On USST"]
     return markdown(head, rows)
 
 
 SECTIONS = {
-    "rivals": lambda results: verdict_tables(results, ("verdict", "scores", "views")),
-    "default": lambda results: verdict_tables(results, ("scores",)),
+    "rivals": lambda results: by_setting(results, "lift", with_mean=True),
+    "regret": lambda results: by_setting(results, "regret"),
+    "kuairand": lambda results: by_setting(results, "lift"),
+    "ratings": lambda results: by_setting(results, "lift"),
+    "labelled": lambda results: "\n\n".join(
+        [
+            "Final accuracy:",
+            by_setting(results, "best_card_rate"),
+            "Regret a view:",
+            by_setting(results, "regret"),
+        ]
+    ),
     "paper": paper_table,
 }
 
