@@ -36,13 +36,14 @@ class Adapter(CardAgent):
 
     needs_span = False
     growth = 1.1
+    _by_id, _unit_views = False, 0  # also for pickles from before these existed
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         super().__init__(problem, seed=seed)
         self._lookup = CardLookup(self.problem)
         self._store, self._trained = SampleStore(problem.n_user_features), 0
         self._user_units, self._card_units = Units(np.zeros((1, 1))), Units(self._cards)
-        self._reward_units, self._unit_views = Units(np.zeros(1)), 0
+        self._reward_units = Units(np.zeros(1))
         self._by_id = self._card_units.n_varied <= _FEW_FEATURES
         self._worth = np.isin(np.arange(len(self._cards)), self._lookup.worth_showing)
         self._next_review = self._within_budget(_FIRST_BATCH)

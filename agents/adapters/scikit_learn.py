@@ -61,6 +61,7 @@ class ScikitLearn(Adapter):
     """
 
     growth = 1.5
+    _own: Mapping[int, BaseEstimator] = {}  # each card's regressor, by its index
 
     def __init__(
         self,
@@ -85,7 +86,6 @@ class ScikitLearn(Adapter):
         self.interactions = linear if interactions is None else interactions
         # The last entry is for cards that cannot be shown.
         self._card_means: Floats = np.zeros(len(self._cards) + 1)
-        self._own: dict[int, BaseEstimator] = {}
 
     def _train(self, samples: Samples) -> None:
         from sklearn.base import clone
@@ -102,9 +102,9 @@ class ScikitLearn(Adapter):
         self.regressor.fit(rows, samples.rewards)
         if self._by_id:
             left = samples.with_rewards(samples.rewards - self.regressor.predict(rows))
-            for card in np.flatnonzero(np.bincount(left.shown) >= _LEAST_OWN_VIEWS).tolist():
-                own = left[left.shown == card]
-                self._own[card] = clone(self.regressor).fit(own.users, own.rewards)
+            enough = np.flatnonzero(np.bincount(left.shown) >= _LEAST_OWN_VIEWS).tolist()
+            views = {card: left[left.shown == card] for card in enough}
+            self._own = {i: clone(self.regressor).fit(x.users, x.rewards) for i, x in views.items()}
 
     def _explore(self, users: Floats, allowed: Bools) -> Ints:
         if self.exploration == "uniform":

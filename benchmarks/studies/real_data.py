@@ -1,4 +1,4 @@
-"""The comparisons on public data in docs/results.md. They need the extras vowpalwabbit and mabwiser.
+"""The comparisons on public data in docs/results.md, with the extras vowpalwabbit and mabwiser.
 
 python benchmarks/studies/real_data.py kuairand FOLDER
     The folder `data` of KuaiRand-Pure, from https://kuairand.com. The log is `log.csv` or, if there

@@ -163,11 +163,9 @@ def test_the_views_needed_to_match(desk):
     assert list(table.loc["Fast", "Slow"][1:]) == [pytest.approx(30), pytest.approx(0.5), False]
     assert list(table.loc["Fast", "Lost"][1:]) == [15, 0.25, True]
     rows = verdict_sections(Leaderboards(found))[0].tables[-1].rows
-    assert [[cell.text.replace("\xa0", "") for cell in row] for row in rows] == [
-        ["Fast", "", "50%", "≤25%"],
-        ["Slow", "never", "", "≤25%"],
-        ["Lost", "never", "never", ""],
-    ]
+    shares = [(row[0].text, row[2].text.replace("\xa0", "")) for row in rows]
+    assert shares == [("Fast", ""), ("Slow", "50%"), ("Lost", "≤25%")]
+    assert table.loc["Slow", "Fast"]["views"] == np.inf
 
 
 def test_a_table_s_csv_has_numbers_and_runs_no_formula():

@@ -23,7 +23,6 @@ from sfv_gym.bench.report.statistics import CONFIDENCE, mean_intervals
 from sfv_gym.bench.running.store import file_name
 from sfv_gym.core.description import Chart, Metric
 
-_UNLIKE_UNITS = 5  # one setting's bars would dwarf another's
 _FEWEST_SWEPT = 3  # values of an argument that make a curve
 _ESTIMATE = ["mean", "low", "high"]
 Charts = list[tuple[SettingInfo, Chart]]
@@ -102,9 +101,8 @@ class Figures:
         shown = [(s, name) for s, chart in charts[:MOST_SETTINGS] for name in chart.metrics]
         if shown and len(rows := pd.concat(self._means(*pair) for pair in shown)):
             metrics = {name: setting.scoring.metrics[name] for setting, name in shown}
-            sizes = rows.groupby(["metric", "setting"])["mean"].max().abs().groupby("metric")
-            unlike = sizes.max() > _UNLIKE_UNITS * sizes.min()
-            own = [name for name in unlike.index[unlike] if metrics[name].highest is None]
+            # Without a ceiling, one setting's bars could dwarf another's.
+            own = [name for name in metrics if metrics[name].highest is None and len(charts) > 1]
             titles = {name: heading(metric) for name, metric in metrics.items()}
             note = " Where values stand beside the bars, each setting has its own scale."
             yield partial(panels.bar_figure, rows, titles, self._styles, own), note if own else ""

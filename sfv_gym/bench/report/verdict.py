@@ -19,10 +19,6 @@ _OVERALL = (
     f"all pairs of agents. ± is one standard error, and brackets are {CONFIDENCE:.0%} bootstrap "
     "intervals."
 )
-_FROM_CURVES = (
-    "read from the mean learning curves. The sign ≤ marks a match by the first checkpoint. Where "
-    "there is none within the budget, the table says never."
-)
 
 
 def verdict_sections(boards: Leaderboards) -> list[VerdictSection]:
@@ -44,9 +40,9 @@ class VerdictSection:
         self.tables = [self._overall()]
         if 1 < len(self._labels) <= MOST_SETTINGS:
             self.tables.append(self._scores())
-        if len(views := views[views["setting"].isin(self._labels)]):
-            pairs = dict(list(views.groupby(["agent", "other"])))
-            self.tables += [self._views(pairs), self._pairs(pairs)]
+        leader = next(iter(comparison.scores))
+        if len(views := views[views["setting"].isin(self._labels) & (views["agent"] == leader)]):
+            self.tables.append(self._views(leader, views))
 
     def _sentences(self) -> Iterator[str]:
         one, table, n_seeds = self.comparison, self.comparison.verdict, self._boards.n_seeds
@@ -116,11 +112,11 @@ class VerdictSection:
         caption = f"{cells.INTERVALS} Bold marks those that share the first rank in a setting."
         return ResultTable(f"scores-{self._number}", title, caption, head, [*rows.values()])
 
-    def _views(self, pairs: dict[tuple[str, str], pd.DataFrame]) -> ResultTable:
-        leader, unit = next(iter(self.comparison.scores)), self.comparison.settings[0].scoring.unit
+    def _views(self, leader: str, views: pd.DataFrame) -> ResultTable:
+        unit = self.comparison.settings[0].scoring.unit
         apart, rows = self._labels if len(self._labels) <= MOST_SETTINGS else [], []
         for agent in self.comparison.scores:
-            lead = pairs.get((leader, agent), pd.DataFrame())
+            lead = views[views["other"] == agent]
             needed = {
                 x.setting: cells.needed(x.views, x.at_most, ",.0f") for x in lead.itertuples()
             }
@@ -129,25 +125,16 @@ class VerdictSection:
         title = f"The {unit}s that {leader} needs to match each agent"
         caption = (
             f"Each agent's own time for a run, and the {unit}s that {leader} needs to reach that "
-            f"agent's final {self._metric}, {_FROM_CURVES}"
+            f"agent's final {self._metric}, read from the mean learning curves. The sign ≤ marks a "
+            "match by the first checkpoint, and never means that there is none within the budget."
         )
         head = ["Agent", cells.heading(CPU), f"Median share of its {unit}s", *apart]
         return ResultTable(f"views-{self._number}", title, caption, head, rows)
 
-    def _pairs(self, pairs: dict[tuple[str, str], pd.DataFrame]) -> ResultTable:
-        agents, unit = [*self.comparison.scores], self.comparison.settings[0].scoring.unit
-        rows = [[Cell(a), *(_median_share(pairs.get((a, b))) for b in agents)] for a in agents]
-        title = f"The {unit}s that each agent needs to match each other"
-        caption = (
-            f"The share of the column's {unit}s that the row needs to reach the column's final "
-            f"{self._metric}, as a median over the settings, {_FROM_CURVES}"
-        )
-        return ResultTable(f"pairs-{self._number}", title, caption, ["Agent", *agents], rows)
 
-
-def _median_share(rows: pd.DataFrame | None) -> Cell:
+def _median_share(rows: pd.DataFrame) -> Cell:
     """The median over the settings; of two in the middle, the larger."""
-    if rows is None or rows.empty:
+    if rows.empty:
         return Cell()
     middle = rows.sort_values("share").iloc[len(rows) // 2]
     return cells.needed(middle["share"], middle["at_most"], ".0%")
