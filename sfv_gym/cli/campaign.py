@@ -65,6 +65,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--out", required=True, metavar="shown.csv", help="where to write it")
     command(_export)("--out", required=True, metavar="FILE", help="a .csv or .parquet file")
     command(_backup)("--out", required=True, metavar="FILE", help="where to write it")
+    add = command(_serve)
+    add("--host", default="127.0.0.1", help="any but this default needs SFV_GYM_TOKEN")
+    add("--port", type=int, default=8000, help="0 takes a free one (default: 8000)")
+    add("--reward", default="reward", metavar="KEY", help="its key in an event (default: reward)")
     command(_budget)("budget", type=number, metavar="N", help="the new total")
     add = command(_size, folder=False)
     add("--world", required=True, help="a preset's name or a fitted world's file")
@@ -191,6 +195,14 @@ def _backup(args: argparse.Namespace) -> str:
     """Copy the campaign to one file, even while other commands run."""
     _open(args).backup(args.out)
     return f"Wrote {args.out}. To restore it, put it in an empty folder as ledger.sqlite."
+
+
+def _serve(args: argparse.Namespace) -> str:
+    """Serve feeds and take events over HTTP, until stopped."""
+    from sfv_gym.campaign.service import serve
+
+    serve(args.folder, host=args.host, port=args.port, reward=args.reward, agent=args.agent)
+    return "Stopped."
 
 
 def _budget(args: argparse.Namespace) -> str:

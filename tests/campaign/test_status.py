@@ -45,7 +45,6 @@ def test_the_four_figures_are_against_allowed_cards_and_the_incumbent(start, use
     assert holds(status["earned"], views["mean"].mean() - 0.26, 0.04)
     assert holds(status["earned_over_incumbent"], views["mean"][::3].mean() - 0.3, 0.1)
     assert "real, and so is that over the incumbent" in status["advice"]
-    assert not status["more_views_help"]
 
 
 def test_what_random_cards_earned_includes_their_luck(start, users, play):
@@ -59,6 +58,7 @@ def test_later_positions_bias_no_figure(start, users, play):
     campaign = start(users=crowd, incumbent="usual")
     served = play(campaign, crowd, count=4, slots=3)["mean"].mean()
     status = campaign.status()
+    assert not status["more_views_help"]
     assert holds(status["lift"], 0.8 - 0.35, 0.13)
     assert holds(status["earned"], served - 0.35 * (1 + 1 / 2 + 1 / 3) / 3, 0.04)
     assert holds(status["earned_over_incumbent"], served - (0.3 + 0.6 / 2 + 0.1 / 3) / 3, 0.05)
