@@ -109,14 +109,13 @@ def test_row_numbers_and_remarks_in_the_costs_change_nothing(reach, tmp_path):
 
 
 def test_a_disk_that_fills_leaves_the_earlier_plan_whole(reach, tmp_path, monkeypatch):
-    out, sync = tmp_path / "plan", os.fsync
+    out, room = tmp_path / "plan", iter(range(3))
     reach(LOG, "--budget", "5", "--out", str(out))
     before = {path.name: path.read_bytes() for path in out.iterdir()}
 
     def small_disk(file):
-        if os.fstat(file).st_size > 5_000:  # the page, and none of the tables
+        if next(room, None) is None:  # after three of the five files
             raise OSError(errno.ENOSPC, "No space left on device")
-        sync(file)
 
     monkeypatch.setattr(os, "fsync", small_disk)
     status, text = reach(LOG, "--budget", "9", "--out", str(out))

@@ -189,8 +189,9 @@ def test_a_workbook_holds_ids_of_up_to_15_digits_as_numbers():
         "999999999999999",
         "1000000000000000001",
     ]
-    with pytest.raises(ValueError, match="lost digits"):
-        engine_ids(workbook((12345678901234567, "a")))
+    for rounded in (1234567890123450, 12345678901234500):
+        with pytest.raises(ValueError, match="lost digits"):
+            engine_ids(workbook((rounded, "a")))
     assert as_numbers(read_table(workbook((2e17, "a"))).id, "id").tolist() == [2e17]
 
 
