@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -64,7 +64,8 @@ class Encoder:
         if type(value) is dict:
             return {"dict": [[self.encode(x, plain) for x in pair] for pair in value.items()]}
         if type(value) in _COLLECTIONS.values():
-            return {type(value).__name__: [self.encode(item, plain) for item in value]}
+            items = value if is_flat(value) else (self.encode(item, plain) for item in value)
+            return {type(value).__name__: list(items)}
         if plain:
             raise ValueError(f"A record holds plain data, and cannot hold a {type(value).__name__}")
         stored = value if isinstance(value, Stored) else self._describe(value)
@@ -106,7 +107,12 @@ class Decoder:
         if tag == "class":
             fields = {name: self.decode(item) for name, item in node["fields"].items()}
             return Stored(content, fields, self.decode(node.get("record")))
-        return _COLLECTIONS[tag](self.decode(item) for item in content)
+        return _COLLECTIONS[tag](content if is_flat(content) else map(self.decode, content))
+
+
+def is_flat(items: Iterable[Any]) -> bool:
+    """Whether JSON holds all of these as they are. A catalogue's ids then need no call each."""
+    return set(map(type, items)) <= {str, int, float}
 
 
 def _generator(state: dict[str, Any], seeds: dict[str, Any] | None) -> np.random.Generator:

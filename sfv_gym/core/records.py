@@ -12,7 +12,7 @@ from typing import Any, get_type_hints
 
 from sfv_gym import stats
 from sfv_gym.core import migrations
-from sfv_gym.core.codec import Stored
+from sfv_gym.core.codec import Stored, is_flat
 
 Record = dict[str, Any]
 PROBLEMS: list[type] = []  # those that an agent may hold, which `sfv_gym.contract` lists
@@ -179,7 +179,7 @@ class Builder:
             return self._instance(value)
         if isinstance(value, dict):
             return {self.build(key): self.build(item) for key, item in value.items()}
-        return type(value)(self.build(item) for item in value)
+        return type(value)(value if is_flat(value) else map(self.build, value))
 
     def _instance(self, stored: Stored) -> Any:
         cls = self._find_class(stored.name)
