@@ -138,17 +138,17 @@ def test_a_random_community_agent_does_not_replay_one_draw_and_is_left_as_it_was
 
 
 def test_only_an_observe_that_does_not_read_late_feedback_is_handed_it():
-    class Plain(LeastMet):
+    class Unaware(LeastMet):
         def observe(self, users, actions, rewards, info=None):
             self.heard = np.ravel(rewards).tolist()
 
-    class Reading(Plain):
+    class Reading(Unaware):
         reads_late_feedback = True
 
         def observe(self, users, actions, rewards, info=None):
             self.heard = rewards, late_feedback(info)[2].tolist()
 
-    for cls, expected in (Plain, [1, 2]), (Reading, (3, [1, 2])):
+    for cls, expected in (Unaware, [1, 2]), (Reading, (3, [1, 2])):
         agent = cls(PROBLEM)
         agent.observe(USERS[0], 0, 3, {"feedback": (USERS[:2], [1, 1], [1, 2])})
         assert agent.heard == expected
