@@ -56,6 +56,13 @@ def test_the_hybrid_is_one_ridge_on_shared_and_own_features():
     assert (agent.act(NEW) == bounds[:, :6].argmax(axis=1)).all()
 
 
+def test_a_single_view_counts_at_the_next_choice():
+    agent = taught()
+    card = agent.act(NEW[0])
+    agent.observe(NEW[0], card, -1e3)
+    assert agent.act(NEW[0]) != card
+
+
 def test_units_do_not_matter():
     def moved(users):
         return users * [1e-5, 1, 1e4] + [0, 1e6, 0]
