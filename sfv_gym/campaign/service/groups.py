@@ -1,0 +1,98 @@
+"""Group commits: the requests that arrive during one transaction share the next."""
+
+from __future__ import annotations
+
+import asyncio
+import itertools
+import logging
+import threading
+import time
+from collections import deque
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from sfv_gym.campaign.session import FeedRequest, Session
+
+Work = FeedRequest | list[Mapping[str, Any]]  # a feed to draw, or events to record
+
+# A request's load is 1, and 1 more for each 8 kB of its body.
+_LOAD_BYTES, _GROUP_LOAD, _WAITING_LOAD = 8_192, 256, 2_048
+_PATIENCE = 5  # seconds that a request may wait for its transaction to begin
+
+
+@dataclass
+class _Waiting:
+    work: Work
+    load: int
+    deadline: float
+    reply: asyncio.Future[Any]
+
+
+class Groups:
+    """A bounded queue of requests, and the one writer that takes them to the ledger."""
+
+    def __init__(self, session: Session, reward: str) -> None:
+        self._session, self._reward = session, reward
+        self._queue, self._load, self._lock = deque[_Waiting](), 0, threading.Lock()
+        self._writer: asyncio.Task[None] | None = None
+
+    async def commit(self, work: Work, n_bytes: int) -> Any:
+        """The session's result for `work`, once it is durable. After an error nothing was kept.
+
+        Raises:
+            ValueError: If the request is wrong.
+            OSError: If the service is overloaded, or cannot use the ledger.
+        """
+        load, reply = 1 + n_bytes // _LOAD_BYTES, asyncio.get_running_loop().create_future()
+        with self._lock:
+            if self._load + load > _WAITING_LOAD:
+                raise OSError("The service is overloaded: too many requests are waiting")
+            self._queue.append(_Waiting(work, load, time.monotonic() + _PATIENCE, reply))
+            self._load += load
+        if not self._writer or self._writer.done():
+            self._writer = asyncio.create_task(self._write())
+        if isinstance(result := await reply, Exception):
+            raise result
+        return result
+
+    async def _write(self) -> None:
+        while self._queue:
+            transaction = asyncio.get_running_loop().run_in_executor(None, self._transact)
+            while not transaction.done():  # which takes long while a command has the ledger
+                await asyncio.wait([transaction], timeout=_PATIENCE / 10)
+                for late in self._take(due_by=time.monotonic()):
+                    _answer(late, OSError(f"The ledger was busy for {_PATIENCE} seconds"))
+            for waiting, result in transaction.result():
+                _answer(waiting, result)
+
+    def _take(self, due_by: float = float("inf")) -> list[_Waiting]:
+        group, load = [], 0
+        with self._lock:
+            while self._queue and load < _GROUP_LOAD and self._queue[0].deadline <= due_by:
+                group.append(self._queue.popleft())
+                load += group[-1].load
+            self._load -= load
+        return group
+
+    def _transact(self) -> list[tuple[_Waiting, Any]]:
+        group = []
+        try:
+            with self._session.together():
+                group = self._take()  # only now, so that a request can give up until it is written
+                feeds = [one for one in group if isinstance(one.work, FeedRequest)]
+                reports = [one for one in group if isinstance(one.work, list)]
+                results: list[Any] = self._session.assign([one.work for one in feeds])
+                events = [event for one in reports for event in one.work]
+                outcomes = iter(self._session.record(events, self._reward))
+                results += [list(itertools.islice(outcomes, len(one.work))) for one in reports]
+            return list(zip(feeds + reports, results, strict=True))
+        except Exception as error:
+            expected = isinstance(error, OSError | ValueError)
+            logging.getLogger("sfv_gym").error("Nothing was kept: %s", error, exc_info=not expected)
+            return [(one, OSError(str(error))) for one in group or self._take()]
+
+
+def _answer(waiting: _Waiting, result: object) -> None:
+    if not waiting.reply.cancelled():
+        waiting.reply.set_result(result)

@@ -1,0 +1,110 @@
+"""Learning off the request path: a process refits and reviews, and a thread adopts its models."""
+
+from __future__ import annotations
+
+import logging
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from multiprocessing.connection import Connection, wait
+from pathlib import Path
+from typing import Any
+
+from sfv_gym.campaign.campaign import Campaign
+from sfv_gym.campaign.session import Session
+
+_PAUSE = 1.0  # seconds between looks for new views, and for a new model
+_NICE = 10  # where cores are short, requests come first
+
+
+class Learning:
+    """Keeps the model of `session` current, for as long as its `with` block lasts.
+
+    Attributes:
+        fault: Why the ledger could not be read when it was last tried, if it could not.
+    """
+
+    def __init__(self, folder: Path, agent: str | None, session: Session) -> None:
+        self.fault: str | None = None
+        self._folder, self._agent, self._session = folder, agent, session
+        self._stopped, self._turn = threading.Event(), threading.Lock()
+
+    def __enter__(self) -> Learning:
+        self._start()
+        threading.Thread(target=self._adopt, daemon=True).start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stopped.set()
+        self._process.kill()  # which loses nothing: the ledger has all that it was learning
+        self._process.join()
+
+    def review(self, page: bool) -> Any:
+        """The campaign's status as it is now, or its page. This waits for a refit to end."""
+        with self._turn:
+            try:
+                self._pipe.send(page)
+                answer = self._pipe.recv()
+            except (EOFError, OSError):
+                answer = OSError("The learning process has stopped, and is starting again")
+        if isinstance(answer, OSError):
+            raise answer
+        return answer
+
+    def _start(self) -> None:
+        context = multiprocessing.get_context("spawn")
+        self._pipe, theirs = context.Pipe()
+        self._process = context.Process(target=_learn, args=(self._folder, self._agent, theirs))
+        self._process.start()
+        theirs.close()
+
+    def _adopt(self) -> None:
+        while not self._stopped.wait(_PAUSE):
+            self.fault = _attempt(self._session.refresh, self.fault)
+            if not (self.fault or self._process.is_alive() or self._stopped.is_set()):
+                logging.getLogger("sfv_gym").error("The learning process stopped. Starting another")
+                with self._turn:
+                    self._start()
+
+
+def _learn(folder: Path, agent: str | None, pipe: Connection) -> None:
+    """The learning process. It learns between reviews, and ends with the server."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=_end_with_server, daemon=True).start()
+    with suppress(AttributeError):  # Windows has no such call
+        os.nice(_NICE)
+    campaign, fault = Campaign.open(folder, agent=agent), None
+    with suppress(EOFError, ConnectionError):
+        while True:
+            fault = _attempt(campaign.learn, fault)
+            if pipe.poll(_PAUSE):
+                pipe.send(_review(campaign, page=pipe.recv()))
+
+
+def _review(campaign: Campaign, page: bool) -> object:
+    path = campaign.folder / "status.html"
+    try:
+        status = campaign.status(page=path if page else None)
+        return path.read_bytes() if page else status
+    except (OSError, ValueError) as error:
+        return OSError(str(error))
+
+
+def _end_with_server() -> None:
+    """Also after `kill -9`, and in the middle of a refit."""
+    wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
+    os._exit(0)
+
+
+def _attempt(step: Callable[[], object], last_fault: str | None) -> str | None:
+    """Take a step that will be tried again. Give its fault, which is logged if it is new."""
+    try:
+        step()
+    except Exception as error:
+        if repr(error) != last_fault:
+            logging.getLogger("sfv_gym").error("The model was not updated: %r", error)
+        return repr(error)
+    return None
