@@ -40,6 +40,7 @@ nav:
   - Tutorials:
       - tutorials/benchmark.md
       - tutorials/campaign.md
+      - tutorials/serving.md
       - tutorials/reach.md
   - How-to:
       - environments.md
@@ -49,6 +50,7 @@ nav:
       - benchmarking.md
       - own-agent.md
       - campaigns.md
+      - serving.md
       - live-use.md
       - adapters.md
       - reinforcement-learning.md

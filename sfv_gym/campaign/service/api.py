@@ -20,6 +20,8 @@ from sfv_gym.campaign.session import FeedRequest, Session
 from sfv_gym.campaign.settings import CampaignSettings
 
 MAX_BYTES, MAX_EVENTS, MAX_EXCLUDED = 2**20, 1_000, 10_000
+_COUNTED = {"recorded": RECORDED, "repeats": REPEAT, "blank": BLANK}
+_ABOUT = "A 4xx or a 503 has changed nothing, and names its cause in `detail`. Retry after a 503."
 Body = TypeVar("Body", bound=BaseModel)
 
 
@@ -41,9 +43,8 @@ def application(
     settings: CampaignSettings, session: Session, learning: Learning, reward: str
 ) -> FastAPI:
     """The endpoints, and the OpenAPI page that describes them in the campaign's own columns."""
-    limit = f"A body has at most {MAX_BYTES:,} bytes. A refusal names its cause in `detail`."
-    app = FastAPIOffline(title="sfv-gym", version=__version__, description=limit, redoc_url=None)
-    groups, turn, reviews = Groups(session, reward), asyncio.Lock(), {}
+    app = FastAPIOffline(title="sfv-gym", version=__version__, description=_ABOUT, redoc_url=None)
+    groups, turn, reviews = Groups(session, reward), asyncio.Lock(), dict[bool, Any]()
     user = dict.fromkeys([*settings.users.columns, *filter(None, [settings.incumbent])], "")
     view = {"view_id": 10_000_000_001, settings.card_id: "v3", "position": 1, "probability": 0.02}
     feed_example = {"user": {settings.user_id: "u1", **user}, "slots": 1, "exclude": []}
@@ -60,28 +61,21 @@ def application(
         body, n_bytes = await _read(request, RankBody)
         if isinstance(body.user.get(settings.user_id), dict | list):
             raise HTTPException(422, f"user.{settings.user_id} must be text or a number")
-        try:
-            feed = FeedRequest(body.user, body.slots, body.exclude or ())
-            return _json({"views": await groups.commit(feed, n_bytes)})
-        except ValueError as error:
-            raise HTTPException(422, str(error)) from None
+        views = await groups.commit(FeedRequest(body.user, body.slots, body.exclude or ()), n_bytes)
+        if isinstance(views, ValueError):
+            raise HTTPException(422, str(views))
+        return _json({"views": views})
 
     @app.post("/events", openapi_extra=_described(EventsBody, events_example, receipt))
     async def events(request: Request) -> Response:
         """Record rewards. A bad event is listed in `refused`, and the others count."""
         body, n_bytes = await _read(request, EventsBody)
-        objects = [one for one in body.events if isinstance(one, dict)]
-        found, other = iter(await groups.commit(objects, n_bytes)), ValueError("It is no object")
-        outcomes = [next(found) if isinstance(one, dict) else other for one in body.events]
-        counted = {"recorded": RECORDED, "repeats": REPEAT, "blank": BLANK}
-        refused = [
-            {"index": index, "reason": str(one)}
-            for index, one in enumerate(outcomes)
-            if isinstance(one, ValueError)
-        ]
-        return _json(
-            {key: outcomes.count(one) for key, one in counted.items()} | {"refused": refused}
-        )
+        objects = [one if isinstance(one, dict) else {} for one in body.events]  # to be refused
+        outcomes = await groups.commit(objects, n_bytes)
+        errors = [(index, one) for index, one in enumerate(outcomes) if isinstance(one, ValueError)]
+        refused = [{"index": index, "reason": str(error)} for index, error in errors]
+        counts = {key: outcomes.count(outcome) for key, outcome in _COUNTED.items()}
+        return _json(counts | {"refused": refused})
 
     async def review(page: bool) -> Any:
         """Callers share a review that began after they had asked."""
@@ -89,7 +83,7 @@ def application(
         async with turn:
             if page not in reviews or reviews[page][0] < asked:
                 reviews[page] = time.monotonic(), await asyncio.to_thread(learning.review, page)
-            return reviews[page][1]
+        return reviews[page][1]
 
     @app.get("/status")
     async def status() -> Response:
@@ -139,9 +133,5 @@ def _described(model: type[BaseModel], example: object, reply: object) -> dict[s
     body = {"schema": model.model_json_schema(), "example": example}
     return {
         "requestBody": {"required": True, "content": {"application/json": body}},
-        "responses": {
-            "200": {"content": {"application/json": {"example": reply}}},
-            "4XX": {"description": "The request is wrong, and changed nothing"},
-            "503": {"description": "Nothing was changed. Try again"},
-        },
+        "responses": {"200": {"content": {"application/json": {"example": reply}}}},
     }

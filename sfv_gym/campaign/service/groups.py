@@ -1,29 +1,22 @@
 """Group commits: the requests that arrive during one transaction share the next."""
 
-from __future__ import annotations
-
 import asyncio
 import itertools
 import logging
 import threading
 import time
 from collections import deque
-from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from sfv_gym.campaign.session import FeedRequest, Session
-
-Work = FeedRequest | list[Mapping[str, Any]]  # a feed to draw, or events to record
 
 # A request's load is 1, and 1 more for each 8 kB of its body.
 _LOAD_BYTES, _GROUP_LOAD, _WAITING_LOAD = 8_192, 256, 2_048
 _PATIENCE = 5  # seconds that a request may wait for its transaction to begin
 
 
-@dataclass
-class _Waiting:
-    work: Work
+class _Waiting(NamedTuple):
+    work: Any  # a `FeedRequest`, or a list of events
     load: int
     deadline: float
     reply: asyncio.Future[Any]
@@ -37,13 +30,8 @@ class Groups:
         self._queue, self._load, self._lock = deque[_Waiting](), 0, threading.Lock()
         self._writer: asyncio.Task[None] | None = None
 
-    async def commit(self, work: Work, n_bytes: int) -> Any:
-        """The session's result for `work`, once it is durable. After an error nothing was kept.
-
-        Raises:
-            ValueError: If the request is wrong.
-            OSError: If the service is overloaded, or cannot use the ledger.
-        """
+    async def commit(self, work: FeedRequest | list[Any], n_bytes: int) -> Any:
+        """The session's result for `work`, once it is durable. After `OSError` nothing was kept."""
         load, reply = 1 + n_bytes // _LOAD_BYTES, asyncio.get_running_loop().create_future()
         with self._lock:
             if self._load + load > _WAITING_LOAD:
@@ -52,7 +40,7 @@ class Groups:
             self._load += load
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write())
-        if isinstance(result := await reply, Exception):
+        if isinstance(result := await asyncio.shield(reply), OSError):
             raise result
         return result
 
@@ -62,9 +50,9 @@ class Groups:
             while not transaction.done():  # which takes long while a command has the ledger
                 await asyncio.wait([transaction], timeout=_PATIENCE / 10)
                 for late in self._take(due_by=time.monotonic()):
-                    _answer(late, OSError(f"The ledger was busy for {_PATIENCE} seconds"))
+                    late.reply.set_result(OSError(f"The ledger was busy for {_PATIENCE} seconds"))
             for waiting, result in transaction.result():
-                _answer(waiting, result)
+                waiting.reply.set_result(result)
 
     def _take(self, due_by: float = float("inf")) -> list[_Waiting]:
         group, load = [], 0
@@ -91,8 +79,3 @@ class Groups:
             expected = isinstance(error, OSError | ValueError)
             logging.getLogger("sfv_gym").error("Nothing was kept: %s", error, exc_info=not expected)
             return [(one, OSError(str(error))) for one in group or self._take()]
-
-
-def _answer(waiting: _Waiting, result: object) -> None:
-    if not waiting.reply.cancelled():
-        waiting.reply.set_result(result)

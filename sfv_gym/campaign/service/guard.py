@@ -1,7 +1,5 @@
 """Who may call the service: whoever has the token or, without one, a program on this machine."""
 
-from __future__ import annotations
-
 import hmac
 import ipaddress
 import re

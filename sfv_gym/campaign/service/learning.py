@@ -1,7 +1,5 @@
 """Learning off the request path: a process refits and reviews, and a thread adopts its models."""
 
-from __future__ import annotations
-
 import logging
 import multiprocessing
 import os
@@ -9,7 +7,7 @@ import signal
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from multiprocessing.connection import Connection, wait
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -21,18 +19,14 @@ _NICE = 10  # where cores are short, requests come first
 
 
 class Learning:
-    """Keeps the model of `session` current, for as long as its `with` block lasts.
-
-    Attributes:
-        fault: Why the ledger could not be read when it was last tried, if it could not.
-    """
+    """Keeps the model of `session` current in a `with` block, or has the `fault` that stops it."""
 
     def __init__(self, folder: Path, agent: str | None, session: Session) -> None:
         self.fault: str | None = None
-        self._folder, self._agent, self._session = folder, agent, session
+        self._campaign, self._session = (folder, agent), session
         self._stopped, self._turn = threading.Event(), threading.Lock()
 
-    def __enter__(self) -> Learning:
+    def __enter__(self) -> "Learning":
         self._start()
         threading.Thread(target=self._adopt, daemon=True).start()
         return self
@@ -40,16 +34,13 @@ class Learning:
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
         self._process.kill()  # which loses nothing: the ledger has all that it was learning
-        self._process.join()
 
     def review(self, page: bool) -> Any:
-        """The campaign's status as it is now, or its page. This waits for a refit to end."""
-        with self._turn:
-            try:
-                self._pipe.send(page)
-                answer = self._pipe.recv()
-            except (EOFError, OSError):
-                answer = OSError("The learning process has stopped, and is starting again")
+        """The campaign's status as it is now, or its page. It waits for a refit to end."""
+        answer = OSError("The learning process has stopped, and is starting again")
+        with self._turn, suppress(EOFError, ConnectionError):
+            self._pipe.send(page)
+            answer = self._pipe.recv()
         if isinstance(answer, OSError):
             raise answer
         return answer
@@ -57,7 +48,7 @@ class Learning:
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_learn, args=(self._folder, self._agent, theirs))
+        self._process = context.Process(target=_learn, args=(*self._campaign, theirs), daemon=True)
         self._process.start()
         theirs.close()
 
@@ -95,7 +86,7 @@ def _review(campaign: Campaign, page: bool) -> object:
 
 def _end_with_server() -> None:
     """Also after `kill -9`, and in the middle of a refit."""
-    wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
+    multiprocessing.parent_process().join()  # type: ignore[union-attr]
     os._exit(0)
 
 
