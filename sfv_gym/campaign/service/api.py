@@ -19,7 +19,7 @@ from sfv_gym.campaign.serving import MAX_SLOTS
 from sfv_gym.campaign.session import FeedRequest, Session
 from sfv_gym.campaign.settings import CampaignSettings
 
-MAX_BYTES, MAX_EVENTS, MAX_EXCLUDED = 2**20, 1_000, 10_000
+MAX_BYTES, MAX_EVENTS, MAX_EXCLUDED, MAX_ID = 2**20, 1_000, 10_000, 500
 _COUNTED = {"recorded": RECORDED, "repeats": REPEAT, "blank": BLANK}
 _ABOUT = "A 4xx or a 503 has changed nothing, and names its cause in `detail`. Retry after a 503."
 Body = TypeVar("Body", bound=BaseModel)
@@ -59,8 +59,9 @@ def application(
     async def rank(request: Request) -> Response:
         """Draw a feed of different cards. Its views are in the ledger before you get them."""
         body, n_bytes = await _read(request, RankBody)
-        if isinstance(body.user.get(settings.user_id), dict | list):
-            raise HTTPException(422, f"user.{settings.user_id} must be text or a number")
+        who = body.user.get(settings.user_id)
+        if isinstance(who, dict | list) or len(str(who)) > MAX_ID:  # each view stores it
+            raise HTTPException(422, f"A user's id is a number or at most {MAX_ID} characters")
         views = await groups.commit(FeedRequest(body.user, body.slots, body.exclude or ()), n_bytes)
         if isinstance(views, ValueError):
             raise HTTPException(422, str(views))
