@@ -13,6 +13,7 @@ from agents.baselines.card_means import CardLookup, Units
 from agents.baselines.ridges import (
     MAX_SHARED,
     CardSums,
+    add_to_inverses,
     kronecker_sum,
     quadratic_forms,
     standardiser,
@@ -50,7 +51,7 @@ class RidgeAgent(CardAgent):
 
     needs_span = False
     saved = Saved(
-        state=private("sums origin first_reward squares prior"),
+        state=private("sums origin first_reward squares prior inverses"),
         parts={"sums": CardSums, "prior": RidgePrior},
         rebuilt=("_lookup", "_units", "_weights", "_covariances"),
     )
@@ -103,33 +104,50 @@ class RidgeAgent(CardAgent):
             self._origin, self._first_reward = users[0].astype(float), float(rewards[0])
         rewards = rewards - self._first_reward
         self._squares += float(rewards @ rewards)
-        cards = self._sums.add(self._terms(users), shown, rewards)
-        self._weights[cards], self._covariances[cards] = self._posteriors(self._prior, cards)
+        terms, prior = self._terms(users), self._prior
+        cards = self._sums.add(terms, shown, rewards)
+        if len(cards) and 2 * np.bincount(shown).max() < len(prior.transform):
+            inverses = add_to_inverses(self._inverses[cards], terms @ prior.transform.T, shown)
+        else:  # with so many views of one card, inverting anew is faster
+            inverses = self._invert(prior, cards)
+        self._inverses[cards] = inverses
+        self._weights[cards], self._covariances[cards] = self._posteriors(prior, cards, inverses)
 
     def _review(self) -> None:
         self._prior, self._next_review = self._fit_prior(), int(_GROWTH * self.samples) + 1
-        self._weights, self._covariances = self._posteriors(self._prior, slice(None))
+        self._inverses = self._invert(self._prior, slice(None))
+        self._weigh_all()
+
+    @one_thread()
+    def _weigh_all(self) -> None:
+        found = self._posteriors(self._prior, slice(None), self._inverses)
+        self._weights, self._covariances = found
 
     def _recommend(self, users: Floats, cards: Floats, ids: Sequence[str] | None) -> Recommendation:
         prior, rows = self._fit_prior(), self._lookup.rows(cards)
         weights = self._features(cards) @ prior.weights.T
-        weights[rows >= 0] = self._posteriors(prior, rows[rows >= 0])[0]
+        known = rows[rows >= 0]
+        weights[rows >= 0] = self._posteriors(prior, known, self._invert(prior, known))[0]
         weights = weights @ prior.transform
         weights[:, 0] += prior.level + self._first_reward
         terms = self._terms(users)
         return Recommendation.from_factors(terms, weights.T, self.problem, card_ids=ids)
 
-    def _ridges(self, prior: RidgePrior, cards: Ints | slice) -> tuple[Floats, Floats]:
-        """The paper's A⁻¹ and b for these cards, in the prior's units."""
-        grams, transform = self._sums.grams[cards], prior.transform
-        matrices = transform @ grams @ transform.T + self.l2_lambda * np.eye(len(transform))
-        moments = (self._sums.moments[cards] - prior.level * grams[:, 0]) @ transform.T
-        return np.linalg.inv(matrices), moments
+    def _invert(self, prior: RidgePrior, cards: Ints | slice) -> Floats:
+        """The paper's A⁻¹ for these cards, in the prior's units."""
+        grams = prior.transform @ self._sums.grams[cards] @ prior.transform.T
+        return np.linalg.inv(grams + self.l2_lambda * np.eye(len(prior.transform)))
 
-    def _posteriors(self, prior: RidgePrior, cards: Ints | slice) -> tuple[Floats, Floats]:
+    def _moments(self, prior: RidgePrior, cards: Ints | slice) -> Floats:
+        """The paper's b for these cards, in the prior's units."""
+        centred = self._sums.moments[cards] - prior.level * self._sums.grams[cards, 0]
+        return np.asarray(centred @ prior.transform.T)
+
+    def _posteriors(
+        self, prior: RidgePrior, cards: Ints | slice, inverses: Floats
+    ) -> tuple[Floats, Floats]:
         """These cards' weights and covariances. Each ridge shrinks towards the shared weights."""
-        inverses, moments = self._ridges(prior, cards)
-        covariances = inverses
+        moments, covariances = self._moments(prior, cards), inverses
         if prior.doubts is not None:
             moments += self.l2_lambda * self._features(self._cards[cards]) @ prior.weights.T
             covariances = inverses + self.l2_lambda**2 * inverses @ prior.doubts[cards] @ inverses
@@ -148,7 +166,7 @@ class RidgeAgent(CardAgent):
         prior = RidgePrior(transform, level, unit, np.zeros((d, q)))
         if self.hybrid:
             seen = self._sums.grams[:, 0, 0].nonzero()[0]
-            inverses, moments = self._ridges(prior, seen)
+            inverses, moments = self._invert(prior, seen), self._moments(prior, seen)
             taught = kronecker_sum(np.eye(d) - penalty * inverses, features[seen])
             covariance = np.linalg.inv(penalty * (np.eye(d * q) + taught))
             moment = penalty * (inverses @ moments[:, :, None])[:, :, 0].T @ features[seen]
@@ -169,8 +187,7 @@ class RidgeAgent(CardAgent):
 
     def _from_record(self, record: Record) -> None:
         super()._from_record(record)
-        with one_thread():
-            self._weights, self._covariances = self._posteriors(self._prior, slice(None))
+        self._weigh_all()
 
 
 class LinUCB(RidgeAgent):

@@ -53,6 +53,18 @@ def standardiser(gram: Floats) -> Floats:
     return matrix
 
 
+def add_to_inverses(inverses: Floats, terms: Floats, shown: Ints) -> Floats:
+    """(A + Σ x xᵀ)⁻¹ from A⁻¹, by Woodbury's identity, for each card in `shown` in rising order."""
+    order = shown.argsort(kind="stable")
+    _, starts, which = np.unique(shown[order], return_index=True, return_inverse=True)
+    places = np.arange(len(shown)) - starts[which]
+    rows = np.zeros((len(starts), places.max() + 1, terms.shape[1]))  # a row of zeros adds nothing
+    rows[which, places] = terms[order]
+    gains = rows @ inverses
+    weights = np.linalg.inv(gains @ rows.swapaxes(1, 2) + np.eye(rows.shape[1]))
+    return np.asarray(inverses - gains.swapaxes(1, 2) @ (weights @ gains))
+
+
 def kronecker_sum(matrices: Floats, features: Floats) -> Floats:
     """Σ M ⊗ f fᵀ over the cards, for their `matrices` of shape (cards, d, d)."""
     (n, d, _), q = matrices.shape, features.shape[1]

@@ -29,7 +29,7 @@ def test_it_keeps_the_contract(cls):
 def test_it_agrees_with_mabwiser_after_every_batch():
     ours = LinUCB(Problem(CARDS, CARDS, 3), alpha=1.5, l2_lambda=2, hybrid=False, scale=False)
     bounds, greedy = (MAB([*range(6)], LearningPolicy.LinUCB(alpha, 2)) for alpha in (1.5, 0))
-    for part in np.split(np.arange(90), [60, 61, 65]):
+    for part in np.split(np.arange(90), [60, 61, 63, 66]):
         ours.observe(USERS[part], SHOWN[part], REWARDS[part])
         for theirs in (bounds, greedy):
             theirs.partial_fit(SHOWN[part], REWARDS[part], USERS[part])
@@ -112,3 +112,13 @@ def test_vowpal_wabbit_personalises_among_many_ids():
     env = gym.make("SFVTransductive-v0", world=world)
     agent = agents.adapters.VowpalWabbit(env.unwrapped.problem, "--epsilon 0.5 -q uc", seed=0)
     assert run(env, agent, seed=0).metrics["best_card_rate"] == 1
+
+
+def test_small_batches_give_the_same_bounds_as_one_large_one():
+    rng = np.random.default_rng(1)
+    users, shown, rewards = rng.normal(size=(440, 30)), rng.integers(6, size=440), rng.random(440)
+    whole, parts = (LinUCB(Problem(CARDS, CARDS, 30), hybrid=False, scale=False) for _ in range(2))
+    whole.observe(users, shown, rewards)
+    for part in np.split(np.arange(440), [400, 425]):
+        parts.observe(users[part], shown[part], rewards[part])
+    assert (whole.act(users) == parts.act(users)).all()

@@ -172,7 +172,8 @@ def bar_figure(
             heights[setting, agent] = y + place
         y += group["agent"].nunique() + 1.4
     across = len(titles) if width >= WIDE else min(len(titles), 2)
-    down, room = math.ceil(len(titles) / across), int(_PER_INCH * width - 12) // across
+    free = int(_PER_INCH * width) - max(len(styles.label[agent]) for _, agent in heights)
+    down, room = math.ceil(len(titles) / across), free // across
     figure = Figure(figsize=(width, down * (_BAR_HEIGHT * y + 0.75)), layout="constrained")
     for place, (metric, title) in enumerate(titles.items()):
         axes = figure.add_subplot(down, across, place + 1)
@@ -188,9 +189,7 @@ def bar_figure(
             axes.set_yticks([*heights.values()], [styles.label[agent] for _, agent in heights])
             margin = blended_transform_factory(figure.transFigure, axes.transData)
             for height, heading in headings.items():
-                figure.text(
-                    0.006, height, short(heading, room * across), transform=margin, **_HEADING
-                )
+                figure.text(0.006, height, short(heading, free + 10), transform=margin, **_HEADING)
     return figure
 
 
@@ -251,7 +250,7 @@ def stop_figure(rows: pd.DataFrame, title: str, styles: AgentStyles, width: floa
     lowest = min([*rows["mean"], *rows["floor"][rows["floor"] > 0]]) / 10
     highest = rows[["mean", "high", "floor"]].max().max()
     axes.set(
-        xscale="log", xlim=(lowest, highest * (highest / lowest) ** (0.3 * (WIDE / width) ** 2))
+        xscale="log", xlim=(lowest, highest * (highest / lowest) ** (0.35 * (WIDE / width) ** 2))
     )
     axes.xaxis.set_major_formatter(brief)
     axes.xaxis.set_minor_locator(NullLocator())

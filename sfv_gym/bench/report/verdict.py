@@ -126,7 +126,7 @@ class VerdictSection:
         caption = (
             f"Each agent's own time for a run, and the {unit}s that {leader} needs to reach that "
             f"agent's final {self._metric}, read from the mean learning curves. The sign ≤ marks a "
-            "match by the first checkpoint, and never means that there is none within the budget."
+            "match by the first checkpoint, and “never” that there is none within the budget."
         )
         head = ["Agent", cells.heading(CPU), f"Median share of its {unit}s", *apart]
         return ResultTable(f"views-{self._number}", title, caption, head, rows)

@@ -118,9 +118,8 @@ def _about(dynamics: Dynamics, what: str | None) -> str:
     tolerances = f"eps_low = {problem.eps_low:.3g} and eps_high = {problem.eps_high:.3g}"
     return (
         f"The world: {what or 'a world of your own'}. An agent has {dynamics.budget:,} views of "
-        f"{len(problem.explore_cards):,} cards, and sees {problem.n_user_features:,} features of "
-        f"each user. It then recommends up to k = {problem.k} of {len(problem.target_cards):,} "
-        f"cards to each of {len(dynamics.scored):,} held-out users. The tolerances, in the "
+        f"{len(problem.explore_cards):,} cards. It then recommends up to k = {problem.k} of "
+        f"{len(problem.target_cards):,} cards to each held-out user. The tolerances, in the "
         f"rewards' unit, are {tolerances}."
     )
 
