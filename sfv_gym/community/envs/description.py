@@ -45,5 +45,8 @@ def describe(dynamics: CommunityDynamics) -> Description:
         unit="round",
         length=problem.rounds,
         shown=shown if audience else {"sizes": dynamics.sizes.tolist()} | shown,
+        about=f"{problem.n_communities:,} communities, whose sizes the agents "
+        f"{'know' if known else 'must learn'}. A round has a budget of {problem.budget:,}, "
+        f"which is {'spent visit by visit' if problem.adaptive else 'split in advance'}.",
         loaded={"log": audience} | read if audience else {},
     )
