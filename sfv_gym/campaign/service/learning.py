@@ -15,7 +15,7 @@ from sfv_gym.campaign.campaign import Campaign
 from sfv_gym.campaign.session import Session
 
 _PAUSE = 1.0  # seconds between looks for new views, and for a new model
-_NICE = 10  # where cores are short, requests come first
+_NICE = 5  # where cores are short, requests come first, and learning still goes on
 
 
 class Learning:
