@@ -46,6 +46,7 @@ def service(start):
             return SimpleNamespace(**locals())
 
         yield made
+        loop.run_until_complete(loop.shutdown_default_executor())  # before the session closes
 
 
 def test_requests_share_a_commit_and_each_gets_its_own_reply(service):
