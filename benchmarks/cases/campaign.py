@@ -13,6 +13,7 @@ import pandas as pd
 
 from benchmarks.case import Case, Timed
 from sfv_gym import Campaign
+from sfv_gym.campaign.session import FeedRequest
 from sfv_gym.cli import main
 
 N_CARDS, N_TAGS = 10_000, 40
@@ -90,6 +91,28 @@ def one_user(days: int, views: int) -> Timed:
     return timed(partial(campaign.assign, users[:1]), 1)
 
 
+def feeds(days: int, views: int) -> Timed:
+    _, users = grown(days, views)
+    users[: views // 6].to_csv("users.csv", index=False)
+    line = "assign big --users users.csv --slots 6 --out shown.csv"
+    return timed(partial(command, line), views // 6 * 6)
+
+
+def groups(days: int, views: int) -> Timed:
+    """A server's work: fifty groups, each of twenty feeds of six and their events."""
+    campaign, users = grown(days, views)
+    requests = [FeedRequest(user, 6, [7, 8, 9]) for user in users[:20].to_dict("records")]
+
+    def serve() -> None:
+        with campaign.session() as session:
+            for _ in range(50):
+                with session.together():
+                    shown = itertools.chain(*session.assign(requests))
+                    session.record([{"view_id": one["view_id"], "reward": 1} for one in shown])
+
+    return timed(partial(serve), 50 * 20 * 6)
+
+
 CASES = [
     Case(f"campaign: {name}, {size}", partial(prepare, *shape), slow=shape[0] > 1)
     for size, shape in {
@@ -99,6 +122,8 @@ CASES = [
     for name, prepare in {
         "assign": assign,
         "assign and record": day,
+        "assign feeds of six": feeds,
+        "serve groups of feeds": groups,
         "status": status,
         "assign one user": one_user,
     }.items()

@@ -142,7 +142,10 @@ class CampaignLearner:
                 agent = self._class.load(self._folder / Path(mark.file).name)
             except (OSError, ValueError):
                 return None
-            self._model = Model(agent, CardIds(ledger.card_ids()), mark)
+            ids, last = ledger.card_ids(), self._model
+            self._model = Model(
+                agent, last.cards if last and last.cards.are(ids) else CardIds(ids), mark
+            )
             tallies = np.array(ledger.get("tallies"))
             self._model.tallies[:, : tallies.shape[1]] = tallies
         return self._model

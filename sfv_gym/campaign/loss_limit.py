@@ -42,7 +42,7 @@ def allowance(ledger: Ledger, settings: CampaignSettings) -> Allowance:
         return Allowance()
     views = ledger.settled_views(max(counts.settled - _VIEWS, 0))
     served = Served(views, views.outcomes(settings.silence))
-    gain, usual = served.over_incumbent().lift(), served.incumbent_reward()
+    gain, usual = served.over_incumbent().lift(), served.incumbent_reward
     if not usual > 0:
         return Allowance()
     # No departure loses more than all of its reward.

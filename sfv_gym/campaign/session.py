@@ -60,7 +60,11 @@ class Session:
             if ledger.get("cache") == vars(self._model.mark):
                 return False
             model = self._loader.saved(ledger)
-        self._model = model or self._model
+        if model:  # what it works out on first use must not hold up a request
+            anyone = np.zeros((1, len(self._settings.users.names)))
+            model.agent.policy(anyone), model.agent.recommend(anyone)  # type: ignore[attr-defined]
+            model.cards.meant_by(np.array([""], object))
+            self._model = model
         return model is not None
 
     def assign(self, requests: Sequence[FeedRequest]) -> list[list[dict[str, Any]] | ValueError]:
@@ -100,11 +104,15 @@ class Session:
         for request in requests:
             if missing := {*map(fold, names)} - {*map(fold, request.user)}:
                 raise ValueError(f"The user lacks {min(missing)!r}. Send null if it is not known")
-        frame = pd.DataFrame(_columns([request.user for request in requests], names), copy=False)
-        people, lists = _READER.users(frame, settings, settings.incumbent), np.arange(len(frame))
-        excluded = canonical_ids([card for request in requests for card in request.exclude])
-        owners = lists.repeat([len(request.exclude) for request in requests])[~pd.isna(excluded)]
-        blocked = Blocked(lists, owners, *pd.factorize(excluded[~pd.isna(excluded)]))
+        table = _columns([request.user for request in requests], names)
+        people, lists = (
+            _READER.arrivals(table, settings, settings.incumbent),
+            np.arange(len(requests)),
+        )
+        cards = [str(card) for request in requests for card in request.exclude]
+        keys = canonical_ids(np.array(cards, object))
+        owners = lists.repeat([len(request.exclude) for request in requests])
+        blocked = Blocked(lists, owners, np.arange(len(keys)), np.where(pd.isna(keys), "", keys))
         with self._database.transaction() as ledger:
             done = serving.assign(ledger, settings, self._model, self._ids, people, blocked, slots)
         return [

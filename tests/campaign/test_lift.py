@@ -42,7 +42,7 @@ def test_the_probabilities_undo_a_skewed_assignment():
     views = logged(cards, chances, rng.normal(means), allowed=3, incumbent=1)
     served = Served(views, views.records["reward"])
     assert holds(gain(views, 0, 1), 0.5, 0.15)
-    assert (served.random_reward(), served.incumbent_reward()) == pytest.approx((3, 3.5), abs=0.05)
+    assert (served.random_reward, served.incumbent_reward) == pytest.approx((3, 3.5), abs=0.05)
     assert holds(served.over_random().lift(), means.mean() - 3, 0.06)
     assert holds(served.over_incumbent().lift(), means.mean() - 3.5, 0.15)
 

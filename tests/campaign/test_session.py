@@ -25,6 +25,7 @@ def test_each_request_has_its_own_slots_and_exclusions_and_errors(start):
         FeedRequest({"user": "cy"}),
         request(7, 1, list("abcde")),
         request("dee", 7),
+        request("eve", age=1e300),
     ]
     with campaign.session() as session:
         feeds = session.assign(requests)
@@ -33,6 +34,7 @@ def test_each_request_has_its_own_slots_and_exclusions_and_errors(start):
     assert [view["probability"] for view in feeds[0]] == pytest.approx([1 / 3, 1 / 2, 1])
     for place, words in (1, "'old'"), (3, "lacks 'age'"), (5, "too few for 7 slots"):
         assert words in str(feeds[place])
+    assert "age is too large" in str(feeds[6])
     assert campaign.views == 7
 
 
@@ -54,6 +56,7 @@ def test_a_bad_event_does_not_refuse_the_others(start):
             ({"view_id": d, "seen": False}, "recorded"),
             ({"view_id": d + 2, "reward": 1}, "has not assigned"),
             ({"user": "bob", "video": "a", "reward": 1}, "was not assigned"),
+            ({"user": "ann", "video": "a", "time": -1, "reward": 1}, "Column 'time' holds '-1'"),
             ({"reward": 1}, "has no view_id"),
         ]
         outcomes = session.record([event for event, _ in events])

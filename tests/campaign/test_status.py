@@ -129,7 +129,8 @@ def test_a_card_that_loses_its_bad_reports_is_named_and_gains_nothing(start, use
         campaign.record(shown.assign(reward=clicked)[clicked | ~lost | ~shown.video.isin([*cards])])
         clock.hours += 25
     status = campaign.status()
-    assert holds(status["lift"], 0, 0.7)
+    assert status["lift"]["low"] < 0 < status["lift"]["high"]
+    assert holds(status["earned"], 0, 0.3)
     assert "is real" not in status["advice"]
     assert ("missing more often for video c than" in status["advice"]) == (cards == "c")
     assert ("missing more often" in status["advice"]) == (cards == "c")
@@ -204,7 +205,7 @@ def test_the_advice_where_all_cards_are_equal(start, users, views, spread, helps
     ("rates", "options", "words"),
     [
         (RATES | {"c": 0.61}, {"incumbent": "usual"}, "compare with the incumbent"),
-        (RATES | {"c": 0.45, "f": 0.1}, {"budget": 1000}, "known only roughly"),
+        (RATES | {"c": 0.45, "f": 0.1}, {"budget": 1000}, "still worth it"),
         (RATES | {"f": 0.8}, {}, "another card may yet be better"),
     ],
 )

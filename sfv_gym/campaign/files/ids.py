@@ -32,17 +32,19 @@ class KnownIds:
     def meant_by(self, keys: Ids) -> Ints:
         """The place of each canonical id, or -1. One that is not known as it is written stands for
         the only known id that a spreadsheet could have turned into it, or the other way round."""
-        places = np.asarray(self.canonical.get_indexer(keys))
-        if (unknown := places < 0).any():
-            which, distinct = pd.factorize(keys[unknown])
-            found = [self._unformatted.get(_unformatted(key), -1) for key in distinct]
-            places[unknown] = np.array(found)[which]
-        return places
+        found = {key: self._places.get(key, -1) for key in set(keys)}
+        for key in [key for key, place in found.items() if place < 0]:
+            found[key] = self._unformatted.get(_unformatted(key), -1)
+        return np.fromiter(map(found.get, keys), np.intp, len(keys))
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {key: place for place, key in enumerate(self.canonical.to_numpy())}
 
     @cached_property
     def _unformatted(self) -> dict[str, int]:
         places: dict[str, int] = {}
-        for place, key in enumerate(map(_unformatted, self.canonical)):
+        for place, key in enumerate(map(_unformatted, self._places)):
             places[key] = -1 if key in places else place
         return places
 
@@ -54,6 +56,9 @@ class CardIds(KnownIds):
         self._written = np.array([*written, None], object)
         super().__init__(canonical_ids(self._written[:-1]))
 
+    def are(self, written: Sequence[str | int]) -> bool:
+        return bool(self._written[:-1].tolist() == written)
+
     def numbers(self, ids: Any) -> Ints:
         """The number of each id, or `NO_CARD`."""
         return np.asarray(self.canonical.get_indexer(canonical_ids(ids)))
@@ -62,7 +67,7 @@ class CardIds(KnownIds):
         """A row for each cell of text, with the numbers of the one or several cards that it names.
         A repeat, a name that is no card's, and the end of a short row, are `NO_CARD`."""
         which, texts = pd.factorize(cells)
-        lists = [[text] if text.strip() in self.canonical else _names(text) for text in texts]
+        lists = [[text] if text.strip() in self._places else _names(text) for text in texts]
         lengths = np.array([*map(len, lists), 0])
         numbers = np.full((len(lengths), max(lengths.max(), 1)), -1)
         keys = canonical_ids([name for names in lists for name in names])
@@ -80,7 +85,7 @@ class CardIds(KnownIds):
 def as_written(column: pd.Series) -> Ids:
     """Ids in a type that SQLite keeps exactly."""
     whole = column.dtype.kind == "i" or (column.dtype.kind == "u" and column.max() < 2**63)
-    return column.to_numpy(np.int64) if whole else as_text(column)
+    return np.asarray(column, np.int64) if whole else as_text(column)
 
 
 def id_array(ids: Sequence[str | int | None] | Ids) -> Ids:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -80,7 +81,7 @@ class Reader:
         frame = read_table(source, "card table", needs=[card_id, *columns], encoding=self.encoding)
         if frame.empty:
             raise ValueError("The card table has no rows, and a campaign needs a card to show")
-        keys = pd.Series(_keys(frame[card_id], "card table"))
+        keys = pd.Series(_keys(frame[card_id], card_id, "card table"))
         again = keys.duplicated().to_numpy()
         if again.any():
             cells = pd.DataFrame({i: as_text(frame.iloc[:, i]) for i in range(frame.shape[1])})
@@ -106,24 +107,25 @@ class Reader:
 
     def users(self, source: Source, settings: CampaignSettings, incumbent: str | None) -> Arrivals:
         """Every row of `source`, with the column `incumbent` if that is named."""
-        schema = settings.users
-        if schema.decimal != self.decimal:
-            schema = replace(schema, decimal=self.decimal)
-        needs = [settings.user_id, *schema.columns, *filter(None, [incumbent])]
-        parts = [
-            (
-                as_written(frame[settings.user_id]),
-                _keys(frame[settings.user_id], "user table"),
-                schema.encode(frame, "user table"),
-                *([as_text(frame[incumbent])] if incumbent else []),
-            )
-            for frame in self.pieces(source, "user table", needs)
-        ]
-        ids, keys, features, *incumbents = map(np.concatenate, zip(*parts, strict=True))
-        if not (finite := np.isfinite(features)).all():
-            row, column = np.argwhere(~finite)[0]
+        needs = [settings.user_id, *settings.users.columns, *filter(None, [incumbent])]
+        pieces = self.pieces(source, "user table", needs)
+        parts = [vars(self.arrivals(frame, settings, incumbent)).values() for frame in pieces]
+        columns = (one for one in zip(*parts, strict=True) if one[0] is not None)
+        return Arrivals(*map(np.concatenate, columns))
+
+    def arrivals(
+        self, table: Mapping[str, Any], settings: CampaignSettings, incumbent: str | None
+    ) -> Arrivals:
+        """The same from columns in memory, which go by exactly their names."""
+        ids, schema = table[settings.user_id], settings.users
+        keys = _keys(ids, settings.user_id, "user table")
+        parts = [one.encode(table[one.column], self.decimal) for one in schema.features]
+        features = np.column_stack([np.ones((len(keys), int(schema.constant)), bool), *parts])
+        if not (fits := np.abs(features) <= np.finfo(np.float32).max).all():
+            row, column = np.argwhere(~fits)[0]
             raise ValueError(f"{schema.names[column]} is too large for the user {keys[row]!r}")
-        return Arrivals(ids, keys, features, incumbents[0] if incumbents else None)
+        choices = as_text(table[incumbent]) if incumbent else None
+        return Arrivals(as_written(ids), keys, features.astype(np.float32), choices)
 
     def exclusions(self, source: Source | None, settings: CampaignSettings, users: Ids) -> Blocked:
         """The pairs that concern these rows of `users`. Those of other users are passed over."""
@@ -132,12 +134,12 @@ class Reader:
         cards: dict[str, int] = {}
         parts = [(people[:0], people[:0])]
         for frame in () if source is None else self.pieces(source, "exclusion table", names):
-            person = known.meant_by(_keys(frame[settings.user_id], "exclusion table"))
-            which, ids = pd.factorize(_keys(frame[settings.card_id], "exclusion table"))
+            owners, excluded = (_keys(frame[name], name, "exclusion table") for name in names)
+            person, (which, ids) = known.meant_by(owners), pd.factorize(excluded)
             places = np.array([cards.setdefault(one, len(cards)) for one in ids], np.intp)
             parts.append((person[person >= 0], places[which][person >= 0]))
-        owners, excluded = map(np.concatenate, zip(*parts, strict=True))
-        return Blocked(people, owners, excluded, np.array([*cards], object))
+        lists, places = map(np.concatenate, zip(*parts, strict=True))
+        return Blocked(people, lists, places, np.array([*cards], object))
 
     def feedback(self, source: Source, settings: CampaignSettings, reward: str) -> Reports:
         """Every row of `source`."""
@@ -206,8 +208,8 @@ def _present(names: Sequence[str], columns: Sequence[str]) -> list[str]:
     return [name for name in names if fold(name) in map(fold, columns)]
 
 
-def _keys(column: pd.Series, role: str) -> Ids:
+def _keys(column: pd.Series, name: str, role: str) -> Ids:
     keys = canonical_ids(column)
     if pd.isna(keys).any():
-        raise ValueError(f"A row of the {role} has no {column.name}. Fill it in, or remove the row")
+        raise ValueError(f"A row of the {role} has no {name}. Fill it in, or remove the row")
     return keys

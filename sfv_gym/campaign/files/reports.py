@@ -99,8 +99,8 @@ def _times(column: Any) -> Floats:
     if np.isnan(seconds).any():
         texts = as_text(column)
         texts[~np.isnan(seconds)] = None
-        dates = pd.to_datetime(texts, utc=True, format="ISO8601", errors="coerce")
-        since = ((dates - pd.Timestamp(0, tz="UTC")) / pd.Timedelta(seconds=1)).to_numpy()
+        dates = pd.to_datetime(texts, utc=True, format="ISO8601", errors="coerce").as_unit("us")
+        since = np.where(dates.isna(), np.nan, dates.asi8 / 1e6)
         if (wrong := ~(since > _YEAR_2001) & ~pd.isna(texts)).any():
             raise ValueError(
                 f"Column {TIME!r} holds {texts[wrong][0][:60]!r}. Write a time as in "

@@ -17,12 +17,15 @@ import numpy as np
 from scipy import optimize, special
 
 from sfv_gym.campaign.views import NO_CARD, Views
-from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
+from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 ERRORS = 2.9  # standard errors on each side: Pocock's bound for 95% over a hundred looks
 _PERIOD_VIEWS, _PERIOD_SHARE = 500, 1 / 3  # a period's least views, and share of all later ones
 _PRIOR_VIEWS = 10  # a card's variance on fewer views than this is mostly the overall one
 _VIEWS_A_FEATURE = 20  # with fewer, a regression on the users' features mostly adds noise
+_SAMPLE = 50_000  # views that are enough for that regression
+_FALSE_ALARM = 0.001  # the chance of doubting some card, if all lose their reports alike
+_LOST_WEIGHT = 3  # reports that only some cards lose may be far from typical
 _TINY = 1e-300  # stands in for a divisor of 0, where the dividend is 0 too
 
 
@@ -45,7 +48,7 @@ def unknown_lift() -> Lift:
 
 
 class Evidence:
-    """Settled views with their `outcomes`, which are NaN where a view does not count."""
+    """Settled views with their `outcomes`, which are NaN where a report was lost."""
 
     def __init__(self, views: Views, outcomes: Floats) -> None:
         self.views, self.outcomes, self.known = views, outcomes, ~np.isnan(outcomes)
@@ -54,6 +57,7 @@ class Evidence:
         self.cells = self.periods * records["position"].max(initial=1) + records["position"] - 1
         self.residuals, self.variances = np.zeros((2, len(views)))
         self.variance = self.gap = 0.0
+        self.doubts = self._doubts()
         if self.range:
             # How far what is not measured may differ from the rest: for rare clicks, their rate.
             self.gap = min(values.std(), values.mean() - values.min())
@@ -67,10 +71,19 @@ class Evidence:
 
     def mean(self, weights: Floats) -> float:
         """The mean outcome of a policy, or NaN."""
-        weights = weights[self.known]
-        return (
-            float(weights @ self.outcomes[self.known] / weights.sum()) if weights.any() else np.nan
-        )
+        total = weights[self.known].sum()
+        return float(np.nansum(weights * self.outcomes) / total) if total else math.nan
+
+    def _doubts(self) -> Floats:
+        """The share of reports that each card loses, if that is clearly more than others lose."""
+        records, cells = self.views.records, self.cells
+        usual = np.bincount(cells, ~self.known)[cells] / np.bincount(cells)[cells]
+        # One person's reports may be lost together, so a pair counts once.
+        _, once = np.unique(records["person"] + records["card"], return_index=True)
+        cards = records["card"][once]
+        shown, lost, due = (np.bincount(cards, x) for x in (None, ~self.known[once], usual[once]))
+        chances = special.bdtrc(lost - 1, shown, due / np.maximum(shown, 1))
+        return np.asarray((chances * len(shown) < _FALSE_ALARM) * lost / np.maximum(shown, 1))
 
 
 class Contrast:
@@ -116,6 +129,8 @@ class Contrast:
         self._noise = self._noise + evidence.variance * (2 * (share * empty) ** 2 + people**-2.0)
         by_chance = np.sqrt([np.bincount(cells, one**2) for one in weights])
         lacking = np.maximum(differing - totals - by_chance, 0).sum(axis=0) / self._sizes
+        doubts = _LOST_WEIGHT * evidence.doubts[evidence.views.records["card"][rows]]
+        lacking = lacking + np.bincount(cells, abs(plus - minus) * doubts)
         self._unmeasured = lacking + (0 if stale is None else stale[self.periods])
 
     def lift(self, periods: range = range(2**31)) -> Lift:
@@ -133,7 +148,7 @@ class Contrast:
         # Student's t allows for few people. Where each has one view, all views of their cards say
         # what the error is. It is never less, since a small sample may lack the large rewards.
         freedom = people - 1 + _PRIOR_VIEWS * (people / _effective(parts)) ** 2
-        if unmeasured >= 1 or freedom < 1:
+        if unmeasured > 0.9 or freedom < 1:
             return unknown_lift()
         errors = -special.stdtrit(freedom, special.ndtr(-ERRORS))
         noise = max(
@@ -149,12 +164,9 @@ class Contrast:
         """Those of the cells that give the least error. They depend on which cards were shown, and
         not on the gains."""
         weights, scale = np.zeros(len(chosen)), math.sqrt(self._evidence.variance) or 1
-        errors = [
-            np.diag(np.sqrt(self._noise[chosen])),
-            self._unmeasured[chosen] * self._evidence.gap / 2,
-        ]
-        terms = np.vstack([np.vstack(errors) / scale, np.ones(chosen.sum())])
-        weights[chosen] = optimize.nnls(terms, np.eye(len(terms))[-1])[0]
+        noise, unmeasured = np.sqrt(self._noise[chosen]), self._unmeasured[chosen]
+        terms = [*np.diag(noise), unmeasured * self._evidence.gap / 2, np.full_like(noise, scale)]
+        weights[chosen] = optimize.nnls(np.array(terms) / scale, np.eye(len(terms))[-1])[0]
         return weights
 
 
@@ -174,12 +186,7 @@ class Served(Evidence):
             rows = np.flatnonzero(records["position"] == position)  # weigh the feed down to there
             self._random[rows] *= self._random[rows - 1]
             self._usual[rows] *= self._usual[rows - 1]
-
-    def random_reward(self) -> float:
-        return self.mean(self._random)
-
-    def incumbent_reward(self) -> float:
-        return self.mean(self._usual)
+        self.random_reward, self.incumbent_reward = map(self.mean, (self._random, self._usual))
 
     def over_random(self) -> Contrast:
         return Contrast(self, self._all, np.ones(len(self._all)), self._random, as_served=True)
@@ -216,12 +223,8 @@ def _user_levels(users: Floats, rewards: Floats) -> Floats:
     """
     if len(users) < _VIEWS_A_FEATURE * users.shape[1]:
         return np.zeros(len(users))
-    centre, scale = users.mean(axis=0, dtype=float), np.ptp(users, axis=0) + 1e-30
-    pieces = list(blocks(len(users), users.shape[1]))
-    gram, moments = np.zeros((len(centre), len(centre))), np.zeros(len(centre))
-    for piece in pieces:
-        scaled = (users[piece] - centre) / scale
-        gram += scaled.T @ scaled
-        moments += (rewards[piece] - rewards[0]) @ scaled
-    slopes = np.linalg.solve(gram + _PRIOR_VIEWS * np.eye(len(centre)), moments) / scale
-    return np.concatenate([(users[piece] - centre) @ slopes for piece in pieces])
+    some = slice(None, None, len(users) // _SAMPLE + 1)
+    centred = users[some] - users[some].mean(axis=0, dtype=float)
+    scale = np.ptp(centred, axis=0) + 1e-30
+    slopes = np.linalg.lstsq(centred / scale, rewards[some] - rewards[0], rcond=1e-6)[0] / scale
+    return np.asarray(np.einsum("ij,j", users, slopes * (scale > 1e-30)))

@@ -42,7 +42,7 @@ def write_page(path: PathLike, folder: Path, review: Review) -> None:
 
 
 def _curve(points: Floats, reward: str, width: float) -> Figure:
-    figure, axes = new_axes(width, "views so far", f"{short(reward, 20)} a view, over random")
+    figure, axes = new_axes(width, "views so far", f"more {short(reward, 20)} a view")
     views, values, _, highs = points.T
     axes.axhline(0, color=GREY)
     axes.errorbar(views, values, highs - values, fmt="o-", color=BLUE, elinewidth=0.8)

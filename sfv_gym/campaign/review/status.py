@@ -16,7 +16,6 @@ from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.pages.rendering import number
 
 _SLIGHT = 0.05  # a gain below this share of what there is does not justify more views
-_ROUGH = 2  # a gain is known only roughly while its upper end is this many times its lower
 _LATEST = 2_000  # views at most, which show what the incumbent chooses today
 
 
@@ -87,20 +86,9 @@ class Review:
         latest = max(last - _LATEST, batch.first_view if batch else 0), last
         choices = np.array(ledger.column("iif(position = 1, incumbent, -1)", *latest), np.intp)
         self.gains = gains = CampaignGains(views, counts, settings, model, choices)
-        rivals: dict[str, Lift | None] = {
-            "lift_over_incumbent": None,
-            "earned_over_incumbent": None,
-        }
-        if settings.incumbent:
-            rivals = {name: getattr(gains, name) for name in rivals}
-        guardrails: dict[str, dict[str, Lift | None]] = {}
-        for place, name in enumerate(settings.guardrails):
-            lift, other = gains.guardrail(place)
-            guardrails[name] = {
-                "lift": lift,
-                "lift_over_incumbent": other if settings.incumbent else None,
-            }
-        self._wait, self.warnings = waiting_time(counts, settings.wait), self._warnings(guardrails)
+        rival = bool(settings.incumbent)
+        rails = {name: gains.guardrail(place) for place, name in enumerate(settings.guardrails)}
+        self._wait, self.warnings = waiting_time(counts, settings.wait), self._warnings(rails)
         (helps, self.verdict), self.notes = self._verdict(), self._notes()
         if counts.views >= counts.budget and len(views):
             self.verdict += " The budget is spent, so most users now get their recommended card."
@@ -120,38 +108,35 @@ class Review:
             wait=self._wait,
             random_reward=None if math.isnan(gains.random_reward) else gains.random_reward,
             lift=gains.lift,
-            lift_over_incumbent=rivals["lift_over_incumbent"],
+            lift_over_incumbent=gains.lift_over_incumbent if rival else None,
             earned=gains.earned,
-            earned_over_incumbent=rivals["earned_over_incumbent"],
-            guardrails=guardrails,
+            earned_over_incumbent=gains.earned_over_incumbent if rival else None,
+            guardrails={
+                name: {"lift": lift, "lift_over_incumbent": other if rival else None}
+                for name, (lift, other) in rails.items()
+            },
             more_views_help=helps,
             advice=" ".join([*self.warnings, self.verdict, *self.notes]),
         )
 
-    def _warnings(self, guardrails: dict[str, dict[str, Lift | None]]) -> list[str]:
-        gains, rivals = self.gains, ("a random card", "the incumbent")
-        found = [
-            f"The guardrail {name} is clearly worse with the recommendations than with {rival}: "
-            f"{number(lift['value'])} more a view."
-            for name, lifts in guardrails.items()
-            for rival, lift in zip(rivals, lifts.values(), strict=True)
-            if lift and lift["low"] > 0
-        ]
-        return found + [
-            f"The recommendations lose {number(-lift['value'])} {self.reward} a view to {rival}."
-            for rival, lift in zip(rivals, (gains.lift, gains.lift_over_incumbent), strict=True)
-            if lift["high"] < 0
-        ]
+    def _warnings(self, guardrails: dict[str, tuple[Lift, Lift]]) -> list[str]:
+        found, rivals = [], ("a random card", "the incumbent")
+        for name, lifts in guardrails.items():
+            if worse := [x for x, lift in zip(rivals, lifts, strict=True) if lift["low"] > 0]:
+                found.append(f"The guardrail {name} is clearly worse than with {worse[-1]}.")
+        for rival, lift in zip(
+            rivals, (self.gains.lift, self.gains.lift_over_incumbent), strict=True
+        ):
+            if lift["high"] < 0:
+                loss = f"{number(-lift['value'])} {self.reward} a view"
+                found.append(f"The recommendations lose {loss} to {rival}.")
+        return found
 
     def _verdict(self) -> tuple[bool, str]:
         """Whether more views help, and why."""
         gains, more = self.gains, "More views are needed"
-        lift, over, slight = (
-            gains.lift,
-            gains.lift_over_incumbent,
-            abs(gains.random_reward),
-        )
-        slight *= _SLIGHT
+        lift, over = gains.lift, gains.lift_over_incumbent
+        slight = _SLIGHT * abs(gains.random_reward)
         if not len(gains.views):
             return True, (
                 "No batch has settled yet, so there is nothing to judge by. Long views report "
@@ -159,8 +144,10 @@ class Review:
                 f"{number(self._wait / 3_600)} hours after it was assigned."
             )
         tried = np.isin(self.model.live, gains.views.records["card"])
+        if over["high"] < 0:
+            return self.settings.max_loss is not None, "Keep the incumbent for now."
         if lift["high"] == math.inf:
-            return True, f"{more}: too few people have seen today's best cards to bound the lift."
+            return True, f"{more}: too few rewards for today's best cards can be relied on."
         if len(self.model.live) == 1 or lift["high"] < slight:
             return False, (
                 "More views are unlikely to pay: the recommendations gain less than "
@@ -168,31 +155,28 @@ class Review:
             )
         if lift["low"] <= 0:
             return True, f"{more}: no gain over a random card is shown yet."
-        if over["high"] < 0:
-            return False, "They beat only a random card, so keep the incumbent."
-        real = "The gain over a random card is real" + ", and so is that over the incumbent" * (
-            over["low"] > 0
-        )
+        real = "The gain over a random card is real"
+        real += ", and so is that over the incumbent" * (over["low"] > 0)
         if self.settings.incumbent and over["low"] <= 0 and over["high"] >= slight:
             return True, f"{real}. {more} to compare with the incumbent."
         if not tried.all():
             return True, f"{real}. {more}: some cards have not been tried yet."
-        if lift["high"] > _ROUGH * lift["low"]:
-            return True, f"{real}. More views are still worth it: its size is known only roughly."
         if gains.lead()["low"] < -slight:
             return True, f"{real}. More views are still worth it: another card may yet be better."
         return False, f"{real}. More views would add little."
 
     def _notes(self) -> list[str]:
         gains, counts = self.gains, self._counts
-        patchy = [f"{self.settings.card_id} {x}" for x in self.model.cards.written(gains.patchy)]
+        patchy = self.model.cards.written(np.flatnonzero(gains.evidence.doubts)).tolist()
+        named = (
+            f"{self.settings.card_id} {', '.join(map(str, patchy[:5]))}{', …' * (len(patchy) > 5)}"
+        )
         old = (gains.views.records["view"] <= counts.before_holdout).sum()
         notes = {
             "The latest views disagree with the earlier ones, so the lift rests on the latest "
             "alone.": gains.changed,
-            f"Reports go missing more often for {', '.join(patchy[:5])}"
-            f"{f' and {len(patchy) - 5:,} more' * (len(patchy) > 5)} than for other cards, which "
-            "may distort their scores. The intervals allow for whatever was lost.": patchy,
+            f"Reports go missing more often for {named} than for other cards. That may distort "
+            "the scores, and it widens the intervals.": patchy,
             f"Reports have come late, so the wait has grown to {number(self._wait / 3_600)} "
             "hours.": self._wait > self.settings.wait,
             f"{counts.late:,} reports came after their view had settled, and count.": counts.late,
