@@ -24,7 +24,7 @@ from sfv_gym.tables import canonical_ids
 
 RECORDED, REPEAT, BLANK = "recorded", "repeat", "blank"
 # Made when it is first needed, since it slows down every later `assign`.
-PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person)"
+PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person, card)"
 _ROUND = 8  # divides any number of 11 digits that has passed through single precision,
 _MANY = 10  # and so many rows of which that holds are no accident
 

@@ -64,6 +64,13 @@ def test_later_positions_bias_no_figure(start, users, play):
     assert holds(status["earned_over_incumbent"], served - (0.3 + 0.6 / 2 + 0.1 / 3) / 3, 0.05)
 
 
+def test_the_lift_of_a_feed_is_that_of_its_first_position(start, users):
+    campaign = start()
+    shown = campaign.assign(users(3000), slots=4)
+    campaign.record(shown.assign(reward=shown.video.map(RATES) / shown.position**2))
+    assert holds(campaign.status()["lift"], 0.8 - 0.35, 0.05)
+
+
 def test_the_lift_is_that_of_todays_cards_under_daily_churn(start, users, play):
     """With about 20 views a card and day, the card that leads is often a lucky one."""
     rates, widths = dict(enumerate(np.random.default_rng(1).beta(8, 10, 200))), []
