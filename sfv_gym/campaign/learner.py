@@ -106,6 +106,12 @@ class Model:
             self.mark = replace(self.mark, extremes=[min(seen), max(seen)], spread=spread)
             self.tallies[0] += np.bincount(cards, minlength=len(self.cards))
 
+    def warm_up(self) -> None:
+        """Do now what the agent leaves for its first use, which may be a fit."""
+        anyone = np.zeros((1, self.agent.problem.n_user_features))
+        self.agent.recommend(anyone)
+        self.agent.policy(anyone)  # type: ignore[attr-defined]
+
     def _inverse(self, cards: Ints) -> Ints:
         places = np.full(len(self.cards) + 1, NO_CARD)
         places[cards] = np.arange(len(cards))
@@ -179,6 +185,7 @@ class CampaignLearner:
         model.tallies[1] += np.bincount(views.records["card"][measures], None, len(model.cards))
         for lesson in lessons:
             model.teach(lesson, anew=anew)
+        model.warm_up()
         file = f"agent-{uuid.uuid4().hex}.npz"
         model.mark = replace(model.mark, file=file, allowance=asdict(allowance))
         try:

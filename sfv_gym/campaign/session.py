@@ -61,8 +61,7 @@ class Session:
                 return False
             model = self._loader.saved(ledger)
         if model:  # what it works out on first use must not hold up a request
-            anyone = np.zeros((1, len(self._settings.users.names)))
-            model.agent.policy(anyone), model.agent.recommend(anyone)  # type: ignore[attr-defined]
+            model.warm_up()
             model.cards.meant_by(np.array([""], object))
             self._model = model
         return model is not None

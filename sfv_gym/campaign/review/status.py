@@ -147,7 +147,7 @@ class Review:
         if over["high"] < 0:
             return self.settings.max_loss is not None, "Keep the incumbent for now."
         if lift["high"] == math.inf:
-            return True, f"{more}: too few rewards for today's best cards can be relied on."
+            return True, f"{more}: too few people have reliably reported on today's best cards."
         if len(self.model.live) == 1 or lift["high"] < slight:
             return False, (
                 "More views are unlikely to pay: the recommendations gain less than "
