@@ -60,8 +60,8 @@ class Table:
 
 @lru_cache(maxsize=4096, typed=True)
 def fold(name: str) -> str:
-    """The form in which column names are compared: `User ID ` is `user_id`."""
-    return "_".join(unicodedata.normalize("NFC", str(name)).casefold().split())
+    """The form in which names and levels are compared: `User ID ` is `user_id`."""
+    return "_".join(unicodedata.normalize("NFKC", str(name)).casefold().split())
 
 
 def is_index(name: str) -> bool:

@@ -16,6 +16,7 @@ import pandas as pd
 from sfv_gym.core.validation import one_of, real_number
 from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints
 from sfv_gym.tables.cells import canonical_ids, distinct_texts, tidy
+from sfv_gym.tables.columns import fold
 from sfv_gym.tables.editable import Editable
 from sfv_gym.tables.numbers import DECIMALS, as_numbers, parse_numbers
 from sfv_gym.tables.reading import read_table
@@ -106,8 +107,7 @@ class Feature:
         indicators = np.zeros((len(distinct), len(self.levels)), np.float32)
         for row, levels in enumerate(distinct):
             indicators[row, [place for place in map(self.place, levels) if place >= 0]] = 1
-        encoded: Floats = indicators[which]
-        return encoded
+        return indicators.take(which, axis=0)
 
     def tamed(self, values: Floats) -> Floats:
         """`values` after the logarithm, if there is one."""
@@ -137,7 +137,7 @@ class Feature:
         return {self._folded(level): place for level, place in exact.items()} | exact
 
     def _folded(self, level: str) -> str:
-        return level if self.kind == "id" else level.casefold()
+        return level if self.kind == "id" else fold(level).removesuffix(".") or level
 
     def _levels_in(self, column: pd.Series, decimal: str | None) -> tuple[Ints, list[set[str]]]:
         """The levels of each distinct cell, the empty one last, and which each row has."""

@@ -67,6 +67,8 @@ TOWNS = pd.DataFrame(
 def test_a_level_matches_whatever_its_case():
     schema, shouted = infer_schema(TOWNS), TOWNS.map(str.upper)
     assert np.array_equal(schema.encode(shouted), schema.encode(TOWNS))
+    typed = TOWNS.replace({"Paris": "Paris.", "Lyon": "\uff2c\uff59\uff4f\uff4e"})
+    assert np.array_equal(schema.encode(typed), schema.encode(TOWNS))
     assert schema.extended(shouted).names == schema.names
     assert infer_schema(pd.concat([TOWNS, shouted[:9]])).names == schema.names
 
