@@ -99,8 +99,8 @@ def test_a_stored_agent_opens_as_it_was_and_goes_on(folder, name, tmp_path):
     load(file_of(name, folder)).save(file_of(name, tmp_path))
     for place in (folder, tmp_path):
         found, wanted = behaviour(load(file_of(name, place)), env), expected(folder)[name]
-        # Today's SegmentMixture is fitted anew to format 1's samples, and agrees to within noise.
-        refitted = (folder.name, name) == ("format-1", "SegmentMixture")
+        # Today's SegmentMixture is fitted anew to an earlier one's views, and agrees to within noise.
+        refitted = name == "SegmentMixture"
         assert refitted or found["action"] == wanted["action"]
         tolerance = 0.2 if refitted else 1e-3
         assert found.get("scores") == pytest.approx(wanted.get("scores"), abs=tolerance)

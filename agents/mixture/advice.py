@@ -2,27 +2,30 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from agents.mixture.cards.effects import Appeal, mix_forms
+from agents.mixture.cards.effects import Appeal, user_forms
 from agents.mixture.model import Mixture
 from agents.mixture.sure_sets import shortlist, surest_sets
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, distinct_rows
 from sfv_gym.stats.goal import Goal
+from sfv_gym.stats.threads import one_thread
+from sfv_gym.video.recommendation import Deferred, Recommendation
 
-_SHARP_DRAWS, _GRADUAL_DRAWS = 160, 48  # a gradual model needs draws for many more answers
-_CONTENDERS = 1_000  # the most cards that are drawn, beside each segment's leaders
+_DRAWS = 64
 _LEVEL_STEP = 0.25
+_MOST_CELLS = 20_000_000  # of scores that are built unasked
 
 
 @dataclass(frozen=True, eq=False)
 class Answers:
-    """Users who are alike share a row of `mixes` and `levels`; `groups` holds each user's row."""
+    """Users who are alike share a row of `vectors` and `levels`; `groups` holds each user's row."""
 
-    mixes: Floats
+    vectors: Floats
     levels: Floats
     groups: Ints
 
@@ -35,78 +38,113 @@ class Adviser:
     appeal: Appeal
     goal: Goal
 
-    def answers(self, users: Floats) -> Answers:
-        """Memberships and levels are rounded, more coarsely where each answer has many cards."""
+    def recommendation(self, users: Floats, ids: Sequence[str] | None) -> Recommendation:
+        """Where each of many users has an answer of their own, it is worked out when it is read."""
+        if self.model.personal and len(users) * len(self.appeal.means) > _MOST_CELLS:
+            answer = partial(_of_block, self, users.copy())
+            return Deferred(answer, len(users), len(self.appeal.means), ids)
+        return _Advice(self, self.answers(users), ids)
+
+    def answers(self, users: Floats, levels: bool = True) -> Answers:
+        """Unless tastes are personal, shares and levels are rounded: more where cards are many."""
+        vectors = self.model.audience.vectors(users)
+        heights = self.model.levels(users) if levels else np.zeros(len(users))
+        if self.model.personal:
+            return Answers(vectors, heights, np.arange(len(users)))
         steps = int(np.clip(40_000 / len(self.appeal.means), 6, 32))
-        levels = np.rint(self.model.levels(users) / _LEVEL_STEP).clip(-99, 99)
-        keys = np.column_stack([np.rint(self.model.memberships(users) * steps), levels])
-        first, groups = distinct_rows(keys.astype(np.int8))
-        mixes = keys[first, :-1] + 1e-9
-        return Answers(
-            mixes / mixes.sum(axis=1, keepdims=True), levels[first] * _LEVEL_STEP, groups
+        keys = np.column_stack(
+            [np.rint(vectors * steps), np.rint(heights / _LEVEL_STEP).clip(-99, 99)]
         )
+        first, groups = distinct_rows(keys.astype(np.int8))
+        shares = keys[first, :-1] + 1e-9
+        return Answers(
+            shares / shares.sum(axis=1, keepdims=True), keys[first, -1] * _LEVEL_STEP, groups
+        )
+
+    def variances(self, vectors: Floats) -> Floats:
+        """The posterior variance of each card's predictor, shape (users, cards)."""
+        return user_forms(self._covariance, vectors)
 
     def scores(self, answers: Answers) -> Floats:
         """The expected rewards, shape (answers, cards)."""
-        family, scores = self.model.family, np.empty((len(answers.mixes), len(self.appeal.means)))
+        family, scores = self.model.family, np.empty((len(answers.vectors), len(self.appeal.means)))
         for block in blocks(*scores.shape):
-            mixes = answers.mixes[block]
-            predictors = mixes @ self.appeal.means.T + answers.levels[block, None]
-            doubt = 0.0 if family.link == "identity" else mix_forms(self.appeal.covariance, mixes)
-            scores[block] = family.reward(predictors, doubt)
+            vectors = answers.vectors[block]
+            predictors = vectors @ self.appeal.means.T + answers.levels[block, None]
+            scores[block] = family.reward(
+                predictors, 0.0 if family.linear else self.variances(vectors)
+            )
         return scores
 
-    def sets(self, answers: Answers, scores: Floats) -> Bools:
+    def sets(self, answers: Answers) -> Bools:
         """For each answer, the set that is valid in the most draws from the posterior."""
-        cards, draws = self.draws
-        ranking = scores[:, cards]
-        if not self.model.gradual:
-            # The leaders of every segment that the user may well be in.
-            gaps = (self.appeal.means - self.appeal.means.max(axis=0))[cards].T
-            likely = answers.mixes >= np.minimum(0.2, answers.mixes.max(axis=1, keepdims=True))
-            first, rows = distinct_rows(likely)
-            ranking = np.array([gaps[segments].max(axis=0) for segments in likely[first]])[rows]
-        leading, sets = (
-            shortlist(ranking.reshape(len(scores), len(cards)), self.goal),
-            np.zeros(scores.shape, bool),
-        )
-        for block in blocks(len(scores), leading.shape[1] * draws[0].size):
-            rewards = self._rewards(
-                answers.mixes[block], answers.levels[block], draws[leading[block]]
-            )
-            np.put_along_axis(
-                sets[block], cards[leading[block]], surest_sets(rewards, self.goal), 1
-            )
+        sets = np.zeros((len(answers.vectors), len(self.appeal.means)), bool)
+        for block in blocks(len(sets), max(sets.shape[1], 8 * _DRAWS)):
+            cards, rewards = self.draws(answers.vectors[block], answers.levels[block])
+            np.put_along_axis(sets[block], cards, surest_sets(rewards, self.goal), 1)
         return sets
 
-    def plausible(self, mix: Floats) -> Bools:
-        """The cards that some draw puts among the wanted ones, for one user's memberships."""
-        (cards, draws), marks = self.draws, np.zeros(len(self.appeal.means), bool)
-        marks[cards] = self.goal.classes(self.model.family.reward((mix @ draws).T))[0].any(axis=0)
+    def plausible(self, answers: Answers) -> Bools:
+        """For each answer, the cards that some draw puts among the wanted ones."""
+        cards, rewards = self.draws(answers.vectors, answers.levels)
+        marks = np.zeros((len(cards), len(self.appeal.means)), bool)
+        np.put_along_axis(marks, cards, [self.goal.classes(x)[0].any(axis=0) for x in rewards], 1)
         return marks
 
-    @cached_property
-    def draws(self) -> tuple[Ints, Floats]:
-        """The cards that may lead, and their appeal, (cards, segments, draws).
+    def draws(self, vectors: Floats, levels: Floats) -> tuple[Ints, Floats]:
+        """The cards that may lead for each user, and their rewards, (users, draws, cards).
 
         The draws are always the same ones, so that asking for advice changes nothing.
         """
-        means, size = self.appeal.means, max(_CONTENDERS, 3 * (self.goal.among_top or self.goal.k))
-        hopes = means + 2 * np.sqrt(self.appeal.variances)
-        tables = np.column_stack([means, hopes, means.mean(axis=1)])
-        ranks = np.argsort(np.argsort(-tables, axis=0), axis=0).min(axis=1)
-        cards = np.sort(np.argsort(ranks, kind="stable")[:size])
-        count = _GRADUAL_DRAWS if self.model.gradual else _SHARP_DRAWS
-        errors = self.appeal[cards].errors(count // 2, np.random.default_rng(0))
-        return cards, means[cards, :, None] + np.concatenate([errors, -errors], axis=2)
+        means, spreads = vectors @ self.appeal.means.T, np.sqrt(self.variances(vectors))
+        ranking, offsets = means + spreads / 2, 0.0
+        gate, n = self.model.audience.gate, self.model.n_segments
+        if gate.sharp:
+            # The leaders of every segment that the user may well be in.
+            shares, pure = vectors[:, :n], self.appeal.means[:, :n]
+            likely = shares >= np.minimum(0.2, shares.max(axis=1, keepdims=True))
+            first, rows = distinct_rows(likely)
+            gaps = (pure - pure.max(axis=0)).T
+            ranking += (
+                np.array([gaps[x].max(axis=0) for x in likely[first]])[rows] - shares @ pure.T
+            )
+        cards = shortlist(ranking, self.goal)
+        if gate.sharp:
+            marks = (np.arange(_DRAWS) + 0.5) / _DRAWS
+            segments = (shares.cumsum(axis=1)[:, :-1, None] < marks).sum(axis=1)
+            offsets = (
+                pure[cards[:, None], segments[:, :, None]]
+                - np.einsum("ucs,us->uc", pure[cards], shares)[:, None]
+            )
+        noise = np.random.default_rng(0).standard_normal((_DRAWS // 2, 1, cards.shape[1]))
+        noise = np.concatenate([noise, -noise], axis=1).reshape(_DRAWS, -1)
+        means, spreads = (np.take_along_axis(x, cards, 1)[:, None] for x in (means, spreads))
+        return cards, self.model.family.reward(
+            means + levels[:, None, None] + offsets + spreads * noise
+        )
 
-    def _rewards(self, mixes: Floats, levels: Floats, draws: Floats) -> Floats:
-        """From `draws` (answers, cards, segments, draws), rewards (answers, draws, cards)."""
-        predictors: Floats
-        if self.model.gradual:
-            predictors = (mixes[:, None, None] @ draws)[:, :, 0]
-        else:
-            marks = (np.arange(draws.shape[3]) + 0.5) / draws.shape[3]
-            segments = (mixes.cumsum(axis=1)[:, :-1, None] < marks).sum(axis=1)
-            predictors = np.take_along_axis(draws, segments[:, None, None], axis=2)[:, :, 0]
-        return self.model.family.reward(predictors.swapaxes(1, 2) + levels[:, None, None])
+    @cached_property
+    def _covariance(self) -> Floats:
+        return self.appeal.covariance.astype(np.float32 if self.model.personal else float)
+
+
+class _Advice(Recommendation):
+    """The sets are chosen only if someone reads them, as they cost far more than the scores."""
+
+    def __init__(self, adviser: Adviser, answers: Answers, ids: Sequence[str] | None) -> None:
+        scores = adviser.scores(answers)
+        unknown = np.broadcast_to(False, scores.shape)
+        groups = None if adviser.model.personal else answers.groups
+        super().__init__(scores, unknown, scores.argmax(axis=1), groups=groups)
+        del self.group_sets
+        self._adviser, self._answers, self.card_ids = adviser, answers, tuple(ids) if ids else None
+
+    @cached_property
+    def group_sets(self) -> Bools:  # type: ignore[override]
+        with one_thread():
+            return self._adviser.sets(self._answers)
+
+
+@one_thread()
+def _of_block(adviser: Adviser, users: Floats, rows: slice) -> Recommendation:
+    return _Advice(adviser, adviser.answers(users[rows]), None)

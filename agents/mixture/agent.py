@@ -2,49 +2,45 @@
 
 from __future__ import annotations
 
-import math
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import astuple, replace
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from agents.base import CardAgent
-from agents.mixture.advice import Adviser, Answers
+from agents.mixture.advice import Adviser
 from agents.mixture.cards.catalogue import Catalogue
 from agents.mixture.confidence import RewardForecast, forecast, valid_shares
-from agents.mixture.drift import most_useful, since_change
-from agents.mixture.fitting import MixtureFit, fit_mixture, search_mixture
+from agents.mixture.description import described, memberships
+from agents.mixture.fitting import fit_mixture
+from agents.mixture.learning import GROWTH, KEPT_VIEWS, caught_up, views_to_refit, views_to_revision
 from agents.mixture.model import Mixture
+from agents.mixture.planning import Plan, make_plan
 from agents.mixture.record import model_from, model_record
-from agents.mixture.sampling import Plan, make_plan
-from agents.mixture.segments.summary import summarise
-from sfv_gym import Policy, Problem
-from sfv_gym.core.records import Record, Saved
+from agents.mixture.sampling import Sampler, personal_share
+from agents.mixture.views import CONTEXTS, Views, contexts_of
+from sfv_gym import Policy, Problem, Recommendation
+from sfv_gym.core.agent import Info
+from sfv_gym.core.delay import late_feedback
+from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import probability, whole_number
-from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.stats.samples import Samples, SampleStore
+from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.video.segments import Segments
 
-# Segments are searched for after this share more views, or that once their number has settled.
-_SEARCH_GROWTH, _SETTLED_GROWTH = 0.5, 1.0
-_GROWTH, _SEGMENTED_GROWTH = 0.05, 0.22  # and the rest is refitted after this share more
-_MANY_VIEWS, _LATE_GROWTH = 50_000, 0.4  # or this share, once refits are slow and change little
-_BULK = 2_000  # feedback in one piece, such as a day's, that is worth a refit if it adds `_GROWTH`
-_FIRST_REVIEW, _LEAST_BATCH = 100, 50
-_KEPT_VIEWS = 1_000_000
+_BULK = 2_000  # feedback in one piece, such as a day's, that is worth a refit if it adds `GROWTH`
+_FIRST_REVIEW = 100
 _TYPICAL_USERS = 2_000  # the latest users stand in for those to come
-_RULE_USERS = 40_000  # the latest users, from whom the segments' rules are drawn
 _DRIFT = 0.7  # see `_drift`
 _CAUTION = 1.4  # how much wider than the posterior a stop must allow for
 # Rewards other than the median, such as clicks, before the noise is trusted: at all, and to stop.
 _LEAST_VARIED, _VARIED_TO_STOP = 30, 200
-_GOLDEN = (math.sqrt(5) - 1) / 2  # steps of this size spread draws evenly over [0, 1)
 
 
 class SegmentMixture(CardAgent):
-    """Learns each card's appeal, the segments of users and their tastes, from any kind of reward.
+    """Learns each card's appeal to each user, whatever shape tastes have, from any reward.
 
     It is the agent to try first on any data, and has nothing to tune.
 
@@ -55,7 +51,8 @@ class SegmentMixture(CardAgent):
             Unless it is given, the agent uses the whole budget or, if the problem has none, takes
             it to be 1 − δ.
         max_segments: The most segments that it will use, up to 32.
-        aim: `"learn"` or `"earn"`.
+        aim: `"learn"` shows the cards that teach most. `"earn"` gives up the least reward while
+            it learns.
 
     Raises:
         ValueError: An argument is out of range.
@@ -70,17 +67,12 @@ class SegmentMixture(CardAgent):
     """
 
     needs_span = False
+    reads_late_feedback = True
     saved = Saved(
-        version=2,
-        options={"stop_at": "_stop_at", "max_segments": "_max_segments"},
-        state={
-            "next_search": "_next_search",
-            "phases": "_phases",
-            "passes": "_passes",
-            "served": "_served",
-            "forgotten": "_forgotten",
-        },
-        rebuilt=("_store", "_catalogue", "_model", "_latest", "_plan"),
+        version=3,
+        options=private("stop_at max_segments aim"),
+        state=private("next_revision passes served forgotten recorded"),
+        rebuilt=("_store", "_info", "_catalogue", "_model", "_latest", "_sampler"),
     )
 
     def __init__(
@@ -99,17 +91,17 @@ class SegmentMixture(CardAgent):
         if stop_at is not None:
             self._stop_at = probability("stop_at", stop_at)
         self._max_segments = whole_number("max_segments", max_segments, 1, 32)
-        self._store = SampleStore(problem.n_user_features)
+        self._aim, self._store = aim, [Views.empty(problem.n_user_features)]
+        self._info: Info = None  # of the batch that is being observed
         with one_thread():
             self._catalogue = Catalogue(problem)
             # `_model` is as of the last review and steers the cards; `_latest` has seen every view.
             self._model = Mixture.blank(self._catalogue.features, problem.n_user_features)
         self._latest: Adviser | None = None
         self._follow(Plan.first(self._catalogue))
-        self._served = self._forgotten = 0
+        self._served = self._recorded = self._forgotten = self._next_revision = 0
         self._passes = 0  # reviews in a row that met the stopping rule
-        self._next_review = self._within_budget(_FIRST_REVIEW)
-        self._next_search = self._within_budget(6 * self._catalogue.features.shape[1] + 200)
+        self._next_review = self._within_budget(min(4 * len(self._cards) + 20, _FIRST_REVIEW))
 
     @property
     def expected_valid_share(self) -> float:
@@ -132,6 +124,37 @@ class SegmentMixture(CardAgent):
             return f"Done: it is sure enough of at least {self._stop_at:.0%} of users. {share}"
         return f"Not done: it is not yet sure of {self._stop_at:.0%} of users. {share}"
 
+    def observe(
+        self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
+    ) -> None:
+        """Learn from feedback, in any order.
+
+        Args:
+            users: One user, or an (n, features) array.
+            actions: The index of the card that each was shown.
+            rewards: What each view earned.
+            info: The step's `info`. It may number each view's `"period"`, such as its hour, and
+                its `"position"` in a feed. What a period or a position earns is no card's merit.
+                By default, a call is a period.
+
+        Raises:
+            ValueError: A shape, index or label is wrong, or a value is not finite. The agent then
+                learns nothing from the call.
+        """
+        given = {}
+        if isinstance(info, dict) and late_feedback(info) is None:
+            given = {name: info[name] for name in CONTEXTS if name in info}
+        if not given and isinstance(rewards, float):
+            return super().observe(users, actions, rewards, info)
+        self._flush()
+        self._info = given
+        try:
+            super().observe(
+                users, actions, [rewards] if isinstance(rewards, float) else rewards, info
+            )
+        finally:
+            self._info = None
+
     def forecast(self, users: ArrayLike) -> RewardForecast:
         """Forecast the mean reward of showing each of `users` their `best` card.
 
@@ -149,7 +172,14 @@ class SegmentMixture(CardAgent):
             raise ValueError("A forecast needs at least one user, and some feedback")
         self._flush()
         with one_thread():
-            return forecast(self._current(), batch, self._drift())
+            adviser = self._current()
+            return forecast(
+                adviser,
+                fit_mixture(adviser.model, self._views()),
+                self._catalogue.targets,
+                batch,
+                self._drift(),
+            )
 
     def memberships(self, users: ArrayLike) -> Floats:
         """Say how far each user belongs to each segment.
@@ -165,7 +195,7 @@ class SegmentMixture(CardAgent):
         """
         self._flush()
         with one_thread():
-            return self._current().model.memberships(self._check_users(users))
+            return memberships(self._current(), self._views().users, self._check_users(users))
 
     def policy(self, users: ArrayLike) -> Policy:
         """Give the probability with which each user would now be shown each card.
@@ -179,136 +209,93 @@ class SegmentMixture(CardAgent):
         Raises:
             ValueError: `users` has the wrong shape or labels, or a value that is not finite.
         """
-        memberships = self._model.memberships(self._check_users(users))
-        return Policy(self._plan.table, self._plan.groups(memberships))
+        with one_thread():
+            return self._sampler.policy(self._check_users(users))
 
     @one_thread()
     def segments(self) -> Segments:
         """Describe each segment by a few rules.
 
         Returns:
-            The rules and each segment's cards. Where a boundary is not a tree, they are a summary.
+            The rules and each segment's cards. They are a summary, whose `agreement` says how
+            faithful it is.
         """
         self._flush()
-        adviser, users = self._current(), self._store.all().users[-_RULE_USERS:]
-        model, memberships = adviser.model, adviser.model.memberships(users)
-        pure, cells = np.eye(model.n_segments), memberships.argmax(axis=1)
-        tree, agreement = summarise(model.gate, len(pure), users, cells)
-        # A segment is shown by its typical member, who in a gradual model is a blend.
-        typical = pure + model.gradual * pure[cells].T @ memberships
-        typical /= typical.sum(axis=1, keepdims=True)
-        answers = Answers(typical, np.zeros(len(pure)), np.arange(len(pure)))
-        scores = adviser.scores(answers)
-        sets = adviser.sets(answers, scores)
-        return Segments.describe(
-            self.problem,
-            tree,
-            (pure[cells].sum(axis=0) * self.samples / max(len(users), 1)).tolist(),
-            scores,
-            sets,
-            surviving=np.array([adviser.plausible(mix) for mix in typical]) | sets,
-            agreement=agreement,
-        )
+        return described(self._current(), self._views().users, self.problem, self.samples)
 
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
         self._served += len(users)
-        return super()._choose_allowed(users, allowed)
-
-    def _choose_one(self, user: list[float]) -> int:
-        group = 0
-        if self._model.n_segments > 1:
-            group = self._plan.groups(self._model.memberships(np.array([user])))[0]
-        draw = self._phases[group] = (self._phases[group] + _GOLDEN) % 1
-        self._served += 1
-        return int(self._plan.totals[group].searchsorted(draw, "right"))
-
-    def _choose(self, users: Floats) -> Ints:
-        self._served += len(users)
-        groups = self._plan.groups(self._model.memberships(users))
         shown = np.empty(len(users), np.intp)
-        for group in np.unique(groups):
-            rows = np.flatnonzero(groups == group)
-            draws = (self._phases[group] + _GOLDEN * np.arange(1, len(rows) + 1)) % 1
-            shown[rows] = np.searchsorted(self._plan.totals[group], draws, side="right")
-            self._phases[group] = draws[-1]
+        for block in blocks(len(users), len(self._cards) * self._model.personal):
+            mask = allowed[block] if allowed.ndim == 2 else allowed
+            shown[block] = self._sampler.policy(users[block]).sample(self.rng, mask)
         return shown
 
+    def _choose_one(self, user: list[float]) -> int:
+        self._served += 1
+        return self._sampler.draw_one(user)
+
+    @one_thread()
+    def _choose(self, users: Floats) -> Ints:
+        self._served += len(users)
+        return self._sampler.draw(users)
+
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
-        if len(shown):
-            self._store.add(users, shown, rewards)
-            self._latest = None
-        if len(shown) >= max(_BULK, _GROWTH * min(self.samples, _KEPT_VIEWS)):
+        if n := len(shown):
+            contexts = contexts_of(self._recorded, n, self._info)
+            cards = self._catalogue.explorable[shown]
+            self._store.append(Views(users.astype(float), cards, rewards.copy(), contexts))
+            self._latest, self._recorded = None, self._recorded + n
+        if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):
             self._next_review = self.samples
 
     def _review(self) -> None:
-        if len(self._store.all()) > _KEPT_VIEWS:
-            self._keep(most_useful(self._store.all().shown, _KEPT_VIEWS))
-        segments = self._model.n_segments
-        # A stop is confirmed only by a search that finds no further segment to spoil it.
-        search = self.samples >= self._next_search or (self._passes == 1 and not self._done)
-        fit = fit_mixture(self._model, self._views())
-        if fit.model.informed:
-            fit = since_change(self._searched(fit) if search else fit, self._served - self.samples)
-        if first := len(self._store.all()) - len(fit.views):
-            self._keep(slice(first, None))
-            self._forgotten, search = self._forgotten + first, True
-        self._model = fit.model
-        if search and self._catalogue.embedding and fit.model.informed:
-            self._catalogue.reduce(fit.model.parts[0].posterior)
-            self._model = fit.model.with_features(self._catalogue.features)
+        # A stop is confirmed only by a revision that finds no further taste to spoil it.
+        revise = self.samples >= self._next_revision or (self._passes == 1 and not self._done)
+        before, pending = self._model, self._served - self.samples
+        self._model, views, dropped = caught_up(
+            before, self._views(), self._catalogue, self._max_segments, revise, pending
+        )
+        self._store, self._forgotten = [views], self._forgotten + dropped
         self._latest = self._adviser(self._model)
         if self._stop_at is not None:
             self._passes = (self._passes + 1) * (self._sure_share() >= self._stop_at - 1e-9)
             self._done = self._passes > 1
-        self._schedule(search, 1 < self._model.n_segments <= segments)
-
-    def _searched(self, fit: MixtureFit) -> MixtureFit:
-        # Feedback in bulk skips searches, each of which would have built on the last.
-        for _ in range(3 if self.samples > 2 * self._next_search else 1):
-            before = fit.model.n_segments
-            fit = search_mixture(fit, self.rng, self._max_segments, self.problem.noise)
-            if fit.model.n_segments <= before:
-                break
-        return fit
-
-    def _schedule(self, searched: bool, settled: bool) -> None:
-        """Set the next review and search, and plan the views until then."""
-        views = self._store.all()
-        if searched:
-            due = self.samples + math.ceil(
-                (_SETTLED_GROWTH if settled else _SEARCH_GROWTH) * max(len(views), 400)
+        if (revise or dropped) and self._model.informed:
+            due, budget = (
+                self.samples + views_to_revision(self._model, before),
+                self.problem.budget or 0,
             )
-            budget = self.problem.budget or 0
-            self._next_search = budget if self.samples < budget < 1.3 * due else due
-        growth = _GROWTH if self._model.n_segments == 1 else _SEGMENTED_GROWTH
-        growth = _LATE_GROWTH if len(views) > _MANY_VIEWS else growth
-        batch = math.ceil(max(growth * len(views), _LEAST_BATCH, len(self._catalogue) / 10))
-        near = self._next_search < self.samples + 1.4 * batch
-        self._next_review = self._next_search if near else self.samples + batch
-        if not self._model.informed:
-            self._follow(Plan.first(self._catalogue))
-        else:
-            users, batch = views.users[-_TYPICAL_USERS:], int(self._next_review - self.samples)
-            # Without a budget, or past it, as many views again are expected.
-            left = (self.problem.budget or 0) - self.samples
-            ahead = left / (left + len(views)) if left > 0 else 0.5
-            goal = self.problem.goal
-            self._follow(make_plan(self._model, self._catalogue, users, goal, batch, ahead))
+            self._next_revision = budget if self.samples < budget < 1.3 * due else due
+        batch = views_to_refit(self._model)
+        near = self.samples < self._next_revision < self.samples + 1.4 * batch
+        self._next_review = self._next_revision if near else self.samples + batch
+        self._follow(self._planned(views))
 
-    def _follow(self, plan: Plan) -> None:
-        self._plan, self._phases = plan, self.rng.random(len(plan.table))
+    def _planned(self, views: Views) -> Plan:
+        """For the views until the next review."""
+        model, catalogue = self._model, self._catalogue
+        if not model.informed or personal_share(model, catalogue, self._aim == "earn") == 1:
+            return Plan.first(catalogue)
+        users, batch = views.users[-_TYPICAL_USERS:], int(self._next_review - self.samples)
+        # Without a budget, or past it, as many views again are expected.
+        left = (self.problem.budget or 0) - self.samples
+        ahead = left / (left + len(views)) if left > 0 else 0.5
+        return make_plan(model, catalogue, users, self.problem.goal, batch, ahead)
 
-    def _keep(self, rows: Ints | slice) -> None:
-        kept, self._store = self._store.all()[rows], SampleStore(self.problem.n_user_features)
-        self._store.add(kept.users, kept.shown, kept.rewards)
+    def _follow(self, plan: Plan, phases: Floats | None = None) -> None:
+        phases = self.rng.random(len(plan.table)) if phases is None else phases
+        earn = self._aim == "earn"
+        self._sampler = Sampler(self._model, self._catalogue, self.problem.goal, earn, plan, phases)
 
-    def _views(self) -> Samples:
+    def _views(self) -> Views:
         """The stored views, with cards as rows of the catalogue."""
-        views = self._store.all()
-        return Samples(views.users, self._catalogue.explorable[views.shown], views.rewards)
+        if len(self._store) > 1:
+            self._store = [Views.joined(self._store)]
+        return self._store[0]
 
     def _varied(self) -> int:
-        rewards = self._store.all().rewards
+        rewards = self._views().rewards
         return int(np.count_nonzero(rewards != np.median(rewards))) if len(rewards) else 0
 
     def _sure_share(self) -> float:
@@ -323,10 +310,10 @@ class SegmentMixture(CardAgent):
     def _valid_shares(self, caution: float) -> Floats:
         if self._varied() < _LEAST_VARIED:
             return np.zeros(1)
-        users = self._store.all().users[-_TYPICAL_USERS:]
+        users = self._views().users[-_TYPICAL_USERS:]
         adviser = self._current()
         doubt = adviser.model.doubt_about_tastes(self.problem.noise)
-        doubt += self._drift() ** 2 * float(adviser.appeal.means.var(axis=0).mean())
+        doubt += self._drift() ** 2 * float(adviser.appeal.means[:, 0].var())
         return valid_shares(adviser, users, caution, doubt)
 
     def _drift(self) -> float:
@@ -336,47 +323,49 @@ class SegmentMixture(CardAgent):
         """
         return _DRIFT * self._forgotten / self.samples
 
-    def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
+    def _recommend(self, users: Floats, cards: Floats, ids: Sequence[str] | None) -> Recommendation:
         adviser = self._current()
         if cards is not self._targets:
             rows = self._catalogue.rows(cards)
             appeal = adviser.model.appeal_of(rows, self._catalogue.encode(cards[rows < 0]))
             adviser = replace(adviser, appeal=appeal)
-        answers = adviser.answers(users)
-        scores = adviser.scores(answers)
-        return scores, adviser.sets(answers, scores), answers.groups
+        return adviser.recommendation(users, ids)
 
     def _current(self) -> Adviser:
         if self._latest is None:
-            model = self._model
-            if self.samples:
-                model = fit_mixture(model, self._views()).model
-            self._latest = self._adviser(model)
+            fit = fit_mixture(self._model, self._views())
+            self._latest = self._adviser(fit.model if fit else self._model)
         return self._latest
 
     def _adviser(self, model: Mixture) -> Adviser:
         return Adviser(model, model.appeal[self._catalogue.targets], self.problem.goal)
 
     def _to_record(self) -> Record:
-        views, embedding = self._store.all(), self._catalogue.embedding
+        embedding, plan, latest = self._catalogue.embedding, self._sampler.plan, self._latest
         return super()._to_record() | {
-            "kept": {"users": views.users, "shown": views.shown, "rewards": views.rewards},
+            "views": astuple(self._views()),
             "embedding": embedding and [embedding.axes, self._catalogue.features],
             "model": model_record(self._model),
-            "model_is_current": self._latest is not None and self._latest.model is self._model,
-            "plan": [self._plan.table, self._plan.kinds, self._plan.border_odds],
+            "latest": latest and (latest.model is self._model or model_record(latest.model)),
+            "plan": [plan.table, plan.kinds, self._sampler.phases],
         }
 
     def _from_record(self, record: Record) -> None:
         super()._from_record(record)
-        self._record(**record["kept"])
-        if "model" in record:
-            if self._catalogue.embedding:
-                self._catalogue.embedding.axes, self._catalogue.features = record["embedding"]
-            with one_thread():
-                self._model = model_from(record["model"], self._catalogue.features)
-            self._plan = Plan(*record["plan"])
-            self._latest = self._adviser(self._model) if record["model_is_current"] else None
-        elif self.samples >= _FIRST_REVIEW:
-            self._flush()
-            self._decide()
+        if "model" not in record:  # an earlier release's, whose views are learned again
+            self._record(**record["kept"])
+            if self.samples >= _FIRST_REVIEW:
+                self._decide()
+            return
+        self._store = [Views(*record["views"])]
+        if self._catalogue.embedding:
+            self._catalogue.embedding.axes, self._catalogue.features = record["embedding"]
+        with one_thread():
+            self._model = model_from(record["model"], self._catalogue.features)
+            table, kinds, phases = record["plan"]
+            self._follow(Plan(table, kinds), phases)
+            if latest := record["latest"]:
+                features = self._catalogue.features
+                self._latest = self._adviser(
+                    self._model if latest is True else model_from(latest, features)
+                )

@@ -6,15 +6,18 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.mixture.advice import Adviser, Answers
-from sfv_gym.stats.arrays import Floats, blocks
+from agents.mixture.advice import Adviser
+from agents.mixture.fitting import MixtureFit
+from sfv_gym.stats.arrays import Floats, Ints
 
-_JUDGED_USERS, _JUDGED_DRAWS, _FORECAST_DRAWS = 150, 60, 200
-_LEAST_CHANCE = 1e-3  # of a segment in which a user's set is judged
+_JUDGED_USERS, _JUDGED_DRAWS, _FORECAST_DRAWS = 150, 60, 100
+_CONTENDERS = 1_000  # the most cards that are drawn
+_FORECAST_CELLS = 5_000_000  # users × cards
+_LEAST_CHECKED, _CHECKED_VIEWS = 20, 20_000
+_DISCREPANCY = (
+    0.06  # the model's own error before any check, as a share of the gain over a random card
+)
 _NINETY = 1.645  # standard deviations on each side of a 90% interval
-# For errors of the model, an interval allows for these shares of the gain over a random card and
-# of the gain from personalising.
-_OF_GAIN, _OF_PERSONAL = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -37,59 +40,87 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
 
     The draws are `caution` times as wide, and the appeals get `unexplained` variance.
     """
-    model, goal, answers = adviser.model, adviser.goal, adviser.answers(users)
-    # A systematic sample of the users, in which an answer may come up more than once.
-    marks = (np.arange(_JUDGED_USERS) + 0.5) * len(users) / _JUDGED_USERS
-    totals = np.bincount(answers.groups).cumsum()
-    rows, counts = np.unique(np.searchsorted(totals, marks), return_counts=True)
-    answers = Answers(answers.mixes[rows], answers.levels[rows], rows)
-    cards, rng = adviser.draws[0], np.random.default_rng(1)
-    sets = adviser.sets(answers, adviser.scores(answers))[:, None, cards]
+    model, goal, rng = adviser.model, adviser.goal, np.random.default_rng(1)
+    answers = adviser.answers(users[:: len(users) // _JUDGED_USERS + 1])
+    counts, n = np.bincount(answers.groups), model.n_segments
+    sets = adviser.sets(answers)
+    hopes = answers.vectors @ adviser.appeal.means.T + 2 * np.sqrt(
+        adviser.variances(answers.vectors)
+    )
+    gaps = np.where(sets.any(axis=0), -1, (hopes.max(axis=1, keepdims=True) - hopes).min(axis=0))
+    cards = np.argsort(gaps, kind="stable")[: max(_CONTENDERS, sets.any(axis=0).sum())]
     errors = caution * adviser.appeal[cards].errors(_JUDGED_DRAWS, rng)
-    errors += np.sqrt(unexplained) * rng.standard_normal(errors.shape)
-    draws = adviser.appeal.means[cards, :, None] + errors
+    errors[:, :n] += np.sqrt(unexplained) * rng.standard_normal(errors[:, :n].shape)
+    draws = (adviser.appeal.means[cards, :, None] + errors).transpose(2, 1, 0).copy()
     # Users are taken to differ in level by as much again as their features show.
-    hidden = model.levels(users).std() * rng.standard_normal((len(rows), _JUDGED_DRAWS))
-    levels = answers.levels[:, None] + hidden
+    hidden = model.levels(users).std() * rng.standard_normal((len(sets), _JUDGED_DRAWS, 1))
 
-    def valid(row: int, mix: Floats) -> Floats:
-        wanted, allowed = goal.classes(model.family.reward((levels[row] + mix @ draws).T))
-        counted = (sets[row], sets[row] & wanted, wanted, sets[row] & ~allowed)
+    def valid(row: int, vector: Floats) -> Floats:
+        rewards = model.family.reward(answers.levels[row] + hidden[row] + vector @ draws)
+        (wanted, allowed), chosen = goal.classes(rewards), sets[None, row, cards]
+        counted = (chosen, chosen & wanted, wanted, chosen & ~allowed)
         return np.asarray(goal.is_valid(*(marks.sum(axis=1) for marks in counted)), float)
 
-    def as_blends() -> Floats:
-        return np.array([valid(row, mix) for row, mix in enumerate(answers.mixes)])
-
-    def as_doubt() -> Floats:
-        table, pure = np.zeros(levels.shape), np.eye(model.n_segments)
-        for row, segment in np.argwhere(answers.mixes > _LEAST_CHANCE):
-            table[row] += answers.mixes[row, segment] * valid(row, pure[segment])
-        return table
-
-    # Only normal noise can tell users who blend the segments from users whose segment is in doubt.
-    readings = [as_blends] if model.gradual else []
-    readings += [] if model.gradual and model.family.link == "identity" else [as_doubt]
-    return np.concatenate([counts / _JUDGED_USERS @ reading() for reading in readings])
+    table = np.zeros((len(sets), _JUDGED_DRAWS))
+    for row, vector in enumerate(answers.vectors):
+        # Only normal noise can tell a blend from doubt about a segment. Doubt is warier.
+        if model.audience.gate.sharp or not model.family.linear:
+            for segment in np.flatnonzero(vector[:n] > 1e-3):
+                table[row] += vector[segment] * valid(row, np.r_[np.eye(n)[segment], vector[n:]])
+        else:
+            table[row] = valid(row, vector)
+    return np.asarray(counts / counts.sum() @ table)
 
 
-def forecast(adviser: Adviser, users: Floats, drift: float) -> RewardForecast:
-    """The posterior mean, which shrinkage frees of the winner's curse, and its interval.
+def forecast(
+    adviser: Adviser, fit: MixtureFit | None, targets: Ints, users: Floats, drift: float
+) -> RewardForecast:
+    """The posterior mean, which shrinkage frees of the winner's curse, checked against the views.
 
     `drift` is the share of the gain over a random card by which tastes may have moved unseen.
     """
-    model, answers = adviser.model, adviser.answers(users)
+    model, rng = adviser.model, np.random.default_rng(2)
+    users = users[
+        rng.permutation(len(users))[: _FORECAST_CELLS // len(targets) if model.personal else None]
+    ]
+    answers = adviser.answers(users)
     scores, counts = adviser.scores(answers), np.bincount(answers.groups)
     weights, levels = counts / len(users), np.bincount(answers.groups, model.levels(users)) / counts
     cards, rows = np.unique(scores.argmax(axis=1), return_inverse=True)
     appeal = adviser.appeal[cards]
-    errors = appeal.errors(_FORECAST_DRAWS, np.random.default_rng(2))
+    errors = appeal.errors(_FORECAST_DRAWS, rng)
     draws = appeal.means[:, :, None] + np.concatenate([errors, -errors], axis=2)
     values: Floats = np.zeros(draws.shape[2])
-    for block in blocks(len(rows), draws[0].size):
-        predictors = np.einsum("as,asd->ad", answers.mixes[block], draws[rows[block]])
-        values += weights[block] @ model.family.reward(predictors + levels[block, None])
-    best, by_card = weights @ scores.max(axis=1), weights @ scores
-    gain, personal = best - by_card.mean(), best - by_card.max()
-    doubts = [values.std(), _OF_GAIN * gain, drift * gain, _OF_PERSONAL * personal]
-    value, margin = float(values.mean()), _NINETY * float(np.linalg.norm(doubts))
+    for row, table in enumerate(draws):
+        own = rows == row
+        values += weights[own] @ model.family.reward(
+            answers.vectors[own] @ table + levels[own, None]
+        )
+    bias, error = _bias(adviser, fit, targets) if fit else (0.0, np.inf)
+    gain = weights @ (scores.max(axis=1) - scores.mean(axis=1))
+    # The model itself may be off by a share of the gain, and the views say by how much.
+    discrepancy = (_DISCREPANCY * gain) ** 2
+    believed = discrepancy / (discrepancy + error**2 + 1e-300)
+    value = float(values.mean() + believed * bias)
+    margin = _NINETY * float(
+        np.sqrt(values.var() + (1 - believed) * discrepancy + (drift * gain) ** 2)
+    )
     return RewardForecast(value, value - margin, value + margin)
+
+
+def _bias(adviser: Adviser, fit: MixtureFit, targets: Ints) -> tuple[float, float]:
+    """The mean held-out error where a user was shown their best card, and its standard error.
+
+    That card must be the best without the view, or luck would choose the views.
+    """
+    rows = np.arange(len(fit.views))[-min(_FORECAST_CELLS // len(targets), _CHECKED_VIEWS) :]
+    views, answers = fit.views[rows], adviser.answers(fit.views.users[rows], levels=False)
+    scores = adviser.scores(answers)[answers.groups]
+    shown, doubts = targets == views.shown[:, None], (fit.doubts / (1 - fit.own)).sum(axis=0)
+    held_out = fit.model.family.reward((fit.held_out - fit.levels).sum(axis=0), doubts)[rows]
+    best = shown.any(axis=1) & (held_out >= scores.max(axis=1, where=~shown, initial=-np.inf))
+    errors = (views.rewards - fit.expected[rows])[best]
+    if len(errors) < _LEAST_CHECKED:
+        return 0.0, np.inf
+    by_person = np.bincount(views.people[best], errors - errors.mean())
+    return float(errors.mean()), float(np.linalg.norm(by_person)) / len(errors)

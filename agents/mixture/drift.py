@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
+from agents.mixture.contrasts import Contrasts
 from agents.mixture.fitting import MixtureFit, fit_mixture
-from agents.mixture.segments.contrasts import Contrasts
 from sfv_gym.stats.arrays import Floats, Ints
 
 _MOMENTS = np.array([0.15, 0.3, 0.42, 0.54, 0.65, 0.75, 0.83, 0.89, 0.94, 0.97])
@@ -30,10 +30,13 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
         return fit
     appeal, shown, weights = fit.model.appeal, fit.views.shown, fit.weights[0]
     # Users on a sharp boundary get other cards from one review to the next.
-    sure = fit.model.gradual | (fit.shares.max(axis=0) >= np.quantile(fit.shares.max(axis=0), 0.25))
+    shares = fit.design.vectors[:, : fit.model.n_segments]
+    sure = (
+        shares.max(axis=1) >= np.quantile(shares.max(axis=1), 0.25) * fit.model.audience.gate.sharp
+    )
     errors, times = fit.values[0] - fit.held_out[0], np.flatnonzero(weights * sure)
     times = times[:: len(times) // _TESTED_VIEWS + 1]
-    cells = fit.shares[:, times].argmax(axis=0)
+    cells = shares[times].argmax(axis=1)
     scores, sizes = np.zeros((2, len(cuts)))
     for segment in np.unique(cells):
         rows = times[cells == segment]
@@ -41,7 +44,7 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
         z, size = tests.at(rows, cuts)
         scores += np.sqrt(len(rows) / len(times)) * z
         sizes += len(rows) / len(times) * size
-    scores[sizes < _SIZE * appeal.means.var(axis=0).mean()] = 0
+    scores[sizes < _SIZE * (fit.design.vectors[-100:] @ appeal.means.T).var(axis=1).mean()] = 0
     predicted = (fit.held_out[0] - fit.levels[0])[times]
     # With few views a card, those that were lucky at first fade by chance.
     if n > _REPEATS * np.count_nonzero(np.bincount(shown)):
@@ -49,10 +52,8 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
     if scores.max() < _LEVEL:
         return fit
     first = int(cuts[scores.argmax()])
-    later = fit_mixture(fit.model, fit.views[first:])
-    return (
-        later if later.model.informed and later.squares.sum() < fit.squares[first:].sum() else fit
-    )
+    later = fit_mixture(fit.model.of_views(np.arange(first, n)), fit.views[first:])
+    return later if later and later.squares.sum() < fit.squares[first:].sum() else fit
 
 
 def _fading(times: Ints, cuts: Floats, appeals: Floats, errors: Floats, weights: Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""How a model follows its views: Newton steps, steps of the priors, and searches for segments."""
+"""How a model follows its views: Newton steps, steps of the priors, and the choice of a link."""
 
 from __future__ import annotations
 
@@ -6,51 +6,58 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
+from agents.mixture.cards.design import Design
+from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.levels import LevelRegression, Levels
-from agents.mixture.model import Mixture, Part
-from agents.mixture.rewards import LEAST_NOISE, Family, card_noise, suited_to
-from agents.mixture.segments.candidates import Experts, Fitter, blend_of, doubtful_weights
-from agents.mixture.segments.search import SegmentSearch
-from sfv_gym.stats.arrays import Floats, Ints
+from agents.mixture.model import Audience, Mixture, Part
+from agents.mixture.rewards import LEAST_NOISE, ClickOdds, Family, card_noise, suited_to
+from agents.mixture.users.gate import between
+from agents.mixture.views import Views, design_effects
+from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import cap_outliers
-from sfv_gym.stats.samples import Samples
 
-_MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
-_SEARCH_VIEWS = 60_000  # boundaries are learned from the latest views
-_SHARPENING_VIEWS = 20_000  # or from these, where segments are known and each view says much
-_SEARCH_CARDS, _SEARCH_SHARE = 2_000, 0.97  # of the cards shown most: at most these, or views
-_LEAST_SEARCHED, _VIEWS_FOR_LINK = 100, 1_000
+# Fewer cards than this are likelier to be kinds of content that suit different people. The odds of
+# a click are then expected to vary up to the second figure times as much by taste as by card.
+_MANY_CARDS, _STRONGEST = 300, 10.0
+_VIEWS_FOR_LINK = 1_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
 
 
 @dataclass(frozen=True, eq=False)
 class MixtureFit:
-    """A model beside its views.
+    """A model beside its views. The arrays have shape (parts, views).
 
-    `shares` are the users' memberships, (segments, views). The linearised rewards `values`, their
-    `weights` and the users' `levels` are (parts, views), and the leave-one-out appeals `means` are
-    (parts, segments, views).
+    `values` are the linearised rewards and `weights` their precisions. `predictors` include the
+    views' `levels`, and have the variances `doubts`. `own` is the share that a view has in its own
+    predictor, together with the same person's other views of that card.
     """
 
     model: Mixture
-    views: Samples
-    shares: Floats
+    views: Views
+    design: Design
     values: Floats
     weights: Floats
     levels: Floats
-    means: Floats
+    predictors: Floats
+    doubts: Floats
+    own: Floats
 
     @property
     def held_out(self) -> Floats:
         """Each part's predictor for each view, without that view."""
-        return np.asarray(self.levels + np.einsum("sv,psv->pv", self.shares, self.means))
+        return self.values - (self.values - self.predictors) / (1 - self.own)
+
+    @property
+    def expected(self) -> Floats:
+        """Each view's expected reward, without that view."""
+        doubts = (self.doubts / (1 - self.own)).sum(axis=0)
+        return self.model.family.reward(self.held_out.sum(axis=0), doubts)
 
     @property
     def squares(self) -> Floats:
         """The squared errors of the held-out predictions, in the rewards' unit."""
-        return (self.views.rewards - self.model.family.reward(self.held_out.sum(axis=0))) ** 2
+        return (self.views.rewards - self.expected) ** 2
 
     @property
     def second_part(self) -> float:
@@ -58,37 +65,31 @@ class MixtureFit:
         first, *second = (self.held_out - self.levels).std(axis=1)
         return float(sum(second) / (first + LEAST_NOISE))
 
-    def experts(self, rows: Ints) -> Experts:
-        """The first part's predictions for some of the views."""
-        means, priors = self.means[0][:, rows], self.model.parts[0].priors
-        return Experts(means, self.levels[0, rows], np.zeros(len(rows)), priors, 1)
 
-
-def fit_mixture(model: Mixture, views: Samples) -> MixtureFit:
-    """`model` with the same segments, brought up to date with `views`."""
-    sample = views.users[:: len(views) // 10_000 + 1]
-    model = replace(model, bounds=np.quantile(sample, [0.0005, 0.9995], axis=0, method="nearest"))
-    views = Samples(views.users.clip(*model.bounds), views.shown, cap_outliers(views.rewards))
+def fit_mixture(model: Mixture, views: Views) -> MixtureFit | None:
+    """`model` brought up to date with `views`, or None if their rewards are all equal."""
+    views = replace(views, rewards=cap_outliers(views.rewards))
+    if not (len(views) and np.ptp(views.rewards)):
+        return None
     families = suited_to(views.rewards)
-    if not np.ptp(views.rewards):
-        # Equal rewards, such as no click yet, say nothing of the cards or of the noise.
-        blank = Mixture.blank(model.appeal.features, views.users.shape[1])
-        none, ones = np.zeros((1, len(views))), np.ones((1, len(views)))
-        return MixtureFit(
-            replace(blank, family=families[0]), views, ones, none, none, none, none[None]
-        )
-    if model.informed and any(map(model.family.resembles, families)):
-        return _followed(model, views)
+    if not model.informed:
+        model = replace(model, audience=Audience.alike(views.users))
+    elif any(map(model.family.resembles, families)):
+        return _followed(model, views, 1 + round(2 * (1 - model.n_views / len(views))))
     return _started(model, families[0], views)
 
 
-def search_mixture(
-    fit: MixtureFit, rng: np.random.Generator, most: int, noise: float | None
+def with_audience(
+    fit: MixtureFit, audience: Audience, priors: list[Priors], sweeps: int = 2
 ) -> MixtureFit:
-    """`fit` with the segments, at most `most`, and the link that predict best.
+    """`fit` for users who are described anew, with these `priors` for its parts."""
+    parts = [replace(part, priors=own) for part, own in zip(fit.model.parts, priors, strict=True)]
+    model = replace(fit.model, audience=audience, parts=parts)
+    return _followed(model, fit.views, sweeps)
 
-    With the `noise` known, errors that it explains are not taken for hidden segments.
-    """
+
+def with_best_family(fit: MixtureFit) -> MixtureFit:
+    """`fit` with the link and the parts that predict best."""
     views = fit.views
     families = suited_to(views.rewards)
 
@@ -106,100 +107,89 @@ def search_mixture(
             # Heavy tails make this comparison noisy, so a less likely link must win clearly.
             if gains.sum() > max(_LINK_MARGIN, 3 * float(np.linalg.norm(gains))):
                 best = other
-    return _resegmented(best, rng, most, noise)
+    return best
 
 
-def _followed(
-    model: Mixture, views: Samples, sweeps: int = 1, start: Floats | None = None
-) -> MixtureFit:
-    """`start` holds the parts' predictors, where they do not follow from the model's posterior."""
-    family, parts, shown, users = model.family, list(model.parts), views.shown, views.users
-    y, shares = family.standardised(views.rewards), model.gate.probabilities(users).astype(float)
-    features, regression = parts[0].posterior.appeal.features, LevelRegression(users)
-    levels = np.array([part.levels.of(users) for part in parts])
-    repeats = np.bincount(shown)[shown]
-    for _ in range(sweeps):
-        means, doubts = np.zeros((len(parts), *shares.shape)), np.zeros_like(levels)
-        for i, part in enumerate(parts if start is None else ()):
-            means[i] = part.posterior.appeal.means.T.take(shown, axis=1)
-            if family.link == "log":
-                doubts[i] = blend_of(shares, part.posterior.appeal.variances.T.take(shown, axis=1))
-        predictors = levels + np.einsum("sv,psv->pv", shares, means) if start is None else start
-        (values, plain), start = family.linearised(y, predictors, doubts, shown), None
+def _followed(model: Mixture, views: Views, sweeps: int) -> MixtureFit:
+    """Each of the `sweeps` linearises the rewards, and refits every part and its priors."""
+    family, parts, shown, audience = model.family, list(model.parts), views.shown, model.audience
+    y, n_cards = family.standardised(views.rewards), len(parts[0].noise)
+    design = Design(n_cards, shown, audience.vectors(views.users))
+    regression = LevelRegression(audience.scaling(views.users), views.contexts)
+    levels = np.array([regression.values(part.levels) for part in parts])
+    points, known, n = model.points, model.n_views, model.n_segments
+    if known < len(views):
+        new = Design(n_cards, shown[known:], design.vectors[known:])
+        means = levels[:, known:] + [new.predictions(part.appeal.means) for part in parts]
+        points = np.concatenate(
+            [points, [means, [new.forms(part.appeal.covariance) for part in parts]]], axis=2
+        )
+    repeats, own = np.bincount(shown)[shown], np.zeros_like(levels)
+    for sweep in range(sweeps):
+        predictors, doubts = points.copy()
+        values, plain = family.linearised(y, predictors, doubts, shown)
+        weights = plain / np.array([part.noise[shown] for part in parts])
         for i, part in enumerate(parts):
-            full = plain[i] / part.noise[shown]
-            weights = full if model.gradual else doubtful_weights(full, shares, means[i])
-            by_user, levels[i] = regression.fit(
-                values[i] - predictors[i] + levels[i], weights, shares
-            )
-            data = shown, shares, values[i] - levels[i], weights
-            posterior = Posterior(features, CardEvidence.of(len(features), *data), part.priors)
-            means[i], leverage = posterior.appeal.leave_one_out(*data)
-            noise: Floats = np.ones(len(features))
-            used = plain[i] > 0
+            full = weights[i].copy()
+            if audience.gate.sharp and (sweep or known < len(views)):
+                # Doubt about the user's segment adds to a view's variance.
+                full = full / (
+                    1 + full * between(design.vectors.T[:n], part.appeal.means[shown, :n].T)
+                )
+            errors = values[i] - predictors[i]
+            effects = design_effects(views.pairs, errors, full)
+            part, levels[i] = _refitted(part, design, regression, values[i], full / effects)
+            predictors[i] = levels[i] + design.predictions(part.appeal.means)
+            doubts[i] = design.forms(part.appeal.covariance)
+            own[i] = (full * doubts[i]).clip(0, 0.999)
+            weights[i] /= effects
+            noise: Floats = np.ones(n_cards)
             if family.parts[i] != "chance":
-                errors = values[i] - levels[i] - blend_of(shares, means[i])
-                errors *= np.sqrt(weights * part.noise[shown] * plain[i])
+                errors = (values[i] - predictors[i]) / (1 - own[i])
+                errors *= np.sqrt(full * part.noise[shown] * plain[i])
                 # A card that stays far above its prediction is noisy only beside its own mean.
                 errors /= 1 + (plain[i] - 1) * repeats / (repeats + 20)
-                noise = card_noise(errors[used], leverage[used], shown[used], len(features))
+                used = plain[i] > 0
+                noise = card_noise(errors[used], own[i, used], shown[used], n_cards)
                 noise = np.maximum(noise, family.least_noise)
-            priors = posterior.better_priors(tails=True)
-            parts[i] = Part(by_user, posterior, priors, noise, float(plain[i].mean()))
-    weights = plain / np.array([[part.noise[shown].mean()] for part in parts])
-    return MixtureFit(replace(model, parts=parts), views, shares, values, weights, levels, means)
+            parts[i] = replace(part, noise=noise, weight=float(plain[i].mean()))
+        points = np.array([predictors, doubts])
+        if isinstance(family, ClickOdds):  # expectation propagation leaves each view out
+            points = np.array([values - (values - predictors) / (1 - own), doubts / (1 - own)])
+    model = replace(model, parts=parts, points=points)
+    return MixtureFit(model, views, design, values, weights, levels, predictors, doubts, own)
 
 
-def _started(model: Mixture, family: Family, views: Samples) -> MixtureFit:
-    """The same segments with another family."""
+def _refitted(
+    part: Part, design: Design, regression: LevelRegression, values: Floats, weights: Floats
+) -> tuple[Part, Floats]:
+    """`part` after a least-squares fit to `values`, and each view's level."""
+    posterior = Posterior(part.posterior.features, design.grams(weights), part.priors)
+
+    def errors(levels: Floats) -> Floats:
+        means = posterior.means(design.sums(weights * (values - levels)))
+        return values - levels - design.predictions(means)
+
+    levels, by_view = regression.fit(part.levels, weights, errors)
+    sums = design.sums(weights * (values - by_view))
+    appeal = posterior.appeal(sums)
+    priors = posterior.better_priors(sums, appeal, tails=True)
+    return Part(levels, posterior, sums, appeal, priors, part.noise, part.weight), by_view
+
+
+def _started(model: Mixture, family: Family, views: Views) -> MixtureFit:
+    """The same audience with another family."""
     features, y = model.appeal.features, family.standardised(views.rewards)
     start = np.outer(family.start(y), np.ones(len(y)))
     values, weights = family.linearised(y, start, np.zeros_like(start), views.shown)
     noises = (weights * (values - start) ** 2).sum(axis=1) / np.count_nonzero(weights, axis=1)
     noises = np.maximum(noises + LEAST_NOISE, family.least_noise)
-    priors = Priors.start(features, family.spread).resized(len(features), model.n_segments)
-    blank = replace(model.parts[0], levels=Levels(np.zeros(views.users.shape[1])), priors=priors)
+    tastes = (
+        np.clip(_MANY_CARDS / len(features), 1, _STRONGEST) if isinstance(family, ClickOdds) else 1
+    )
+    priors = Priors.start(features, family.spread, model.audience.blocks, tastes)
+    blank = replace(model.parts[0], levels=Levels.none(views.users.shape[1]), priors=priors)
     parts = [replace(blank, noise=np.full(len(features), x)) for x in noises]
-    return _followed(replace(model, family=family, parts=parts), views, 4, start)
-
-
-def _resegmented(
-    fit: MixtureFit, rng: np.random.Generator, most: int, noise: float | None
-) -> MixtureFit:
-    model, views, family = fit.model, fit.views, fit.model.family
-    features, counts = model.appeal.features, np.bincount(views.shown)
-    popular = np.argsort(-counts, kind="stable")[:_SEARCH_CARDS]
-    popular = popular[: np.searchsorted(counts[popular].cumsum(), _SEARCH_SHARE * len(views)) + 1]
-    rows = np.flatnonzero(np.isin(views.shown, popular) & (fit.weights[0] > 0))[-_SEARCH_VIEWS:]
-    if family.link == "identity" and model.n_segments > 2:
-        rows = rows[-_SHARPENING_VIEWS:]
-    used, shown = np.unique(views.shown[rows], return_inverse=True)
-    if len(rows) < _LEAST_SEARCHED:
-        return fit
-    values, weights, experts = fit.values[0, rows], fit.weights[0, rows], fit.experts(rows)
-    if family.parts[0] != "chance":
-        # Outliers would hide faint segments, or pose as segments.
-        margin, centres = 3 / np.sqrt(weights), experts.level + experts.means
-        values = values.clip(centres.min(axis=0) - margin, centres.max(axis=0) + margin)
-    sample = Samples(views.users[rows], shown, values)
-    fitter = Fitter(features[used], sample, weights, family.link == "identity")
-    most = min(most, max(_MAX_COEFFICIENTS // features.shape[1], 1))
-    search = SegmentSearch(fitter, rng, most, (noise or 0.0) / family.scale)
-    best, unexplained = search.improve(fitter.score(model.gate, experts, model.gradual))
-    changed = replace(model, gate=best.gate, gradual=best.gradual, unexplained=unexplained)
-    if len(best) == model.n_segments == 1:
-        return replace(fit, model=changed)
-    if (
-        len(best) == model.n_segments
-        and np.abs(best.shares - fit.shares[:, rows]).sum(0).mean() < 0.2
-    ):
-        return _followed(changed, views)
-    priors = [best.experts.priors, *(part.priors for part in model.parts[1:])]
-    parts = [
-        replace(part, priors=own.resized(len(features), len(best)))
-        for part, own in zip(model.parts, priors, strict=True)
-    ]
-    if family.link == "identity":
-        noise_now = best.experts.noise / weights[0]
-        parts[0] = replace(parts[0], noise=np.full(len(features), noise_now))
-    return _followed(replace(changed, parts=parts), views, 3, fit.held_out)
+    return _followed(
+        replace(model, family=family, parts=parts, points=np.array([start, 0 * start])), views, 4
+    )

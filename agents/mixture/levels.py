@@ -1,56 +1,102 @@
-"""Heavy and light viewers: a level for each user, which moves all cards alike."""
+"""Levels, which move all cards alike: of heavy and light viewers, of times, and of positions."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse.linalg import LinearOperator, cg
 
-from sfv_gym.stats.arrays import Floats
+from agents.mixture.cards.shrinkage import likely_variance
+from sfv_gym.stats.arrays import Floats, Ints
 
-_MOST_DIRECTIONS = 64
+# The variances that are expected of a slope, and of each kind of context in `Views`.
+_GUESSES = np.array([0.01, 0.003, 0.003, 0.003, 0.25])
+_TOLERANCE, _MOST_STEPS = 0.02, 20  # of conjugate gradients
 
 
 @dataclass(frozen=True, eq=False)
 class Levels:
-    """Linear in the user's features."""
+    """A user's level is linear in their features, and `average` is that of the views' contexts.
+
+    `keys` name the contexts that have been seen, and `offsets` are their levels. `variances` are
+    the prior's, for the slopes and for each kind of context.
+    """
 
     slopes: Floats
-    intercept: float = 0.0
+    average: float
+    keys: Ints
+    offsets: Floats
+    variances: Floats
+
+    @classmethod
+    def none(cls, n_features: int) -> Levels:
+        return cls(np.zeros(n_features), 0.0, np.zeros(1, np.int64), np.zeros(1), _GUESSES)
 
     def of(self, users: Floats) -> Floats:
-        return np.asarray(users @ self.slopes + self.intercept)
+        return np.asarray(users @ self.slopes + self.average)
 
 
 class LevelRegression:
-    """Fits levels to one table of users, again and again."""
+    """Fits levels to one table of views, whose users' features are centred and on like scales."""
 
-    def __init__(self, users: Floats) -> None:
-        sample = users[:: len(users) // 2_000 + 1].astype(float)
-        self._centre, scale = sample.mean(axis=0), sample.std(axis=0)
-        scale[np.ptp(sample, axis=0) == 0] = np.inf
-        sample = (sample - self._centre) / scale
-        sizes, axes = np.linalg.eigh(sample.T @ sample / len(sample))
-        kept = np.flatnonzero(sizes > 1e-3)[-_MOST_DIRECTIONS:]
-        self._axes = axes[:, kept] / scale[:, None]
-        self._inputs = self._axes.T @ (users - self._centre).T
+    def __init__(self, users: Floats, contexts: Ints) -> None:
+        self._users, kinds = users, len(contexts.T)
+        varied = np.flatnonzero(np.ptp(contexts, axis=0))
+        self._keys, cells = np.unique(
+            contexts.T[varied] * kinds + varied[:, None], return_inverse=True
+        )
+        self._cells = cells.reshape(len(varied), len(users))
+        self._kinds = np.r_[np.zeros(users.shape[1], int), 1 + self._keys % kinds]
 
-    def fit(self, errors: Floats, weights: Floats, shares: Floats) -> tuple[Levels, Floats]:
-        """The levels that explain `errors` beyond each segment's intercept, and their values.
+    def values(self, levels: Levels) -> Floats:
+        """Each view's level."""
+        return self._times(self._coefficients(levels))
 
-        They are shrunk towards none by James and Stein's factor.
+    def fit(
+        self, levels: Levels, weights: Floats, errors: Callable[[Floats], Floats]
+    ) -> tuple[Levels, Floats]:
+        """The levels that fit best together with the cards' appeals, and each view's.
+
+        `errors` gives the views' errors for these levels, once the appeals are refitted to them.
+        So a card that was shown on a good day shares the credit as the priors say.
         """
-        n, design = len(shares), np.vstack([shares, self._inputs])
-        weighted = design * weights
-        gram, moment = weighted @ design.T, weighted @ errors
-        gram[np.diag_indices_from(gram)] += 1e-6 * weights.sum()
-        slopes = np.linalg.solve(gram, moment)
-        by_segments = moment[:n] @ np.linalg.solve(gram[:n, :n], moment[:n])
-        gain, freedom = slopes @ moment - by_segments, len(design) - n
-        spare = int(np.count_nonzero(weights)) - len(design)
-        rest = max(float(weights @ errors**2 - slopes @ moment), 0) / max(spare, 1)
-        chance = rest * (freedom + np.sqrt(2 * freedom))
-        enough = spare > 2 * len(design) and gain > chance
-        slopes = slopes[n:] * (1 - chance / gain if enough else 0.0)
-        raw = self._axes @ slopes
-        return Levels(raw, -float(raw @ self._centre)), slopes @ self._inputs
+        start, prior = self._coefficients(levels), 1 / levels.variances[self._kinds]
+        seen = np.r_[
+            np.einsum("v,vj,vj->j", weights, self._users, self._users), self._sums(weights)
+        ]
+
+        def slope(point: Floats) -> Floats:
+            scores = weights * errors(self._times(point))
+            return np.asarray(np.r_[scores @ self._users, self._sums(scores)] - prior * point)
+
+        first, shape, scale = slope(start), (len(start), len(start)), (seen + prior) ** -0.5
+        curvature = LinearOperator(
+            shape, lambda x: scale * (first - slope(start + scale * x)), dtype=float
+        )
+        step = cg(curvature, scale * first, rtol=_TOLERANCE, atol=0.3, maxiter=_MOST_STEPS)[0]
+        point, variances, spread = start + scale * step, levels.variances.copy(), 1 / (seen + 1e-12)
+        for kind in np.unique(self._kinds).tolist():
+            own = self._kinds == kind
+            centre = (point * (1 + spread * prior))[own]
+            variances[kind] = likely_variance(variances[kind], _GUESSES[kind], centre, spread[own])
+        slopes, offsets = np.split(point, [self._users.shape[1]])
+        average = float(offsets[self._cells].sum()) / len(weights)
+        return Levels(
+            slopes, average, np.r_[self._keys, 2**62], np.r_[offsets, 0], variances
+        ), self._times(point)
+
+    def _coefficients(self, levels: Levels) -> Floats:
+        found = np.searchsorted(levels.keys, self._keys).clip(max=len(levels.keys) - 1)
+        return np.asarray(
+            np.r_[levels.slopes, levels.offsets[found] * (levels.keys[found] == self._keys)]
+        )
+
+    def _times(self, point: Floats) -> Floats:
+        width = self._users.shape[1]
+        return np.asarray(self._users @ point[:width] + point[width:][self._cells].sum(axis=0))
+
+    def _sums(self, weights: Floats) -> Floats:
+        sums = (np.bincount(cells, weights, len(self._keys)) for cells in self._cells)
+        return np.zeros(len(self._keys)) + sum(sums)

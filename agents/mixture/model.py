@@ -1,7 +1,7 @@
 """The whole model of the rewards.
 
-On the scale of a link, user u's mean for card c is level(u) + Σ_s p_s(u) · appeal[c, s], with a
-*gate* p over the segments.
+On the scale of a link, user u's mean for card c is level(u) + φ(u) · appeal[c]. The user's vector
+φ holds their share in each segment, and then the sides of their taste.
 """
 
 from __future__ import annotations
@@ -12,17 +12,19 @@ from operator import add
 
 import numpy as np
 
-from agents.mixture.cards.effects import Appeal, CardEvidence, Posterior, Priors
+from agents.mixture.cards.effects import Appeal, Posterior, Priors
+from agents.mixture.cards.shrinkage import SEGMENTS, SHARED
 from agents.mixture.levels import Levels
 from agents.mixture.rewards import Family
-from agents.mixture.segments.candidates import Gate
-from agents.mixture.segments.tree_gate import TreeGate
+from agents.mixture.users.gate import Gate
+from agents.mixture.users.scaling import Scaling
+from agents.mixture.users.tastes import Tastes
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """One of the family's parts of the predictor.
+    """One of the family's parts of the predictor. `sums` are the views', for `posterior`.
 
     `priors` are for the next fit. `noise` is each card's variance for a view of weight 1, and
     `weight` is the average view's.
@@ -30,34 +32,68 @@ class Part:
 
     levels: Levels
     posterior: Posterior
+    sums: Floats
+    appeal: Appeal
     priors: Priors
     noise: Floats
     weight: float
 
 
 @dataclass(frozen=True, eq=False)
-class Mixture:
-    """If `gradual`, memberships are the user's own blend; if not, our doubt about their segment.
+class Audience:
+    """How users are described. `stretch` is the root of the metric in which tastes are smooth."""
 
-    User features count only within `bounds`, so a later timestamp is read as the last one seen.
-    `unexplained` is the variance of tastes that the views show and the segments do not capture.
+    scaling: Scaling
+    gate: Gate
+    tastes: Tastes
+    stretch: Floats
+
+    @classmethod
+    def alike(cls, users: Floats) -> Audience:
+        """Users like these, who all have one taste."""
+        width = users.shape[1]
+        return cls(Scaling.of(users), Gate.single(width), Tastes.none(width), np.eye(width))
+
+    @property
+    def blocks(self) -> Ints:
+        """The block of each entry of φ."""
+        return np.asarray(np.r_[np.full(len(self.gate), SEGMENTS), self.tastes.blocks])
+
+    def vectors(self, users: Floats) -> Floats:
+        """φ, of shape (users, entries)."""
+        n, vectors = len(self.gate), np.ones((len(users), len(self.blocks)))
+        width = n * n + len(self.tastes.mixing) + users.shape[1]
+        for block in blocks(len(users) * (len(self.blocks) > 1), width):
+            vectors[block, :n] = self.gate(self.scaling.clipped(users[block])).T
+            if len(self.tastes):
+                vectors[block, n:] = self.tastes(self.scaling(users[block]))
+        return vectors
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """The sum of the `parts` is the predictor of `family`.
+
+    `points`, of shape (2, parts, views), are the predictors and their variances at which the next
+    fit linearises each view that has been fitted.
     """
 
-    gate: Gate
-    gradual: bool
+    audience: Audience
     family: Family
-    bounds: Floats
     parts: list[Part]
-    unexplained: float = 0.0
+    points: Floats
 
     @classmethod
     def blank(cls, features: Floats, n_user_features: int) -> Mixture:
-        """Before any view: one segment that likes every card equally."""
-        priors, n = Priors.start(features, 1.0), len(features)
-        posterior = Posterior(features, CardEvidence.none(n), priors)
-        part = Part(Levels(np.zeros(n_user_features)), posterior, priors, np.ones(n), 0.0)
-        family, bounds = Family(0.0, 1.0), np.zeros((2, n_user_features))
-        return cls(TreeGate.single(), False, family, bounds, [part])
+        """Before any view: everybody likes every card equally."""
+        audience, n = Audience.alike(np.zeros((1, n_user_features))), len(features)
+        priors, sums = Priors.start(features, 1.0, audience.blocks), np.zeros((n, 1))
+        posterior, levels = (
+            Posterior(features, np.zeros((n, 1, 1)), priors),
+            Levels.none(n_user_features),
+        )
+        part = Part(levels, posterior, sums, posterior.appeal(sums), priors, np.ones(n), 0.0)
+        return cls(audience, Family(0.0, 1.0), [part], np.zeros((2, 1, 0)))
 
     @property
     def informed(self) -> bool:
@@ -65,49 +101,83 @@ class Mixture:
         return self.parts[0].weight > 0
 
     @property
+    def n_views(self) -> int:
+        """How many of the views it has been fitted to."""
+        return int(self.points.shape[2])
+
+    @property
     def n_segments(self) -> int:
-        return len(self.parts[0].posterior.thetas)
+        return len(self.audience.gate)
+
+    @property
+    def personal(self) -> bool:
+        """Whether users of one segment can differ in taste."""
+        return len(self.audience.tastes) > 0
+
+    @property
+    def sizes(self) -> Floats:
+        """Each block's prior variance between cards, over the one that was first expected."""
+        priors, described = self.parts[0].priors, self.appeal.features.shape[1] > 1
+        own, of_features = (x.scales / x.guesses[SHARED] for x in (priors.cards, priors.features))
+        return np.asarray(own + described * of_features)
+
+    @cached_property
+    def individuality(self) -> float:
+        """The share of the differences between cards that the priors put down to tastes."""
+        sizes, tastes = self.sizes, self.audience.tastes
+        personal = sizes[tastes.blocks] @ tastes.variances
+        return float(
+            personal / (personal + sizes[SHARED] + sizes[SEGMENTS] * (self.n_segments > 1))
+        )
 
     @cached_property
     def appeal(self) -> Appeal:
-        return reduce(add, (part.posterior.appeal for part in self.parts))
+        return reduce(add, (part.appeal for part in self.parts))
 
     def appeal_of(self, rows: Ints, features: Floats) -> Appeal:
         """For cards at `rows`. A row of −1 is a new card, and has the next of `features`."""
-        return reduce(add, (part.posterior.of_cards(rows, features) for part in self.parts))
+        appeal = self.appeal[rows]
+        if len(features):
+            new = reduce(add, (part.posterior.of_new(part.sums, features) for part in self.parts))
+            for name in ("features", "means", "gain", "own"):
+                getattr(appeal, name)[rows < 0] = getattr(new, name)
+        return appeal
+
+    def of_views(self, rows: Ints) -> Mixture:
+        """Ready to be fitted to these `rows` of its views, which are in order."""
+        return replace(self, points=self.points[:, :, rows[rows < self.n_views]])
+
+    def doubt_about_tastes(self, noise: float | None) -> float:
+        """The variance that the errors have beyond a known `noise`."""
+        if noise is None or not self.family.linear or not self.informed:
+            return 0.0
+        part, n = self.parts[0], self.n_segments
+        counts = part.posterior.grams[:, :n, :n].sum(axis=(1, 2)) * part.noise
+        least = part.noise @ counts / (counts.sum() + 4 * np.sqrt(counts.sum()))
+        return max(float(least) - 1.1 * (noise / self.family.scale) ** 2, 0.0)
 
     def with_features(self, features: Floats) -> Mixture:
         """The same evidence about cards that are described anew."""
         parts = []
         for part in self.parts:
-            priors = part.priors.resized(len(features), self.n_segments)
+            priors = part.priors.resized(features, self.audience.blocks)
             for _ in range(4):
-                posterior = Posterior(features, part.posterior.evidence, priors)
-                priors = posterior.better_priors(tails=True)
-            parts.append(replace(part, posterior=posterior, priors=priors))
+                posterior = Posterior(features, part.posterior.grams, priors)
+                appeal = posterior.appeal(part.sums)
+                priors = posterior.better_priors(part.sums, appeal, tails=True)
+            parts.append(replace(part, posterior=posterior, appeal=appeal, priors=priors))
         return replace(self, parts=parts)
 
-    def doubt_about_tastes(self, noise: float | None) -> float:
-        """`unexplained`, or what the errors have beyond a known `noise` if that is more."""
-        if noise is None or self.family.link != "identity":
-            return self.unexplained
-        counts = self.parts[0].posterior.evidence.counts.sum(axis=1)
-        least = self.parts[0].noise @ counts / (counts.sum() + 4 * np.sqrt(counts.sum()))
-        return max(self.unexplained, float(least) - 1.1 * (noise / self.family.scale) ** 2)
-
     def information(self, predictors: Floats) -> Floats:
-        """The precision with which one view measures each card's predictor, (kinds, cards)."""
-        doubts = np.array([part.posterior.appeal.variances.sum(axis=1) for part in self.parts])
-        precisions = np.array([part.weight / part.noise for part in self.parts])
-        overall = ((doubts / doubts.sum(axis=0)) ** 2 * precisions).sum(axis=0)
-        return self.family.information(predictors, overall)
+        """The precision with which one view measures each card's predictor, (users, cards)."""
+        return self.family.information(predictors, self._precision)
 
     def levels(self, users: Floats) -> Floats:
-        return reduce(add, (part.levels.of(users.clip(*self.bounds)) for part in self.parts))
+        scaled = self.audience.scaling(users)
+        return reduce(add, (part.levels.of(scaled) for part in self.parts))
 
-    def memberships(self, users: Floats) -> Floats:
-        """Shape (users, segments); each row sums to 1."""
-        shares = np.ones((len(users), self.n_segments), np.float32)
-        for block in blocks(len(users) * (self.n_segments > 1), 16):
-            shares[block] = self.gate.probabilities(users[block].clip(*self.bounds)).T
-        return shares
+    @cached_property
+    def _precision(self) -> Floats:
+        doubts = np.array([part.appeal.covariance[:, 0, 0] for part in self.parts])
+        precisions = np.array([part.weight / part.noise for part in self.parts])
+        return np.asarray(((doubts / doubts.sum(axis=0)) ** 2 * precisions).sum(axis=0))

@@ -22,6 +22,7 @@ from sfv_gym.stats.rewards import cap_outliers
 LEAST_NOISE = 1e-8
 _FLOOR = 0.1  # of the mean reward; it keeps the logarithms of very short views from being wild
 _LIMIT = 15.0  # on the logarithm of a mean or of odds
+_LEAST_SLOPE = 0.05  # times a click's error; it bounds the step that one great surprise can cause
 _SKEW = 0.8  # rewards that are never negative and skewed more than this are taken to multiply
 # With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
 _MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
@@ -42,6 +43,11 @@ class Family:
     parts: ClassVar[tuple[str, ...]] = ("mean",)  # the noise of a "chance" follows from its mean
     spread: ClassVar[float] = 0.25  # of the cards' predictors, as expected before any view
     least_noise: ClassVar[float] = 0.0  # the variance of a view of weight 1, in any part
+
+    @property
+    def linear(self) -> bool:
+        """Whether the predictor is the mean itself, so that the noise may well be normal."""
+        return self.link == "identity"
 
     def resembles(self, other: Family) -> bool:
         """Whether a model on this family's scale can go on where `other` would be chosen now."""
@@ -106,9 +112,11 @@ class ClickOdds(Family):
     def linearised(
         self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
-        means = self.mean(predictors[0])
-        weights = self.slope(means) * _excess(y, 2 * means, shown, 2)
-        return predictors + (y - means) / weights, weights[None]
+        # Expectation propagation, which unlike Newton's method holds where doubts are large.
+        means, flatter = self.mean(predictors, doubts), np.sqrt(1 + np.pi / 8 * doubts)
+        slopes = self.slope(means) * _excess(y, 2 * means[0], shown, 2)
+        slopes = slopes.clip(np.abs(y - means) * _LEAST_SLOPE, 0.25)
+        return predictors + flatter * (y - means) / slopes, slopes / (flatter**2 - doubts * slopes)
 
 
 class Amounts(Family):
@@ -211,7 +219,7 @@ def suited_to(rewards: Floats) -> list[Family]:
     spread = float(rewards.std()) if low < high else abs(mean) or 1.0
     plain = Family(mean, spread)
     if low < high and ((rewards == low) | (rewards == high)).all():
-        return [ClickOdds(low, high - low), plain]
+        return [ClickOdds(low, high - low)]
     if not (0 <= low < 0.5 * mean and np.mean(((rewards - mean) / spread) ** 3) > _SKEW):
         return [plain]
     zeros = np.mean(rewards == 0)

@@ -103,7 +103,7 @@ class NeverForgetting(agents.SegmentMixture):
     """For comparison: it keeps every view, whatever it finds."""
 
     def _review(self) -> None:
-        with patch("agents.mixture.agent.since_change", lambda fit, pending: fit):
+        with patch("agents.mixture.learning.since_change", lambda fit, pending: fit):
             super()._review()
 
 

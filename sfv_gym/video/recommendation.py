@@ -200,7 +200,7 @@ class Recommendation:
         return f"Recommendation({len(self)} users, {self.n_cards} cards)"
 
 
-class _Deferred(Recommendation):
+class Deferred(Recommendation):
     """A recommendation that asks `answer(rows)` for a block of users at a time, when it is read."""
 
     def __init__(
@@ -229,7 +229,7 @@ class _Deferred(Recommendation):
             return super().among(allowed, problem)
         mask = problem.check_allowed(allowed, len(self), self.n_cards, self.card_ids).copy()
         answer = partial(_among, self._answer, mask, problem)
-        return _Deferred(answer, len(self), self.n_cards, self.card_ids)
+        return Deferred(answer, len(self), self.n_cards, self.card_ids)
 
     def cards_for(self, user: int) -> list[str] | list[int]:
         if not vars(self).keys().isdisjoint(("group_scores", "group_sets")):
@@ -240,7 +240,7 @@ class _Deferred(Recommendation):
         return one.cards_for(0)
 
 
-class _Product(_Deferred):
+class _Product(Deferred):
     """Scores of `users @ cards`. The best cards are found without the far dearer sets."""
 
     def __init__(

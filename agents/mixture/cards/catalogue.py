@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from agents.mixture.cards.effects import Posterior
+from agents.mixture.cards.effects import Appeal
 from agents.mixture.cards.embedding import Embedding
 from sfv_gym import Problem
 from sfv_gym.stats.arrays import Floats, Ints, blocks, distinct_rows
@@ -23,17 +23,19 @@ class Catalogue:
         self._problem = problem
         explore, targets = problem.explore_cards, problem.target_cards
         tables = [explore] if targets is explore else [explore, targets]
-        self._keys = np.concatenate([_fingerprints(table) for table in tables])
+        self._keys = np.concatenate([fingerprints(table) for table in tables])
         keys = self._keys
         if problem.explore_ids and problem.target_ids:
             keys = np.array([*problem.explore_ids, *problem.target_ids][: len(keys)])
         elif problem.explore_ids or problem.target_ids:
-            keys = np.concatenate([_numbered(_fingerprints(table)) for table in tables])
+            keys = np.concatenate([_numbered(fingerprints(table)) for table in tables])
         _, first, rows = np.unique(keys, return_index=True, return_inverse=True, axis=0)
         order = np.argsort(first)
         first, rows = first[order], np.argsort(order)[rows.ravel()]
         self.explorable, self.targets = rows[: len(explore)], rows[-len(targets) :]
         self._keys = self._keys[first]
+        self.ranked = np.isin(self.explorable, self.targets)
+        self.preferred = self.ranked | ~np.isin(self.targets, self.explorable).all()
 
         low = np.min([table.min(axis=0) for table in tables], axis=0)
         high = np.max([table.max(axis=0) for table in tables], axis=0)
@@ -59,11 +61,11 @@ class Catalogue:
             parts = (part @ self.embedding.axes for part in parts)
         return np.column_stack([np.ones(len(cards)), np.vstack(list(parts))])
 
-    def reduce(self, posterior: Posterior) -> None:
+    def reduce(self, grams: Floats, sums: Floats, appeal: Appeal) -> None:
         """Point the embedding's regressions at what `posterior` has learned."""
         assert self.embedding
         held_out = self.embedding.regress(
-            lambda rows: self._standardised(self._raw(rows)), posterior
+            lambda rows: self._standardised(self._raw(rows)), grams, sums, appeal
         )
         self.features = np.vstack([self.encode(table) for table in self._tables])[self._first]
         for column, rows, values in held_out:
@@ -77,7 +79,7 @@ class Catalogue:
             if np.array_equal(cards, table):
                 return self.rows(table)
         keys, first, counts = np.unique(self._keys, return_index=True, return_counts=True)
-        wanted = _fingerprints(cards)
+        wanted = fingerprints(cards)
         found = np.searchsorted(keys, wanted).clip(max=len(keys) - 1)
         return np.where((keys[found] == wanted) & (counts[found] == 1), first[found], -1)
 
@@ -91,7 +93,7 @@ class Catalogue:
         return np.asarray((cards.take(self._varied, axis=1) - self._centre) / self._scale)
 
 
-def _fingerprints(cards: Floats) -> Ints:
+def fingerprints(cards: Floats) -> Ints:
     """A 64-bit hash of each row."""
     factors = np.random.default_rng(0).integers(2**63, size=cards.shape[1], dtype=np.uint64) | 1
     hashes = np.empty(len(cards), np.uint64)

@@ -1,8 +1,8 @@
-"""The posterior of every card's appeal in every segment.
+"""The posterior of every card's appeal to every user.
 
-Card c's appeal in segment s is x_c · θ_s + e_sc: what its features predict, and an effect of its
-own. The cards' own effects are integrated out one card at a time, which leaves one linear system
-of size segments × features. So the cost is linear in the number of cards.
+Card c's appeal to a user with the vector φ is φ · (B x_c + e_c): what its features predict, and
+effects of its own. Those are integrated out one card at a time, which leaves one linear system for
+B. So the cost is linear in the number of cards. B has rows only for the leading entries of φ.
 """
 
 from __future__ import annotations
@@ -13,66 +13,49 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import lapack
 
-from agents.mixture.cards.shrinkage import ROBUST, SPARSE, Prior, Scores
+from agents.mixture.cards.shrinkage import LINEAR, N_BLOCKS, ROBUST, SEGMENTS, SPARSE, Prior
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 
 _INTERCEPT = 25.0  # the prior variance of a segment's intercept
-
-
-@dataclass(frozen=True, eq=False)
-class CardEvidence:
-    """What the views say of each card: Σ w p pᵀ, Σ w z p and Σ p, for weights w and shares p."""
-
-    precision: Floats
-    shift: Floats
-    counts: Floats
-
-    @classmethod
-    def none(cls, n_cards: int) -> CardEvidence:
-        return cls(np.zeros((n_cards, 1, 1)), np.zeros((n_cards, 1)), np.zeros((n_cards, 1)))
-
-    @classmethod
-    def of(
-        cls, n_cards: int, shown: Ints, shares: Floats, values: Floats, weights: Floats
-    ) -> CardEvidence:
-        """`shares` has shape (segments, views)."""
-        n, weighted = len(shares), shares * weights
-        precision = np.empty((n_cards, n, n))
-        for a, b in zip(*np.triu_indices(n), strict=True):
-            sums = np.bincount(shown, weighted[a] * shares[b], n_cards)
-            precision[:, a, b] = precision[:, b, a] = sums
-        shift = [np.bincount(shown, row * values, n_cards) for row in weighted]
-        counts = [np.bincount(shown, row * (weights > 0), n_cards) for row in shares]
-        return cls(precision, np.column_stack(shift), np.column_stack(counts))
+_COEFFICIENTS = 500  # tastes get rows of B until it has this many entries
 
 
 @dataclass(frozen=True, eq=False)
 class Priors:
-    """Of the features' coefficients, without the intercept, and of the cards' own effects."""
+    """Of B's first column, which is the user's level; of its others; and of cards' own effects."""
 
+    levels: Prior
     features: Prior
     cards: Prior
 
     @classmethod
-    def start(cls, features: Floats, spread: float) -> Priors:
-        """Features and own effects are each expected to give cards about this `spread`."""
-        n_cards, width = features.shape
-        size = max(float(np.vdot(features, features)) / n_cards - 1, 1.0)
-        return cls(
-            Prior.normal(spread**2 / size, width - 1, 1), Prior.normal(spread**2, n_cards, 1)
-        )
+    def start(cls, features: Floats, spread: float, entries: Ints, tastes: float = 1) -> Priors:
+        """Features and own effects are each expected to give cards about this `spread`.
 
-    def resized(self, n_cards: int, n_segments: int) -> Priors:
-        features = self.features.resized(len(self.features.means), n_segments)
-        return Priors(features, self.cards.resized(n_cards, n_segments))
+        Each block of personal tastes is expected to have `tastes` times their variance.
+        """
+        size = max(float(np.vdot(features, features)) / len(features) - 1, 1.0)
+        by_block = spread**2 * np.where(np.arange(N_BLOCKS) < LINEAR, 1.0, tastes)
+        priors = (Prior.normal(by_block / x, by_block / x, 0, entries) for x in (1, size, 1))
+        return cls(*priors).resized(features, entries)
+
+    def resized(self, features: Floats, entries: Ints) -> Priors:
+        """Normal priors with the same scales, where `entries` are the blocks of φ."""
+        n_cards, width = features.shape
+        leading = entries[: max(np.sum(entries == SEGMENTS), _COEFFICIENTS // width)]
+        return Priors(
+            self.levels.resized(1, leading),
+            self.features.resized(width - 1, leading),
+            self.cards.resized(n_cards, entries),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Appeal:
-    """A normal distribution of some cards' appeal, with `means` of shape (cards, segments).
+    """A normal distribution of some cards' B x + e, with `means` of shape (cards, entries).
 
     Card c is off by `gain[c]` times the error in what its features predict, plus an independent
-    error of covariance `own[c]`. The coefficients' covariance is `root @ root.T`.
+    error of covariance `own[c]`. The covariance of B is `root @ root.T`.
     """
 
     features: Floats
@@ -95,122 +78,149 @@ class Appeal:
 
     @cached_property
     def predicted_covariance(self) -> Floats:
-        """Of what each card's features predict, shape (cards, segments, segments)."""
+        """Of what each card's features predict, shape (cards, rows of B, rows of B)."""
         return card_forms(self.features, self.coefficient_covariance)
 
     @cached_property
     def covariance(self) -> Floats:
-        """Of each card's appeal, shape (cards, segments, segments)."""
+        """Of each card's appeal, shape (cards, entries, entries)."""
         return self.gain @ self.predicted_covariance @ self.gain.swapaxes(1, 2) + self.own
 
-    @property
-    def variances(self) -> Floats:
-        """The diagonals of `covariance`."""
-        return np.asarray(np.einsum("css->cs", self.covariance))
-
     def errors(self, n_draws: int, rng: np.random.Generator) -> Floats:
-        """Joint draws of the appeal less its mean, shape (cards, segments, draws)."""
+        """Joint draws of the appeal less its mean, shape (cards, entries, draws)."""
         (n_cards, n), width = self.means.shape, self.features.shape[1]
         thetas = self.root @ rng.standard_normal((len(self.root), n_draws))
-        predicted = (self.features @ thetas.reshape(n, width, n_draws)).swapaxes(0, 1)
-        jitter = 1e-9 * np.einsum("css->c", self.own)[:, None, None] + 1e-30
+        predicted = (self.features @ thetas.reshape(-1, width, n_draws)).swapaxes(0, 1)
+        jitter = 1e-7 * np.einsum("css->c", self.own)[:, None, None] + 1e-30
         own = np.linalg.cholesky(self.own + jitter * np.eye(n))
         return self.gain @ predicted + own @ rng.standard_normal((n_cards, n, n_draws))
 
-    def leave_one_out(
-        self, shown: Ints, shares: Floats, values: Floats, weights: Floats
-    ) -> tuple[Floats, Floats]:
-        """Each view's card's appeal (segments, views) without that view, and its leverage."""
-        means, table = self.means.T.take(shown, axis=1), self.covariance.transpose(1, 2, 0).copy()
-        pulls = np.array([np.einsum("sv,sv->v", row.take(shown, axis=1), shares) for row in table])
-        leverage = (weights * np.einsum("sv,sv->v", pulls, shares)).clip(0, 0.999)
-        errors = (values - np.einsum("sv,sv->v", means, shares)) / (1 - leverage)
-        return means - pulls * (weights * errors), leverage
-
 
 class Posterior:
-    """`features` has a row for each card, and ones in its first column."""
+    """What follows from the views' Σ w φ φᵀ for each card, `grams`, whatever their rewards.
 
-    def __init__(self, features: Floats, evidence: CardEvidence, priors: Priors) -> None:
-        self.evidence, self.priors = evidence, priors
-        n, width = evidence.shift.shape[1], features.shape[1]
-        centre, spread = priors.cards.moments()
-        gain = np.linalg.inv(np.eye(n) + spread @ evidence.precision)
-        self._precision = evidence.precision @ gain
-        shift = _times(gain.swapaxes(1, 2), evidence.shift - _times(evidence.precision, centre))
+    `features` has a row for each card, and ones in its first column. Rewards enter as `sums`, which
+    are Σ w z φ for each card.
+    """
 
-        theta_centre, theta_spread = priors.features.moments()
-        self._theta_centre = np.vstack([np.zeros(n), theta_centre])
-        self._theta_prior = np.linalg.inv(np.r_[_INTERCEPT * np.eye(n)[None], theta_spread])
-        seen = np.flatnonzero(evidence.precision.any(axis=(1, 2)))
-        system, axis = feature_sums(features[seen], self._precision[seen]), np.arange(width)
+    def __init__(self, features: Floats, grams: Floats, priors: Priors) -> None:
+        self.features, self.grams, self.priors = features, grams, priors
+        n, width = len(priors.features.blocks), features.shape[1]
+        self._centre, self._spread = priors.cards.moments()
+        self._gain = _inverse(np.eye(grams.shape[1]) + self._spread @ grams)
+        self._precision = grams @ self._gain
+
+        of_levels = np.where(
+            priors.levels.blocks == SEGMENTS, _INTERCEPT, priors.levels.variances[0, 1:]
+        )
+        centre, spread = priors.features.moments()
+        self._theta_centre = np.vstack([np.zeros(n), centre])
+        self._theta_prior = _inverse(np.r_[np.diag(of_levels)[None], spread])
+        seen = np.flatnonzero(np.einsum("css->c", grams))
+        system, axis = feature_sums(features[seen], self._precision[seen, :n, :n]), np.arange(width)
         system.reshape(n, width, n, width)[:, axis, :, axis] += self._theta_prior
-        root = _inverse_root(system)
-        moment = features.T @ shift + _times(self._theta_prior, self._theta_centre)
-        self.thetas: Floats = (root @ (moment.T.ravel() @ root)).reshape(n, width)
+        self._root = _inverse_root(system)
 
-        predicted = features @ self.thetas.T
-        self._slope = shift - _times(self._precision, predicted)
-        means = predicted + centre + _times(spread, self._slope)
-        self.appeal = Appeal(features, means, gain, gain @ spread, root)
+    def means(self, sums: Floats) -> Floats:
+        """Each card's mean of B x + e, which is affine in `sums`."""
+        return self._solved(sums)[2]
 
-    def of_cards(self, rows: Ints, features: Floats) -> Appeal:
-        """For cards at `rows`. A row of −1 is a new card, and has the next of `features`."""
-        appeal, new = self.appeal[rows], rows < 0
-        if new.any():
-            n = len(self.thetas)
-            appeal.features[new], appeal.means[new] = features, features @ self.thetas.T
-            appeal.gain[new] = np.eye(n)
-            appeal.own[new] = self.priors.cards.resized(1, n).moments()[1]
-        return appeal
+    def appeal(self, sums: Floats) -> Appeal:
+        gain = np.ascontiguousarray(self._gain[:, :, : len(self._theta_prior.T)])
+        return Appeal(self.features, self.means(sums), gain, self._gain @ self._spread, self._root)
 
-    def better_priors(self, tails: bool = False) -> Priors:
+    def of_new(self, sums: Floats, features: Floats) -> Appeal:
+        """For cards that have these `features`, and no views."""
+        thetas, cards = self._solved(sums)[0], self.priors.cards
+        own = cards.resized(len(features), cards.blocks).moments()[1]
+        gain = np.tile(np.eye(len(cards.blocks), len(thetas)), (len(features), 1, 1))
+        return Appeal(features, _times(gain, features @ thetas.T), gain, own, self._root)
+
+    def better_priors(self, sums: Floats, appeal: Appeal, tails: bool = False) -> Priors:
         """The priors after one step of learning, which are normal unless they get long `tails`."""
-        appeal, (n, width) = self.appeal, self.thetas.shape
-        explained = self._precision @ appeal.predicted_covariance @ self._precision
-        of_cards = Scores(self._slope, self._precision - explained)
-        prior, table = self._theta_prior, appeal.coefficient_covariance.reshape(n, width, n, width)
-        slope = _times(prior, self.thetas.T - self._theta_centre)
+        thetas, of_cards, _ = self._solved(sums)
+        (n, width), prior = thetas.shape, self._theta_prior
+        explained = self._precision[:, :, :n] @ appeal.predicted_covariance @ self._precision[:, :n]
+        table = appeal.coefficient_covariance.reshape(n, width, n, width)
+        slope = _times(prior, thetas.T - self._theta_centre)
         curvature = prior - prior @ np.einsum("sjtj->jst", table) @ prior
         return Priors(
-            self.priors.features.updated(Scores(slope[1:], curvature[1:]), [SPARSE] * 2 * tails),
-            self.priors.cards.updated(of_cards, [ROBUST] * tails),
+            self.priors.levels.updated(slope[:1], curvature[:1]),
+            self.priors.features.updated(slope[1:], curvature[1:], [SPARSE] * 2 * tails),
+            self.priors.cards.updated(of_cards, self._precision - explained, [ROBUST] * tails),
         )
+
+    def _solved(self, sums: Floats) -> tuple[Floats, Floats, Floats]:
+        """B, the slope of the log marginal likelihood in each card's prior mean, and `means`."""
+        n = len(self._theta_prior.T)
+        shift = _times(self._gain.swapaxes(1, 2), sums - _times(self.grams, self._centre))
+        moment = self.features.T @ shift[:, :n] + _times(self._theta_prior, self._theta_centre)
+        thetas = (self._root @ (moment.T.ravel() @ self._root)).reshape(n, -1)
+        predicted = self.features @ thetas.T
+        slope = shift - _times(self._precision[:, :, :n], predicted)
+        means = self._centre + _times(self._spread, slope)
+        means[:, :n] += predicted
+        return thetas, slope, means
 
 
 def feature_sums(features: Floats, weights: Floats) -> Floats:
-    """Σ_c weights[c] ⊗ x_c x_cᵀ, for symmetric `weights` of shape (cards, segments, segments)."""
+    """Σ_c weights[c] ⊗ x_c x_cᵀ, for symmetric `weights` of shape (cards, n, n)."""
     n, width = weights.shape[1], features.shape[1]
     total = np.zeros((n, width, n, width))
-    for block in blocks(len(features), width):
+    for block in blocks(len(features), width * n):
         rows = features[block]
-        for a, b in zip(*np.triu_indices(n), strict=True):
-            total[a, :, b] += rows.T @ (rows * weights[block, a, b, None])
-            total[b, :, a] = total[a, :, b]
+        if n < width:
+            for a in range(n):
+                scaled = weights[block, a, a:, None] * rows[:, None]
+                total[a, :, a:] += (rows.T @ scaled.reshape(len(rows), -1)).reshape(
+                    width, -1, width
+                )
+                total[a:, :, a] = total[a, :, a:].swapaxes(0, 1)
+        else:
+            total += np.tensordot(weights[block], _squares(rows), (0, 0)).swapaxes(1, 2)
     return total.reshape(n * width, -1)
 
 
 def card_forms(features: Floats, matrix: Floats) -> Floats:
-    """x_cᵀ M_st x_c for each card and each block of a symmetric M: (cards, segments, segments)."""
+    """x_cᵀ M_st x_c for each card and each block of a symmetric M: (cards, n, n)."""
     width = features.shape[1]
     n = len(matrix) // width
     forms, table = np.empty((len(features), n, n)), matrix.reshape(n, width, n, width)
-    for block in blocks(len(features), width):
+    for block in blocks(len(features), width * n):
         rows = features[block]
-        for a, b in zip(*np.triu_indices(n), strict=True):
-            forms[block, a, b] = np.einsum("cj,cj->c", rows @ table[a, :, b], rows)
-            forms[block, b, a] = forms[block, a, b]
+        if n < width:
+            for a in range(n):
+                half = (rows @ table[a, :, a:].reshape(width, -1)).reshape(len(rows), -1, width)
+                forms[block, a, a:] = forms[block, a:, a] = _times(half, rows)
+        else:
+            forms[block] = np.tensordot(_squares(rows), table, ((1, 2), (1, 3)))
     return forms
 
 
-def mix_forms(matrices: Floats, mixes: Floats) -> Floats:
-    """mixᵀ M_c mix, of shape (mixes, cards)."""
-    pairs = (mixes[:, :, None] * mixes[:, None]).reshape(len(mixes), -1)
-    return np.asarray(pairs @ matrices.reshape(len(matrices), -1).T)
+def user_forms(matrices: Floats, vectors: Floats) -> Floats:
+    """φᵀ M_c φ, of shape (users, cards)."""
+    (n_cards, n), forms = matrices.shape[:2], np.empty((len(vectors), len(matrices)))
+    if n <= n_cards:
+        for block in blocks(len(vectors), n * n // 4):
+            pairs = _squares(vectors[block].astype(matrices.dtype)).reshape(-1, n * n)
+            forms[block] = pairs @ matrices.reshape(n_cards, -1).T
+    else:
+        vectors = vectors.astype(matrices.dtype)
+        for card, matrix in enumerate(matrices):
+            forms[:, card] = np.einsum("us,us->u", vectors @ matrix, vectors)
+    return forms.clip(1e-30)
+
+
+def _squares(rows: Floats) -> Floats:
+    return np.asarray(np.einsum("us,ut->ust", rows, rows))
 
 
 def _times(matrices: Floats, vectors: Floats) -> Floats:
     return np.asarray(np.einsum("cst,ct->cs", matrices, vectors))
+
+
+def _inverse(matrices: Floats) -> Floats:
+    return 1 / matrices if matrices.shape[1] == 1 else np.linalg.inv(matrices)
 
 
 def _inverse_root(precision: Floats) -> Floats:

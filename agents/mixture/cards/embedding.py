@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy.linalg import cho_solve, cholesky, eigh, solve_triangular
 
-from agents.mixture.cards.effects import Posterior
+from agents.mixture.cards.effects import Appeal
 from sfv_gym.stats.arrays import Floats, Ints, squared_norms
 
 _COMPONENTS = 40
@@ -27,17 +27,18 @@ class Embedding:
         self.axes = np.column_stack([np.zeros((width, _REGRESSIONS)), axes / sizes.mean() ** 0.5])
 
     def regress(
-        self, features_of: Callable[[Ints], Floats], posterior: Posterior
+        self, features_of: Callable[[Ints], Floats], grams: Floats, sums: Floats, appeal: Appeal
     ) -> list[tuple[int, Ints, Floats]]:
         """Refit the regressions, and give each one's column, cards and values for those cards.
 
         A card's value comes from a regression without it, or it would vouch for its own noise.
         """
-        evidence, appeal = posterior.evidence, posterior.appeal
-        variance = float(np.mean(appeal.means.var(axis=0) + appeal.variances.mean(axis=0)))
+        n = sums.shape[1]
+        variance = float(
+            np.mean(appeal.means[:, :n].var(axis=0) + appeal.covariance[:, 0, 0].mean())
+        )
         sums, totals = (
-            np.column_stack([table.sum(axis=1), table])
-            for table in (evidence.shift, evidence.precision.sum(axis=2))
+            np.column_stack([table.sum(axis=1), table]) for table in (sums, grams.sum(axis=2))
         )
         self.axes[:, :_REGRESSIONS], held_out = 0, []
         for column in range(min(len(sums.T), _REGRESSIONS) if len(sums.T) > 2 else 1):

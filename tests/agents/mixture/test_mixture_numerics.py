@@ -1,18 +1,24 @@
 import numpy as np
 import pytest
+from scipy.integrate import quad
 from scipy.linalg import block_diag
-from scipy.optimize import approx_fprime, minimize
+from scipy.optimize import minimize
+from scipy.special import expit
+from scipy.stats import norm
 
-from agents.mixture.cards.effects import CardEvidence, Posterior, Priors
+from agents.mixture.cards.design import Design
+from agents.mixture.cards.effects import Posterior, Priors, card_forms, feature_sums, user_forms
 from agents.mixture.cards.embedding import _ridge
-from agents.mixture.cards.shrinkage import Prior
+from agents.mixture.cards.shrinkage import KERNEL, LINEAR, SEGMENTS, Prior
+from agents.mixture.contrasts import Contrasts
 from agents.mixture.drift import most_useful
+from agents.mixture.levels import LevelRegression, Levels
+from agents.mixture.planning import _allocation, _worth
 from agents.mixture.rewards import FAMILIES, ClickOdds, card_noise
-from agents.mixture.sampling import _allocation, _worth
-from agents.mixture.segments.contrasts import Contrasts
-from agents.mixture.segments.net_gate import NetGate
+from agents.mixture.views import design_effects
 
-CARDS, WIDTH, SEGMENTS, VIEWS = 7, 3, 2, 40
+CARDS, WIDTH, VIEWS = 7, 3, 40
+BLOCKS = np.array([SEGMENTS, SEGMENTS, LINEAR, KERNEL])  # B has no row for the last
 
 
 @pytest.fixture
@@ -20,54 +26,121 @@ def small():
     """Views, their posterior, and the prior of all appeals (card by card) as one normal."""
     rng = np.random.default_rng(0)
     features = np.c_[np.ones(CARDS), rng.normal(size=(CARDS, WIDTH - 1))]
-    shown, shares = rng.integers(CARDS - 1, size=VIEWS), rng.dirichlet([1, 1], VIEWS).T
-    data = shown, shares, rng.normal(size=VIEWS), rng.uniform(0.5, 2, VIEWS)
-    priors = Priors(
-        *(
-            Prior(1.0, np.ones(2), rng.normal(size=(n, 3)), rng.uniform(0.1, 1, (n, 3)))
-            for n in (WIDTH - 1, CARDS)
-        )
-    )
+    vectors = np.c_[rng.dirichlet([1, 1], VIEWS), rng.normal(size=(VIEWS, 2))]
+    design = Design(CARDS, rng.integers(CARDS - 1, size=VIEWS), vectors)
+    values, weights = rng.normal(size=VIEWS), rng.uniform(0.5, 2, VIEWS)
+
+    def prior(n, blocks):
+        shape = n, len(blocks) + 1
+        return Prior(*np.ones((2, 6)), blocks, rng.normal(size=shape), rng.uniform(0.1, 1, shape))
+
+    priors = Priors(prior(1, BLOCKS[:3]), prior(WIDTH - 1, BLOCKS[:3]), prior(CARDS, BLOCKS))
     (theta_mean, theta_cov), (own_mean, own_cov) = priors.features.moments(), priors.cards.moments()
-    lift = np.kron(features, np.eye(SEGMENTS))
-    mean = lift @ np.r_[0, 0, theta_mean.ravel()] + own_mean.ravel()
-    cov = lift @ block_diag(25 * np.eye(2), *theta_cov) @ lift.T + block_diag(*own_cov)
-    return data, Posterior(features, CardEvidence.of(CARDS, *data), priors), mean, cov
+    lift, levels = np.kron(features, np.eye(4, 3)), [25, 25, priors.levels.variances[0, 3]]
+    mean = lift @ np.r_[0, 0, 0, theta_mean.ravel()] + own_mean.ravel()
+    cov = lift @ block_diag(np.diag(levels), *theta_cov) @ lift.T + block_diag(*own_cov)
+    posterior = Posterior(features, design.grams(weights), priors)
+    return (design, values, weights), posterior, mean, cov
 
 
-def conditioned(data, mean, cov, rows=slice(None)):
-    shown, shares, values, weights = (x[..., rows] for x in data)
-    design = (np.eye(CARDS)[shown][:, :, None] * shares.T[:, None]).reshape(len(shown), -1)
-    gain = np.linalg.solve(design @ cov @ design.T + np.diag(1 / weights), design @ cov).T
-    return mean + gain @ (values - design @ mean), cov - gain @ design @ cov
+def columns(design):
+    return (np.eye(CARDS)[design.shown][:, :, None] * design.vectors[:, None]).reshape(VIEWS, -1)
+
+
+def conditioned(data, mean, cov):
+    rows, (_, values, weights) = columns(data[0]), data
+    gain = np.linalg.solve(rows @ cov @ rows.T + np.diag(1 / weights), rows @ cov).T
+    return mean + gain @ (values - rows @ mean), cov - gain @ rows @ cov
+
+
+def appeal_of(data, posterior):
+    design, values, weights = data
+    return posterior.appeal(design.sums(weights * values))
 
 
 def test_the_posterior_and_its_draws_are_those_of_one_large_regression(small):
     data, posterior, *prior = small
-    mean, cov = conditioned(data, *prior)
-    assert posterior.appeal.means.ravel() == pytest.approx(mean, abs=1e-6)
-    blocks = np.einsum("csct->cst", cov.reshape(CARDS, SEGMENTS, CARDS, SEGMENTS))
-    assert posterior.appeal.covariance == pytest.approx(blocks, abs=1e-6)
-    draws = posterior.appeal.errors(40_000, np.random.default_rng(0)).reshape(len(mean), -1)
+    (mean, cov), appeal = conditioned(data, *prior), appeal_of(data, posterior)
+    assert appeal.means.ravel() == pytest.approx(mean, abs=1e-6)
+    blocks = np.einsum("csct->cst", cov.reshape(CARDS, 4, CARDS, 4))
+    assert appeal.covariance == pytest.approx(blocks, abs=1e-6)
+    draws = appeal.errors(40_000, np.random.default_rng(0)).reshape(len(mean), -1)
     assert np.cov(draws) == pytest.approx(cov, abs=0.04 * cov.max())
 
 
-def test_leaving_one_out_equals_fitting_again_without_it(small):
-    data, posterior, *prior = small
-    means = posterior.appeal.leave_one_out(*data)[0]
-    for view in (0, 11, 39):
-        without = conditioned(data, *prior, np.arange(VIEWS) != view)[0].reshape(CARDS, -1)
-        assert means[:, view] == pytest.approx(without[data[0][view]], abs=1e-6)
+def test_levels_are_fitted_together_with_the_appeals(small):
+    (design, values, weights), posterior, mean, cov = small
+    rng, values = np.random.default_rng(1), 50 * values
+    users, contexts = rng.normal(size=(VIEWS, 2)), rng.integers(3, size=(VIEWS, 4))
+    start = Levels(np.zeros(2), 0.0, np.zeros(1, int), np.zeros(1), np.array([1, 0.5, 2, 3, 1]))
+
+    def errors(levels):
+        sums = design.sums(weights * (values - levels))
+        return values - levels - design.predictions(posterior.means(sums))
+
+    found = LevelRegression(users, contexts).fit(start, weights, errors)[1]
+    shared = users @ users.T + (contexts[:, None] == contexts) @ start.variances[1:]
+    total = shared + columns(design) @ cov @ columns(design).T + np.diag(1 / weights)
+    exact = shared @ np.linalg.solve(total, values - columns(design) @ mean)
+    assert found == pytest.approx(exact, abs=0.05 * np.ptp(exact))
+
+
+@pytest.mark.parametrize(("size", "n_views"), [(3, 50), (20, 400)])
+def test_sums_by_card_agree_with_a_loop_over_views(size, n_views):
+    rng = np.random.default_rng(0)
+    shown, vectors = rng.integers(4, size=n_views), rng.normal(size=(n_views, size))
+    design, weights = Design(5, shown, vectors), rng.random(n_views)
+    grams = np.einsum("vc,v,vs,vt->cst", np.eye(5)[shown], weights, vectors, vectors)
+    assert design.grams(weights) == pytest.approx(grams)
+    forms = np.einsum("vs,cst,vt->vc", vectors, grams, vectors)
+    assert design.forms(grams) == pytest.approx(forms[np.arange(n_views), shown])
+    assert design.predictions(grams[:, 0]) == pytest.approx((vectors * grams[shown, 0]).sum(axis=1))
+    assert user_forms(grams, vectors) == pytest.approx(forms)
+
+
+@pytest.mark.parametrize(("n", "width"), [(2, 5), (5, 2)])
+def test_sums_over_features_are_kronecker_products(n, width):
+    rng = np.random.default_rng(0)
+    features, roots = rng.normal(size=(9, width)), rng.normal(size=(9, n, n))
+    weights = roots @ roots.swapaxes(1, 2)
+    total = sum(np.kron(w, np.outer(x, x)) for w, x in zip(weights, features, strict=True))
+    assert feature_sums(features, weights) == pytest.approx(total)
+    picks = [np.kron(np.eye(n), x) for x in features]
+    assert card_forms(features, total) == pytest.approx(np.array([x @ total @ x.T for x in picks]))
+
+
+@pytest.mark.parametrize(("mean", "variance", "click"), [(-1, 1, 1), (-1, 4, 0), (0.5, 9, 1)])
+def test_a_click_moves_a_predictor_as_bayes_rule_does(mean, variance, click):
+    def moment(power):
+        density = norm(mean, variance**0.5).pdf
+        return quad(lambda x: x**power * density(x) * expit((2 * click - 1) * x), -30, 30)[0]
+
+    exact = moment(1) / moment(0)
+    point = np.full((1, 1), float(mean)), np.full((1, 1), float(variance))
+    value, weight = ClickOdds(0, 1).linearised(np.full(1, click), *point, np.zeros(1, int))
+    after = 1 / (1 / variance + weight.item())
+    assert after * (mean / variance + (weight * value).item()) == pytest.approx(exact, abs=0.15)
+    assert after == pytest.approx(moment(2) / moment(0) - exact**2, rel=0.1)
+
+
+def test_repeated_views_count_as_far_as_they_disagree():
+    rng, groups = np.random.default_rng(0), np.arange(12_000) // 4
+    for shared in (0, 0.5, 1):
+        errors = rng.normal(0, shared**0.5, 3_000)[groups] + rng.normal(
+            0, (1 - shared) ** 0.5, 12_000
+        )
+        effects = design_effects(groups, errors, np.ones(12_000))
+        assert effects == pytest.approx(np.full(12_000, 1 + 3 * shared), abs=0.1)
 
 
 def test_a_view_is_worth_the_variance_that_it_removes_from_what_is_at_stake(small):
     data, posterior, *prior = small
-    cov = conditioned(data, *prior)[1].reshape(CARDS, SEGMENTS, CARDS, SEGMENTS)
+    cov = conditioned(data, *prior)[1].reshape(CARDS, 4, CARDS, 4)[:, :2, :, :2]
     stakes = np.zeros((2, CARDS))
     stakes[0, [1, 6]] = 1.0  # the difference of two cards, for the first segment
     difference = (cov[1, 0] - cov[6, 0]).T
     others = [0, 2, 3, 4, 5]
-    worth = _worth(posterior.appeal, np.eye(2), stakes)
+    worth = _worth(appeal_of(data, posterior), np.eye(2, 4), stakes)
     assert worth[:, others] == pytest.approx(difference[:, others] ** 2 / 2, rel=1e-4, abs=1e-9)
     assert worth[0].argmax() == 6  # the card that was never shown
 
@@ -85,13 +158,11 @@ def test_views_are_allocated_at_the_optimum():
 
 
 def learned(features, shown, values, tails):
-    evidence = CardEvidence.of(
-        len(features), shown, np.ones((1, len(shown))), values, np.ones(len(shown))
-    )
-    priors = Priors.start(features, 0.25)
+    design = Design(len(features), shown, np.ones((len(shown), 1)))
+    priors, sums = Priors.start(features, 0.25, BLOCKS[:1]), design.sums(values)
     for _ in range(15):
-        posterior = Posterior(features, evidence, priors)
-        priors = posterior.better_priors(tails)
+        posterior = Posterior(features, design.grams(np.ones(len(shown))), priors)
+        priors = posterior.better_priors(sums, posterior.appeal(sums), tails)
     return posterior
 
 
@@ -124,7 +195,8 @@ def test_long_tails_gain_on_sparse_preferences_and_lose_little_on_dense_ones(den
         features, shown = np.c_[np.ones(150), rng.normal(size=(150, 59))], np.arange(150)
         values = features @ theta + rng.normal(size=150)
         errors += [
-            ((learned(features, shown, values, x).thetas - theta) ** 2).sum() for x in (0, 1)
+            ((learned(features, shown, values, x)._solved(values[:, None])[0] - theta) ** 2).sum()
+            for x in (0, 1)
         ]
     assert errors[1] < most * errors[0]
 
@@ -176,24 +248,9 @@ def test_a_contrast_measures_how_far_two_sides_differ():
     rng = np.random.default_rng(0)
     shown, side, gaps = rng.integers(50, size=20_000), rng.random(20_000), rng.normal(0, 0.4, 50)
     errors = rng.normal(size=20_000) + gaps[shown] * ((side > 0.25) - 0.75)
-    z, size, cut = Contrasts(np.ones((50, 1)), shown, errors, np.ones(20_000)).strongest(side)
-    assert z > 10
-    assert (size, cut) == pytest.approx((gaps.var(), 0.25), rel=0.2)
-
-
-def test_the_gate_s_gradient():
-    rng = np.random.default_rng(0)
-    users, labels = rng.normal(5, 2, (30, 3)), np.eye(3)[rng.integers(3, size=30)].T
-    gate = NetGate.start(users, 3, 4, rng)
-    inputs = gate.inputs(users)
-    probabilities, backward = gate.forward(gate.parameters, inputs)
-
-    def loss(parameters):
-        logs = np.log(gate.forward(parameters, inputs)[0].astype(float))
-        return gate.penalty(parameters)[0] - (labels * logs).sum()
-
-    gradient = backward(probabilities - labels) + gate.penalty(gate.parameters)[1]
-    assert gradient == pytest.approx(approx_fprime(gate.parameters, loss, 1e-3), abs=0.08)
+    z, size = Contrasts(np.ones((50, 1)), shown, errors, np.ones(20_000)).at(side, np.array([0.25]))
+    assert z[0] > 10
+    assert size[0] == pytest.approx(gaps.var(), rel=0.2)
 
 
 def test_an_embedding_s_regression_leaves_each_card_out():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints, squared_norms
-from sfv_gym.stats.trees.split import quantile_cuts
 
 _TINY = 1e-30
 
@@ -28,16 +27,6 @@ class Contrasts:
         sizes, axes = np.linalg.eigh(centred.T @ (centred * spread[:, None]))
         kept = sizes > 1e-3 * sizes.max(initial=0) + 1e-12
         self._whitened = centred @ (axes[:, kept] / np.sqrt(sizes[kept]))
-
-    def strongest(self, values: Floats) -> tuple[float, float, float]:
-        """The normal score, size and place of the best cut of `values`, which has one a view."""
-        cuts = quantile_cuts(values[:: len(values) // 4_000 + 1])
-        if not len(cuts):
-            return 0.0, 0.0, 0.0
-        cuts = cuts[1::2] if len(cuts) > 16 else cuts
-        z, size = self.at(values, cuts)
-        best = z.round(6).argmax()
-        return round(float(z[best]), 6), float(size[best]), float(cuts[best])
 
     def at(self, values: Floats | Ints, cuts: Floats) -> tuple[Floats, Floats]:
         """For each cut, a score that is about standard normal if its sides are alike, and the

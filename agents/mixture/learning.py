@@ -1,0 +1,72 @@
+"""When a model is refitted and revised, and which views it keeps."""
+
+from __future__ import annotations
+
+import math
+
+from agents.mixture.cards.catalogue import Catalogue
+from agents.mixture.drift import most_useful, since_change
+from agents.mixture.fitting import MixtureFit, fit_mixture, with_best_family
+from agents.mixture.model import Mixture
+from agents.mixture.revision import revised
+from agents.mixture.views import Views
+
+KEPT_VIEWS = 1_000_000
+_STAGE = (
+    3  # views in bulk are learned in stages that grow by this factor, each building on the last
+)
+_FIRST_STAGE = 1_000
+# Users are described anew after this share more views, or that once their segments have settled.
+_REVISION_GROWTH, _SETTLED_GROWTH = 0.5, 1.0
+# The rest is refitted after this share more, by how users differ, and once refits change little.
+GROWTH, _PERSONAL_GROWTH, _SEGMENTED_GROWTH, _LATE_GROWTH = 0.05, 0.1, 0.22, 0.4
+_MANY_VIEWS, _LEAST_BATCH = 50_000, 30
+
+
+def caught_up(
+    model: Mixture, views: Views, catalogue: Catalogue, most: int, revise: bool, pending: int
+) -> tuple[Mixture, Views, int]:
+    """`model` fitted to `views`, the views to keep, and how many a change of tastes set aside.
+
+    If it is to `revise`, it may get up to `most` segments. `pending` views await their rewards.
+    """
+    if len(views) > KEPT_VIEWS:
+        rows = most_useful(views.shown, KEPT_VIEWS)
+        model, views = model.of_views(rows), views[rows]
+
+    def staged(size: int) -> MixtureFit | None:
+        earlier = (
+            staged(size // _STAGE) if size > _STAGE * max(model.n_views, _FIRST_STAGE) else None
+        )
+        fit = fit_mixture(earlier.model if earlier else model, views[:size])
+        for _ in range(revise * (1 + (size > 2 * max(model.n_views, _FIRST_STAGE / 4)))):
+            fit = fit and revised(with_best_family(fit), most)
+        return fit
+
+    if (fit := staged(len(views))) is None:
+        return model, views, 0
+    fit = since_change(fit, pending)
+    model, first = fit.model, len(views) - len(fit.views)
+    if revise and catalogue.embedding:
+        part, n = model.parts[0], model.n_segments
+        catalogue.reduce(part.posterior.grams[:, :n, :n], part.sums[:, :n], part.appeal)
+        model = model.with_features(catalogue.features)
+    return model, views[first:], first
+
+
+def views_to_revision(model: Mixture, before: Mixture) -> int:
+    """After a revision of the model `before`."""
+    settled = 2 < model.n_segments <= before.n_segments
+    return math.ceil((_SETTLED_GROWTH if settled else _REVISION_GROWTH) * max(model.n_views, 200))
+
+
+def views_to_refit(model: Mixture) -> int:
+    growth = (
+        _SEGMENTED_GROWTH
+        if model.n_segments > 1
+        else _PERSONAL_GROWTH
+        if model.personal
+        else GROWTH
+    )
+    growth = _LATE_GROWTH if model.n_views > _MANY_VIEWS else growth
+    return math.ceil(max(growth * model.n_views, _LEAST_BATCH, len(model.parts[0].noise) / 10))

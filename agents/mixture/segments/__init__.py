@@ -1,1 +1,0 @@
-"""Who is in which segment: the gates over users, and the search among them."""

@@ -1,0 +1,1 @@
+"""What is known of the users: the sides of their tastes, and their segments."""

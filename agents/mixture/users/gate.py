@@ -1,0 +1,134 @@
+"""Each user's share in each segment: a softmax of their features, so boundaries are planes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from sfv_gym.stats.arrays import Floats
+
+_STEEPEST = 25.0  # log-odds; more would only make numbers that are slow to work with
+_SMALL_WEIGHT = 0.7  # an input whose weights are well below this is treated as idle
+_MIXING_RIDGE = 4.0
+_STEPS, _LEAST_GAIN = 4, 0.5  # a fit ends once a step gains less log-likelihood than this
+_MOST_COST = 9.0  # of a view in one segment beyond its best, so that no one view outvotes the rest
+
+
+@dataclass(frozen=True, eq=False)
+class Gate:
+    """`weights` has a row for each segment, and a column for each input and then for the constant.
+
+    If `sharp`, a user is in one segment and the shares are our doubt about which. If not, they are
+    the user's own blend.
+    """
+
+    weights: Floats
+    sharp: bool = False
+
+    @classmethod
+    def single(cls, n_inputs: int) -> Gate:
+        return cls(np.zeros((1, n_inputs + 1)))
+
+    def __len__(self) -> int:
+        return len(self.weights)
+
+    def __call__(self, inputs: Floats) -> Floats:
+        """The shares, of shape (segments, users), for `inputs` of shape (users, inputs)."""
+        return _softmax(self.weights[:, :-1] @ inputs.T + self.weights[:, -1:])
+
+    def split(self, segment: int, plane: Floats) -> Gate:
+        """With a new last segment, which takes the users of `segment` above `plane`."""
+        weights = np.vstack([self.weights, self.weights[segment] + plane / 2])
+        weights[segment] -= plane / 2
+        return replace(self, weights=weights)
+
+    def merged(self, pair: list[int], sizes: Floats) -> Gate:
+        """With a last segment in place of a `pair` of these `sizes`."""
+        joint = np.average(self.weights[pair], axis=0, weights=sizes)
+        return replace(self, weights=np.vstack([np.delete(self.weights, pair, axis=0), joint]))
+
+    def fitted(self, inputs: Floats, errors: Floats, roots: Floats) -> tuple[Gate, float]:
+        """The likeliest gate, by Levenberg and Marquardt's method, and its effective parameters.
+
+        `errors` (segments, views) are those of each segment's appeal, times the `roots` of the
+        views' precisions.
+        """
+        n, size, errors = len(self), self.weights.size, errors.astype(np.float32)
+        x = np.vstack([inputs.T, np.ones(len(inputs))], dtype=np.float32)
+        chances = likelihoods(errors)[0]
+        # A softer blend needs segments that are further apart, so its appeals may be mixed anew.
+        apart = errors - errors.mean(axis=0)
+        basis = np.vstack([apart, roots * apart.std() / roots.mean()], dtype=np.float32)[
+            : 0 if self.sharp else None
+        ]
+
+        def evaluated(point: Floats) -> tuple[float, Floats, Callable[[], tuple[Floats, Floats]]]:
+            """The loss, the prior's precisions, and a function for the curvature and the slope."""
+            weights, mixing = (
+                part.reshape(n, -1).astype(np.float32) for part in np.split(point, [size])
+            )
+            shares, table = (
+                _softmax(weights @ x),
+                chances if self.sharp else errors + mixing @ basis,
+            )
+            blend = np.einsum("sv,sv->v", shares, table)
+            loss = np.sum(-np.log(blend) if self.sharp else blend**2 / 2, dtype=float)
+            # The prior's long tails switch idle inputs off, and let the others be steep.
+            variances = (weights**2).sum(axis=0) / (n - 1) + _SMALL_WEIGHT**2
+            loss += (n - 1) / 2 * np.log(variances).sum() + _MIXING_RIDGE * (mixing**2).sum() / 2
+
+            def derivatives() -> tuple[Floats, Floats]:
+                pulls = shares * (1 - table / blend if self.sharp else table - blend)
+                rows = np.vstack(
+                    [
+                        (a[:, None] * b).reshape(-1, len(blend))
+                        for a, b in ((pulls, x), (shares, basis))
+                    ]
+                )
+                return (rows @ rows.T).astype(float), rows.sum(
+                    axis=1
+                ) if self.sharp else rows @ blend
+
+            return (
+                float(loss),
+                np.r_[np.tile(1 / variances, n), np.full(mixing.size, _MIXING_RIDGE)],
+                derivatives,
+            )
+
+        point = np.r_[(self.weights - self.weights.mean(axis=0)).ravel(), np.zeros(n * len(basis))]
+        (loss, prior, derivatives), damping = evaluated(point), 0.0
+        for _ in range(_STEPS):
+            (curvature, slope), before = derivatives(), loss
+            curvature += 1e-6 * np.diag(np.diag(curvature))
+            for _ in range(6):
+                trial = point - np.linalg.solve(
+                    curvature + np.diag(prior * (1 + damping)), slope + prior * point
+                )
+                if (found := evaluated(trial))[0] < loss:
+                    point, (loss, prior, derivatives), damping = trial, found, damping / 4
+                    break
+                damping = 5 * damping + 1
+            if loss > before - _LEAST_GAIN:
+                break
+        freedom = np.diag(np.linalg.solve(curvature + np.diag(prior), curvature))[:size].sum()
+        return replace(self, weights=point[:size].reshape(n, -1)), float(freedom)
+
+
+def likelihoods(errors: Floats) -> tuple[Floats, Floats]:
+    """Of standard normal `errors` (segments, views) beside each view's best, and its cost."""
+    costs = errors**2 / 2
+    least = costs.min(axis=0)
+    return np.exp(-np.minimum(costs - least, _MOST_COST)), least
+
+
+def between(shares: Floats, appeals: Floats) -> Floats:
+    """The variance of each view's `appeals` (segments, views) over its user's `shares`."""
+    mean = np.einsum("sv,sv->v", shares, appeals)
+    return np.asarray(np.einsum("sv,sv->v", shares, (appeals - mean) ** 2))
+
+
+def _softmax(logits: Floats) -> Floats:
+    shares = np.exp(np.maximum(logits - logits.max(axis=0), -_STEEPEST))
+    return np.asarray(shares / shares.sum(axis=0))

@@ -1,0 +1,83 @@
+"""Signs, in a model's errors, that cards' appeal depends on something about the user."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp
+
+from agents.mixture.cards.design import Design
+from sfv_gym.stats.arrays import Floats, Ints
+
+_SIZES = np.array(
+    [0.125, 0.5, 2.0]
+)  # of a taste that is worth having, beside the expected variance
+
+
+@dataclass(frozen=True, eq=False)
+class Signs:
+    """The slope and curvature of the log-likelihood in an effect of each of some user columns.
+
+    They have shape (items, columns). The first `n_cards` items are cards, and the others are the
+    principal components of their features.
+    """
+
+    slopes: Floats
+    curvatures: Floats
+    n_cards: int
+
+    @classmethod
+    def of(
+        cls, features: Floats, shown: Ints, columns: Floats, errors: Floats, weights: Floats
+    ) -> Signs:
+        """Neither what a card's views have in common counts, nor what all cards have."""
+        used, shown = np.unique(shown, return_inverse=True)
+        design, totals = Design(len(used), shown, columns), np.bincount(shown, weights) + 1e-12
+        means = design.sums(weights) / totals[:, None]
+        slopes = (
+            design.sums(weights * errors) - means * np.bincount(shown, weights * errors)[:, None]
+        )
+        squares = Design(len(used), shown, columns**2).sums(weights)
+        curvatures = (squares - totals[:, None] * means**2).clip(1e-12)
+        # Errors can be larger than their weights say, above all where a column is large.
+        seen = (weights * errors) ** 2 @ (columns - means[shown]) ** 2
+        slopes /= np.sqrt(np.maximum(seen / curvatures.sum(axis=0), 1))
+        portions = curvatures / curvatures.sum(axis=0)
+        slopes -= portions * slopes.sum(axis=0)
+        centred = features[used, 1:] - totals @ features[used, 1:] / totals.sum()
+        sizes, axes = np.linalg.eigh(centred.T @ (centred * totals[:, None]) / totals.sum())
+        components = centred @ axes / np.sqrt(sizes.sum() + 1e-12)
+        by_feature = components.T @ slopes, components.T**2 @ curvatures
+        return cls(
+            np.r_[slopes, by_feature[0]],
+            np.r_[curvatures * (1 - portions), by_feature[1]],
+            len(used),
+        )
+
+    def evidence(self, guess: float, direction: Floats | None = None) -> float:
+        """The log Bayes factor for effects with about the variance `guess`, against none.
+
+        With a `direction`, they are of that one combination of the columns.
+        """
+        slopes, curvatures, sizes = self.slopes, self.curvatures, guess * _SIZES[:, None, None]
+        if direction is not None:
+            slopes, curvatures = slopes @ direction[:, None], curvatures @ direction[:, None] ** 2
+        gains = (slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)).sum(
+            axis=2
+        ) / 2
+        of_cards, of_features = (
+            gains[:, : self.n_cards].sum(axis=1),
+            gains[:, self.n_cards :].sum(axis=1),
+        )
+        return float(logsumexp([of_cards, of_features]) - np.log(2 * len(sizes)))
+
+    def effects(self, variance: float) -> Floats:
+        """Each item's effects, shrunk by a prior of this `variance`."""
+        return np.asarray(self.slopes / (1 / variance + self.curvatures))
+
+    def direction(self, guess: float) -> Floats:
+        """The combination of the columns with most evidence, if they are uncorrelated."""
+        rows = self.slopes / np.sqrt(1 / guess + self.curvatures)
+        chance = (self.curvatures / (1 / guess + self.curvatures)).sum(axis=0)
+        return np.asarray(np.linalg.eigh(rows.T @ rows - np.diag(chance))[1][:, -1])

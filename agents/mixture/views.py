@@ -1,0 +1,77 @@
+"""The views that the agent keeps: who saw what, when and where, and who has come back."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from agents.mixture.cards.catalogue import fingerprints
+from sfv_gym.core.agent import Info
+from sfv_gym.stats.arrays import Bools, Floats, Ints
+
+CONTEXTS = "period", "position"
+_RUN = 100  # consecutive views, which were shown at about one time
+_MOST_KINDS = 50  # so few distinct users are kinds of people, to which new ones will belong too
+
+
+@dataclass(frozen=True, eq=False)
+class Views:
+    """User `users[i]` was shown card `shown[i]` and gave `rewards[i]`.
+
+    `contexts[i]` numbers the view's short and long run of consecutive views, its period and its position.
+    """
+
+    users: Floats
+    shown: Ints
+    rewards: Floats
+    contexts: Ints
+
+    @classmethod
+    def empty(cls, n_features: int) -> Views:
+        return cls(np.empty((0, n_features)), np.empty(0, np.intp), np.empty(0), contexts_of(0, 0))
+
+    @classmethod
+    def joined(cls, parts: list[Views]) -> Views:
+        columns = zip(*((x.users, x.shown, x.rewards, x.contexts) for x in parts), strict=True)
+        return cls(*map(np.concatenate, columns))
+
+    def __len__(self) -> int:
+        return len(self.shown)
+
+    def __getitem__(self, rows: Ints | Bools | slice) -> Views:
+        return Views(self.users[rows], self.shown[rows], self.rewards[rows], self.contexts[rows])
+
+    @cached_property
+    def people(self) -> Ints:
+        """A number for each view's user. Users with the same features may be one person."""
+        distinct, people = np.unique(fingerprints(self.users), return_inverse=True)
+        return people if len(distinct) > _MOST_KINDS else np.arange(len(self))
+
+    @cached_property
+    def pairs(self) -> Ints:
+        """A number for each view's user and card."""
+        return np.unique(self.people * (self.shown.max() + 1) + self.shown, return_inverse=True)[1]
+
+
+def design_effects(groups: Ints, errors: Floats, weights: Floats) -> Floats:
+    """By how many times each view counts for less, as far as the errors of its group agree."""
+    scores, used = np.sqrt(weights) * errors, weights > 0
+    others = (np.bincount(groups, used)[groups] - 1) * used
+    agreement = scores @ (np.bincount(groups, scores)[groups] - scores)
+    return np.asarray(1 + others * np.clip(agreement / (others @ scores**2 + 1e-30), 0, 1))
+
+
+def contexts_of(first: int, n: int, info: Info = None) -> Ints:
+    """For `n` views that follow `first` others. With `info` they came as one batch."""
+    places = first + np.arange(n)
+    calls = places if info is None else np.full(n, first)
+    contexts = np.column_stack([places // _RUN, places // (10 * _RUN), calls // _RUN, 0 * places])
+    for column, name in enumerate(CONTEXTS, 2):
+        if info and name in info:
+            values = np.atleast_1d(info[name])
+            if values.shape not in ((n,), (1,)) or (n and values.dtype.kind not in "iu"):
+                raise ValueError(f"info[{name!r}] must be a whole number, or one for each view")
+            contexts[:, column] = values
+    return contexts

@@ -1,0 +1,193 @@
+import numpy as np
+import pytest
+from scipy.special import expit
+
+import agents
+from agents import SegmentMixture
+from agents.mixture import advice
+from sfv_gym import Problem
+
+
+def agent_for(n_cards, width, budget, seed=0, k=1, **options):
+    ids, cards = [f"c{i}" for i in range(n_cards)], np.ones((n_cards, 1))
+    problem = Problem(cards, cards, width, k=k, budget=budget, explore_ids=ids, target_ids=ids)
+    return SegmentMixture(problem, seed=seed, **options)
+
+
+def play(agent, users, rates, seed=0):
+    """Each of `users` comes once, and clicks at their row of `rates`. Gives the mean rate shown."""
+    rng, shown = np.random.default_rng([seed, 1]), np.zeros(len(users), int)
+    while (start := agent.samples) < len(users):
+        rows = np.arange(start, min(start + max(agent.batch_size, 50), len(users)))
+        shown[rows] = agent.act(users[rows])
+        agent.observe(
+            users[rows], shown[rows], 1.0 * (rng.random(len(rows)) < rates[rows, shown[rows]])
+        )
+    return rates[np.arange(len(users)), shown].mean()
+
+
+def best_rate(agent, users, rates):
+    return rates[np.arange(len(users)), agent.recommend(users).best].mean()
+
+
+def sectors(n, n_idle=0, seed=0):
+    """Six cards, each right for two opposite sectors of a plane: no line parts its users."""
+    users = np.random.default_rng([seed, 2]).normal(size=(n, 2 + n_idle))
+    labels = (np.arctan(users[:, 1] / users[:, 0]) / np.pi * 6 + 3).astype(int)
+    return users, np.where(labels[:, None] == np.arange(6), 0.9, 0.05)
+
+
+@pytest.fixture(scope="module")
+def trained():
+    play(agent := agent_for(6, 2, 4_000), *sectors(2_500))
+    return agent
+
+
+def test_tastes_that_no_line_describes_are_learned(trained):
+    assert best_rate(trained, *sectors(1_000, seed=1)) > 0.75
+
+
+def test_the_features_that_matter_are_found_among_idle_ones():
+    play(agent := agent_for(6, 8, 5_000), *sectors(5_000, 6))
+    assert best_rate(agent, *sectors(1_000, 6, seed=1)) > 0.6
+
+
+def test_a_log_in_one_piece_teaches_as_much():
+    (users, rates), rng, agent = sectors(6_000), np.random.default_rng(0), agent_for(6, 2, None)
+    shown = rng.integers(6, size=6_000)
+    agent.warm_start(users, shown, 1.0 * (rng.random(6_000) < rates[np.arange(6_000), shown]))
+    assert best_rate(agent, *sectors(1_000, seed=1)) > 0.75
+
+
+def test_users_may_come_with_a_wide_embedding():
+    rng = np.random.default_rng(0)
+    latent = rng.normal(size=(4_000, 4))
+    users = latent @ rng.normal(size=(4, 300)) + 2 * rng.normal(size=(4_000, 300))
+    rates = expit(latent @ rng.normal(size=(4, 20)) - 2)
+    play(agent := agent_for(20, 300, 3_000), users[:3_000], rates)
+    assert best_rate(agent, users[3_000:], rates[3_000:]) > 0.9 * rates[3_000:].max(axis=1).mean()
+
+
+def test_the_policy_is_each_user_s_own_and_states_what_is_shown(trained):
+    users = np.array([[1.0, 0.0], [0.0, 1.0], [-1.0, 1.0]])
+    chances = trained.policy(users).probabilities()
+    assert chances.min() > 0
+    assert np.abs(chances[0] - chances[1]).sum() > 1
+    for user, row in zip(users, chances, strict=True):
+        shown = trained.act(np.tile(user, (5_000, 1)))
+        assert np.bincount(shown, minlength=6) / 5_000 == pytest.approx(row, abs=0.002)
+        assert trained.policy(user).probabilities()[0] == pytest.approx(row, abs=1e-4)
+
+
+def test_a_saved_agent_goes_on_exactly(trained, tmp_path):
+    users = sectors(400, seed=3)[0]
+    trained.save(tmp_path / "agent.npz")
+    one = agents.load(tmp_path / "agent.npz")
+    one.observe(users[:5], [0] * 5, np.ones(5))
+    scores = one.recommend(users).scores
+    one.save(tmp_path / "agent.npz")
+    other = agents.load(tmp_path / "agent.npz")
+    assert other.recommend(users).scores == pytest.approx(scores)
+    for _ in range(3):
+        shown = one.act(users)
+        assert (other.act(users) == shown).all()
+        for agent in (one, other):
+            agent.observe(users, shown, 1.0 * (shown == 2))
+
+
+def test_many_users_get_the_same_answers_a_block_at_a_time(trained, monkeypatch):
+    users = sectors(50, seed=3)[0]
+    whole = trained.recommend(users)
+    monkeypatch.setattr(advice, "_MOST_CELLS", 10)
+    deferred = trained.recommend(users)
+    assert deferred.scores == pytest.approx(whole.scores)
+    assert (deferred.sets == whole.sets).all()
+    assert deferred.cards_for(7) == whole.cards_for(7)
+
+
+def test_segments_summarise_personal_tastes_and_say_how_faithfully(trained):
+    summary, users = trained.segments(), trained._views().users
+    firsts = [int(summary.segments[x.value].recommended[0][1:]) for x in summary.tree.leaves()]
+    agreed = np.array(firsts)[summary.tree.route(users)] == trained.recommend(users).best
+    assert len(summary.segments) == trained.memberships(users).shape[1] >= 4
+    assert 0.4 < summary.agreement < 0.95
+    assert summary.agreement == pytest.approx(agreed.mean(), abs=0.01)
+
+
+def test_the_aim_to_earn_gives_up_less():
+    rng = np.random.default_rng(0)
+    users = rng.normal(size=(3_000, 3))
+    rates = expit(users @ rng.normal(size=(3, 15)) - 1.5)
+    learn, earn = (
+        play(agent_for(15, 3, 3_000, k=3, aim=x), users, rates) for x in ("learn", "earn")
+    )
+    assert earn > learn + 0.08
+    assert earn > 0.82 * rates.max(axis=1).mean()
+    with pytest.raises(ValueError, match="aim"):
+        agent_for(15, 3, None, aim="both")
+
+
+def test_to_earn_the_runners_up_keep_chances_in_their_order():
+    agent, shown = agent_for(8, 1, None, aim="earn"), np.arange(4_000) % 8
+    agent.observe(np.zeros((4_000, 1)), shown, np.random.default_rng(0).normal(shown))
+    chances = agent.policy([[0.0]]).probabilities()[0]
+    assert chances[-1] > 0.99
+    assert (chances[1:] > 2 * chances[:-1]).all()
+
+
+def confounded(context, how):
+    """Card 0 is the best, but card 1 was shown mostly where everybody clicks more."""
+    rng, agent = np.random.default_rng(0), agent_for(4, 1, None)
+    good = context % 7 >= 5
+    shown = np.where(rng.random(len(good)) < 0.7, 1 * good, rng.integers(4, size=len(good)))
+    clicks = 1.0 * (
+        rng.random(len(good)) < np.where(good, 0.25, 0.1) * np.where(shown == 0, 1.3, 1)
+    )
+    how(agent, np.zeros((len(good), 1)), shown, clicks)
+    return agent.recommend([[0.0]]).scores[0]
+
+
+DAYS, MIXED = np.arange(28_000) // 2_000, np.arange(28_000) % 7
+
+
+def daily(agent, *log):
+    for day in range(14):
+        agent.observe(*(column[day == DAYS] for column in log))
+
+
+@pytest.mark.parametrize(
+    ("context", "how"),
+    [
+        pytest.param(DAYS, daily, id="a call a day"),
+        pytest.param(DAYS, lambda agent, *log: agent.warm_start(*log), id="one log in order"),
+        pytest.param(MIXED, lambda a, *log: a.warm_start(*log, {"period": MIXED}), id="periods"),
+        pytest.param(MIXED, lambda a, *log: a.observe(*log, {"position": MIXED}), id="positions"),
+    ],
+)
+def test_the_level_of_a_time_or_a_position_is_no_card_s_merit(context, how):
+    scores = confounded(context, how)
+    assert scores[0] / scores[1] == pytest.approx(1.3, abs=0.17)
+    assert scores[1] == pytest.approx(scores[2:].mean(), abs=0.02)
+
+
+def test_bad_periods_are_refused_and_nothing_is_learned():
+    agent = agent_for(4, 1, None)
+    for periods in ([1, 2], [0.5, 1, 2], ["a", "b", "c"]):
+        with pytest.raises(ValueError, match="period"):
+            agent.observe(np.zeros((3, 1)), [0, 1, 2], np.ones(3), {"period": periods})
+    agent.observe(np.zeros(1), 2, 1.0, {"period": 7, "position": 2})
+    assert agent.samples == 1
+    assert agent._views().contexts.tolist() == [[0, 0, 7, 2]]
+
+
+def test_the_forecast_holds_for_clicks_of_users_who_differ():
+    held = []
+    for seed in range(12):
+        rng = np.random.default_rng(seed)
+        users = rng.normal(size=(3_200, 2))
+        rates = expit(users @ rng.normal(size=(2, 5)) + rng.normal(-1, 0.5, (3_200, 1)))
+        play(agent := agent_for(5, 2, 1_200, seed), users[:1_200], rates, seed)
+        forecast = agent.forecast(users[1_200:])
+        held.append(forecast.low <= best_rate(agent, users[1_200:], rates[1_200:]) <= forecast.high)
+        assert forecast.high - forecast.low < 0.1
+    assert sum(held) >= 9

@@ -1,0 +1,93 @@
+import numpy as np
+import pytest
+from scipy.optimize import approx_fprime
+
+from agents.mixture.cards.effects import Priors
+from agents.mixture.cards.shrinkage import SEGMENTS
+from agents.mixture.rewards import Family
+from agents.mixture.users.gate import Gate
+from agents.mixture.users.scaling import Scaling
+from agents.mixture.users.segments import SegmentSearch
+from agents.mixture.users.signs import Signs
+from agents.mixture.users.summary import favourites, summarise
+from agents.mixture.users.tastes import Tastes
+from agents.mixture.views import Views, contexts_of
+
+RNG = np.random.default_rng(0)
+FEATURES, APPEALS = np.c_[np.ones(30), RNG.normal(size=(30, 3))], RNG.normal(0, 0.5, (3, 30))
+USERS, SHOWN, NOISE = (
+    RNG.normal(size=(3_000, 4)),
+    RNG.integers(30, size=3_000),
+    RNG.normal(size=3_000),
+)
+THREE = Gate(np.array([[3.0, 0, 0, 0, 0], [0, 3, 0, 0, 0], [-2, -2, 1, 0, 0]]))
+
+
+def searched(shares, gate=None, most=32, noise=0.2 * NOISE):
+    rewards = (shares * APPEALS[:, SHOWN]).sum(axis=0) + noise
+    views, weights = Views(USERS, SHOWN, rewards, contexts_of(0, 3_000)), np.full(3_000, 4.0)
+    search = SegmentSearch(FEATURES, views, weights, rewards - rewards.mean(), Family(0, 1))
+    priors = Priors.start(FEATURES, 0.25, np.array([SEGMENTS]))
+    return search.improve(gate or Gate.single(4), priors, most)
+
+
+def test_the_search_finds_sharp_segments_and_their_boundaries():
+    cells = THREE(USERS).argmax(axis=0)
+    found = searched(np.eye(3)[cells].T)
+    assert (len(found.gate), found.gate.sharp) == (3, True)
+    pairs = np.bincount(3 * found.shares.argmax(axis=0) + cells)
+    assert np.sort(pairs)[-3:].sum() > 0.985 * 3_000
+    assert len(searched(np.eye(3)[cells].T, most=2).gate) == 2
+
+
+def test_the_search_tells_a_blend_from_sharp_segments():
+    found = searched(THREE(USERS / 2))
+    assert (len(found.gate), found.gate.sharp) == (3, False)
+    assert found.errors.std() < 0.21
+
+
+@pytest.mark.parametrize("noise", [NOISE / 2, np.exp(NOISE) / 4], ids=["normal", "skewed"])
+def test_the_search_finds_nothing_in_levels_or_noise_and_joins_spare_segments(noise):
+    alike = np.outer([1, 0, 0], np.ones(3_000))
+    assert len(searched(alike, noise=noise + USERS[:, 0]).gate) == 1
+    assert len(searched(alike, THREE, noise=noise).gate) == 1
+
+
+def test_a_gate_is_the_same_in_raw_and_scaled_units():
+    raw = USERS * [1, 1e3, 1e-2, 0] + [5, 1.7e9, 0, 7]
+    scaling, inputs = Scaling.of(raw), np.array([1, 0, 2])
+    scaled = Gate(THREE.weights[:, [0, 1, 2, 4]] + [0, 0, 0, 1] * np.arange(3)[:, None])
+    gate = scaling.gate_from(scaled, inputs)
+    assert gate(raw) == pytest.approx(scaled(scaling(raw)[:, inputs]), abs=1e-6)
+    assert scaling.gate_for(gate, inputs).weights == pytest.approx(scaled.weights, abs=1e-6)
+
+
+def test_signs_show_a_taste_and_its_direction_but_not_a_level():
+    def signs(errors):
+        return Signs.of(FEATURES, SHOWN, USERS, errors, np.ones(3_000))
+
+    taste = signs(NOISE + APPEALS[0, SHOWN] * (USERS @ [0.6, 0, -0.8, 0]))
+    assert taste.evidence(0.1) > 50
+    assert abs(taste.direction(0.1) @ [0.6, 0, -0.8, 0]) > 0.99
+    assert signs(NOISE + USERS[:, 0] / 2 + APPEALS[0, SHOWN]).evidence(0.1) < 0
+    assert signs(3 * NOISE).evidence(0.1) < 0
+
+
+def test_tastes_are_uncorrelated_and_their_gradients_are_right():
+    tastes = Tastes.of(USERS[:1_500], np.diag([2.0, 1, 1, 0.5]), 20)
+    covariance = np.cov(tastes(USERS[:1_500]).T, bias=True)
+    assert covariance == pytest.approx(np.diag(tastes.variances), abs=1e-6)
+    effects = np.random.default_rng(0).normal(size=(2, len(tastes)))
+    slopes = [approx_fprime(user, lambda u: effects @ tastes(u[None])[0]) for user in USERS[:5]]
+    wanted = np.mean([x.T @ x for x in slopes], axis=0)
+    assert tastes.gradients(USERS[:5], effects) == pytest.approx(wanted, rel=1e-3, abs=1e-4)
+
+
+def test_a_summary_has_the_cards_that_matter_and_the_cuts_that_part_their_users():
+    side = USERS[:, 2] > 0.5
+    scores = np.c_[np.full(3_000, 0.6), 1.0 * side, 0.6 + 0.001 * NOISE, np.zeros(3_000)]
+    assert len(favourites(scores, 0.1)) == 2
+    tree, placed = summarise(USERS + 1.7e9, 1 * side)
+    assert (tree.feature, len(tree.leaves())) == (2, 2)
+    assert (placed == side).all()
+    assert (tree.route(USERS + 1.7e9) == side).all()
