@@ -16,7 +16,7 @@ from matplotlib.ticker import EngFormatter, MaxNLocator
 WIDE = 7.2  # inches: a journal's page
 NARROW = 3.6  # inches: a phone's screen, less the page's margins
 # Okabe and Ito's palette for colour-blind readers.
-BLUE, ORANGE, GREEN, GREY = "#0072b2", "#d55e00", "#009e73", "#b0b7c0"
+BLUE, ORANGE, GREY = "#0072b2", "#d55e00", "#b0b7c0"
 _STYLE: dict[Any, Any] = {
     "font.size": 8.5,
     "axes.titlesize": 9,
