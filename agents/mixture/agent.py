@@ -10,17 +10,17 @@ from numpy.typing import ArrayLike
 from scipy.special import ndtri
 
 from agents.base import CardAgent
-from agents.mixture.advice import Adviser
+from agents.mixture.advice.adviser import Adviser
+from agents.mixture.advice.confidence import RewardForecast, forecast, valid_shares
+from agents.mixture.advice.description import described, memberships
 from agents.mixture.cards.catalogue import Catalogue
-from agents.mixture.confidence import RewardForecast, forecast, valid_shares
-from agents.mixture.description import described, memberships
+from agents.mixture.exploring.planning import Plan, make_plan
+from agents.mixture.exploring.sampling import Sampler, personal_share
 from agents.mixture.fitting import fit_mixture
 from agents.mixture.learning import GROWTH, KEPT_VIEWS, caught_up, views_to_refit, views_to_revision
 from agents.mixture.model import Mixture
-from agents.mixture.planning import Plan, make_plan
 from agents.mixture.record import model_from, model_record
-from agents.mixture.sampling import Sampler, personal_share
-from agents.mixture.views import CONTEXTS, Views, contexts_of
+from agents.mixture.views import CONTEXTS, ViewHistory, contexts_of
 from sfv_gym import Policy, Problem, Recommendation
 from sfv_gym.core.agent import Info
 from sfv_gym.core.delay import late_feedback
@@ -91,7 +91,7 @@ class SegmentMixture(CardAgent):
         if stop_at is not None:
             self._stop_at = probability("stop_at", stop_at)
         self._max_segments = whole_number("max_segments", max_segments, 1, 32)
-        self._aim, self._store = aim, [Views.empty(problem.n_user_features)]
+        self._aim, self._store = aim, [ViewHistory.empty(problem.n_user_features)]
         self._info: Info = None  # of the batch that is being observed
         with one_thread():
             self._catalogue = Catalogue(problem)
@@ -244,7 +244,7 @@ class SegmentMixture(CardAgent):
         if n := len(shown):
             contexts = contexts_of(self._recorded, n, self._info)
             cards = self._catalogue.explorable[shown]
-            self._store.append(Views(users.astype(float), cards, rewards.copy(), contexts))
+            self._store.append(ViewHistory(users.astype(float), cards, rewards.copy(), contexts))
             self._latest, self._recorded = None, self._recorded + n
         if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):
             self._next_review = self.samples
@@ -272,7 +272,7 @@ class SegmentMixture(CardAgent):
         self._next_review = self._next_revision if near else self.samples + batch
         self._follow(self._planned(views))
 
-    def _planned(self, views: Views) -> Plan:
+    def _planned(self, views: ViewHistory) -> Plan:
         """For the views until the next review."""
         model, catalogue = self._model, self._catalogue
         if not model.informed or personal_share(model, catalogue, self._aim == "earn") == 1:
@@ -288,10 +288,10 @@ class SegmentMixture(CardAgent):
         earn = self._aim == "earn"
         self._sampler = Sampler(self._model, self._catalogue, self.problem.goal, earn, plan, phases)
 
-    def _views(self) -> Views:
+    def _views(self) -> ViewHistory:
         """The stored views, with cards as rows of the catalogue."""
         if len(self._store) > 1:
-            self._store = [Views.joined(self._store)]
+            self._store = [ViewHistory.joined(self._store)]
         return self._store[0]
 
     def _varied(self) -> int:
@@ -357,7 +357,7 @@ class SegmentMixture(CardAgent):
             if self.samples >= _FIRST_REVIEW:
                 self._decide()
             return
-        self._store = [Views(*record["views"])]
+        self._store = [ViewHistory(*record["views"])]
         if self._catalogue.embedding:
             self._catalogue.embedding.axes, self._catalogue.features = record["embedding"]
         with one_thread():

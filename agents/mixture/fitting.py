@@ -6,19 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from agents.mixture.cards.design import Design
+from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.levels import LevelRegression, Levels
-from agents.mixture.model import Audience, Mixture, Part
+from agents.mixture.model import Mixture, Part, UserModel
 from agents.mixture.rewards import LEAST_NOISE, ClickOdds, Family, card_noise, suited_to
 from agents.mixture.users.gate import between
-from agents.mixture.views import Views, design_effects
+from agents.mixture.views import ViewHistory, design_effects
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import cap_outliers
 
 # Fewer cards than this are likelier to be kinds of content that suit different people. The odds of
 # a click are then expected to vary up to the second figure times as much by taste as by card.
-_MANY_CARDS, _STRONGEST = 300, 10.0
+_MANY_CARDS, _STRONGEST = 300, 6.0
 _VIEWS_FOR_LINK = 1_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
@@ -34,8 +34,8 @@ class MixtureFit:
     """
 
     model: Mixture
-    views: Views
-    design: Design
+    views: ViewHistory
+    design: CardDesign
     values: Floats
     weights: Floats
     levels: Floats
@@ -66,21 +66,21 @@ class MixtureFit:
         return float(sum(second) / (first + LEAST_NOISE))
 
 
-def fit_mixture(model: Mixture, views: Views) -> MixtureFit | None:
+def fit_mixture(model: Mixture, views: ViewHistory) -> MixtureFit | None:
     """`model` brought up to date with `views`, or None if their rewards are all equal."""
     views = replace(views, rewards=cap_outliers(views.rewards))
     if not (len(views) and np.ptp(views.rewards)):
         return None
     families = suited_to(views.rewards)
     if not model.informed:
-        model = replace(model, audience=Audience.alike(views.users))
+        model = replace(model, audience=UserModel.alike(views.users))
     elif any(map(model.family.resembles, families)):
         return _followed(model, views, 1 + round(2 * (1 - model.n_views / len(views))))
     return _started(model, families[0], views)
 
 
 def with_audience(
-    fit: MixtureFit, audience: Audience, priors: list[Priors], sweeps: int = 2
+    fit: MixtureFit, audience: UserModel, priors: list[Priors], sweeps: int = 2
 ) -> MixtureFit:
     """`fit` for users who are described anew, with these `priors` for its parts."""
     parts = [replace(part, priors=own) for part, own in zip(fit.model.parts, priors, strict=True)]
@@ -110,16 +110,16 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
     return best
 
 
-def _followed(model: Mixture, views: Views, sweeps: int) -> MixtureFit:
+def _followed(model: Mixture, views: ViewHistory, sweeps: int) -> MixtureFit:
     """Each of the `sweeps` linearises the rewards, and refits every part and its priors."""
     family, parts, shown, audience = model.family, list(model.parts), views.shown, model.audience
     y, n_cards = family.standardised(views.rewards), len(parts[0].noise)
-    design = Design(n_cards, shown, audience.vectors(views.users))
+    design = CardDesign(n_cards, shown, audience.vectors(views.users))
     regression = LevelRegression(audience.scaling(views.users), views.contexts)
     levels = np.array([regression.values(part.levels) for part in parts])
     points, known, n = model.points, model.n_views, model.n_segments
     if known < len(views):
-        new = Design(n_cards, shown[known:], design.vectors[known:])
+        new = CardDesign(n_cards, shown[known:], design.vectors[known:])
         means = levels[:, known:] + [new.predictions(part.appeal.means) for part in parts]
         points = np.concatenate(
             [points, [means, [new.forms(part.appeal.covariance) for part in parts]]], axis=2
@@ -161,7 +161,7 @@ def _followed(model: Mixture, views: Views, sweeps: int) -> MixtureFit:
 
 
 def _refitted(
-    part: Part, design: Design, regression: LevelRegression, values: Floats, weights: Floats
+    part: Part, design: CardDesign, regression: LevelRegression, values: Floats, weights: Floats
 ) -> tuple[Part, Floats]:
     """`part` after a least-squares fit to `values`, and each view's level."""
     posterior = Posterior(part.posterior.features, design.grams(weights), part.priors)
@@ -177,7 +177,7 @@ def _refitted(
     return Part(levels, posterior, sums, appeal, priors, part.noise, part.weight), by_view
 
 
-def _started(model: Mixture, family: Family, views: Views) -> MixtureFit:
+def _started(model: Mixture, family: Family, views: ViewHistory) -> MixtureFit:
     """The same audience with another family."""
     features, y = model.appeal.features, family.standardised(views.rewards)
     start = np.outer(family.start(y), np.ones(len(y)))

@@ -9,7 +9,7 @@ from agents.mixture.drift import most_useful, since_change
 from agents.mixture.fitting import MixtureFit, fit_mixture, with_best_family
 from agents.mixture.model import Mixture
 from agents.mixture.revision import revised
-from agents.mixture.views import Views
+from agents.mixture.views import ViewHistory
 
 KEPT_VIEWS = 1_000_000
 _STAGE = (
@@ -24,8 +24,8 @@ _MANY_VIEWS, _LEAST_BATCH = 50_000, 30
 
 
 def caught_up(
-    model: Mixture, views: Views, catalogue: Catalogue, most: int, revise: bool, pending: int
-) -> tuple[Mixture, Views, int]:
+    model: Mixture, views: ViewHistory, catalogue: Catalogue, most: int, revise: bool, pending: int
+) -> tuple[Mixture, ViewHistory, int]:
     """`model` fitted to `views`, the views to keep, and how many a change of tastes set aside.
 
     If it is to `revise`, it may get up to `most` segments. `pending` views await their rewards.

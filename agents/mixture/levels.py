@@ -11,7 +11,7 @@ from scipy.sparse.linalg import LinearOperator, cg
 from agents.mixture.cards.shrinkage import likely_variance
 from sfv_gym.stats.arrays import Floats, Ints
 
-# The variances that are expected of a slope, and of each kind of context in `Views`.
+# The variances that are expected of a slope, and of each kind of context in `ViewHistory`.
 _GUESSES = np.array([0.01, 0.003, 0.003, 0.003, 0.25])
 _TOLERANCE, _MOST_STEPS = 0.02, 20  # of conjugate gradients
 

@@ -40,7 +40,7 @@ class Part:
 
 
 @dataclass(frozen=True, eq=False)
-class Audience:
+class UserModel:
     """How users are described. `stretch` is the root of the metric in which tastes are smooth."""
 
     scaling: Scaling
@@ -49,7 +49,7 @@ class Audience:
     stretch: Floats
 
     @classmethod
-    def alike(cls, users: Floats) -> Audience:
+    def alike(cls, users: Floats) -> UserModel:
         """Users like these, who all have one taste."""
         width = users.shape[1]
         return cls(Scaling.of(users), Gate.single(width), Tastes.none(width), np.eye(width))
@@ -78,7 +78,7 @@ class Mixture:
     fit linearises each view that has been fitted.
     """
 
-    audience: Audience
+    audience: UserModel
     family: Family
     parts: list[Part]
     points: Floats
@@ -86,7 +86,7 @@ class Mixture:
     @classmethod
     def blank(cls, features: Floats, n_user_features: int) -> Mixture:
         """Before any view: everybody likes every card equally."""
-        audience, n = Audience.alike(np.zeros((1, n_user_features))), len(features)
+        audience, n = UserModel.alike(np.zeros((1, n_user_features))), len(features)
         priors, sums = Priors.start(features, 1.0, audience.blocks), np.zeros((n, 1))
         posterior, levels = (
             Posterior(features, np.zeros((n, 1, 1)), priors),

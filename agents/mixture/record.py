@@ -7,7 +7,7 @@ from dataclasses import astuple
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.cards.shrinkage import Prior
 from agents.mixture.levels import Levels
-from agents.mixture.model import Audience, Mixture, Part
+from agents.mixture.model import Mixture, Part, UserModel
 from agents.mixture.rewards import FAMILIES
 from agents.mixture.users.gate import Gate
 from agents.mixture.users.scaling import Scaling
@@ -27,7 +27,7 @@ def model_record(model: Mixture) -> Record:
 
 def model_from(record: Record, features: Floats) -> Mixture:
     scaling, gate, tastes, stretch = record["audience"]
-    audience = Audience(Scaling(*scaling), Gate(*gate), Tastes(*tastes), stretch)
+    audience = UserModel(Scaling(*scaling), Gate(*gate), Tastes(*tastes), stretch)
     name, centre, scale = record["family"]
     parts = [_part_from(part, features) for part in record["parts"]]
     return Mixture(audience, FAMILIES[name](centre, scale), parts, record["points"])

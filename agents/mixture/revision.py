@@ -8,7 +8,7 @@ import numpy as np
 
 from agents.mixture.cards.shrinkage import KERNEL, LINEAR, N_BLOCKS, SHARED
 from agents.mixture.fitting import MixtureFit, with_audience
-from agents.mixture.model import Audience
+from agents.mixture.model import UserModel
 from agents.mixture.rewards import ClickOdds
 from agents.mixture.users.gate import Gate, between
 from agents.mixture.users.scaling import Scaling
@@ -24,7 +24,7 @@ _GATE_INPUTS = 12  # the features that matter most
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
 # The entries of a user's vector are limited by time (cards × entries²) and by memory (views ×
 # entries), and are no use far beyond the views that a card gets.
-_MOST_ENTRIES, _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 200, 600_000, 60_000_000, 6
+_MOST_ENTRIES, _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 200, 300_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
 # With more cards than this, tastes are fitted only once they show; with fewer, until they fail to.
 _FEW_CARDS = 130
@@ -138,7 +138,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
     ]
     audience, priors = (
-        Audience(scaling, old.gate, tastes[order], stretch),
+        UserModel(scaling, old.gate, tastes[order], stretch),
         [x.priors for x in model.parts],
     )
     if not np.array_equal(audience.blocks, old.blocks):
@@ -154,7 +154,8 @@ def _stretch(fit: MixtureFit, users: Floats, unexplained: Signs, trust: float) -
     model, first = fit.model, fit.model.parts[0]
     scales = first.priors.cards.scales
     effects = unexplained.effects(max(scales[LINEAR], 1e-3 * scales[SHARED]) / users.shape[1])
-    slopes = sum(x.T @ x / max(len(x), 1) for x in np.split(effects, [unexplained.n_cards]))
+    own, shared = np.split(effects, [unexplained.n_cards])
+    slopes = own.T @ own / len(own) + shared.T @ shared / max(len(shared), 1)
     if model.personal:
         own = first.appeal.means[np.unique(fit.views.shown), model.n_segments :]
         _, spreads, turn = np.linalg.svd(own - own.mean(axis=0), full_matrices=False)

@@ -17,10 +17,10 @@ _MOST_KINDS = 50  # so few distinct users are kinds of people, to which new ones
 
 
 @dataclass(frozen=True, eq=False)
-class Views:
+class ViewHistory:
     """User `users[i]` was shown card `shown[i]` and gave `rewards[i]`.
 
-    `contexts[i]` numbers the view's short and long run of consecutive views, its period and its position.
+    `contexts[i]` numbers its short and its long run of views, its period and its position.
     """
 
     users: Floats
@@ -29,19 +29,21 @@ class Views:
     contexts: Ints
 
     @classmethod
-    def empty(cls, n_features: int) -> Views:
+    def empty(cls, n_features: int) -> ViewHistory:
         return cls(np.empty((0, n_features)), np.empty(0, np.intp), np.empty(0), contexts_of(0, 0))
 
     @classmethod
-    def joined(cls, parts: list[Views]) -> Views:
+    def joined(cls, parts: list[ViewHistory]) -> ViewHistory:
         columns = zip(*((x.users, x.shown, x.rewards, x.contexts) for x in parts), strict=True)
         return cls(*map(np.concatenate, columns))
 
     def __len__(self) -> int:
         return len(self.shown)
 
-    def __getitem__(self, rows: Ints | Bools | slice) -> Views:
-        return Views(self.users[rows], self.shown[rows], self.rewards[rows], self.contexts[rows])
+    def __getitem__(self, rows: Ints | Bools | slice) -> ViewHistory:
+        return ViewHistory(
+            self.users[rows], self.shown[rows], self.rewards[rows], self.contexts[rows]
+        )
 
     @cached_property
     def people(self) -> Ints:

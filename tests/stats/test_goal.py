@@ -3,7 +3,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 
-from agents.mixture.sure_sets import surest_sets
+from agents.mixture.advice.sure_sets import surest_sets
 from sfv_gym.stats.goal import Goal, top_cards
 
 GOALS = [

@@ -12,7 +12,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 _CALL = 3_000  # products that take as long as one call of NumPy
 
 
-class Design:
+class CardDesign:
     """View i showed card `shown[i]` to a user with the vector `vectors[i]`."""
 
     def __init__(self, n_cards: int, shown: Ints, vectors: Floats) -> None:

@@ -36,7 +36,8 @@ class Priors:
         """
         size = max(float(np.vdot(features, features)) / len(features) - 1, 1.0)
         by_block = spread**2 * np.where(np.arange(N_BLOCKS) < LINEAR, 1.0, tastes)
-        priors = (Prior.normal(by_block / x, by_block / x, 0, entries) for x in (1, size, 1))
+        guesses = np.full(N_BLOCKS, spread**2 / 3), by_block / size, by_block
+        priors = (Prior.normal(x, x, 0, entries) for x in guesses)
         return cls(*priors).resized(features, entries)
 
     def resized(self, features: Floats, entries: Ints) -> Priors:

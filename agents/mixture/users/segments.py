@@ -1,7 +1,7 @@
 """Finding segments: split those whose errors depend on the user, and join those that then agree.
 
 A model is judged by its errors on views that its appeals were fitted without, plus a price for its
-segments and its gate's parameters. So that no view vouches for itself, gates are trained on such appeals too.
+segments and its gate's parameters. So that no view vouches for itself, gates train on those too.
 Appeals are fitted with weights that do not depend on a view's reward: EM would instead let segments
 specialise in the tails of skewed noise.
 """
@@ -13,13 +13,13 @@ from itertools import combinations
 
 import numpy as np
 
-from agents.mixture.cards.design import Design
+from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.cards.shrinkage import SEGMENTS
 from agents.mixture.rewards import LEAST_NOISE, Family
 from agents.mixture.users.gate import Gate, between, likelihoods
 from agents.mixture.users.signs import Signs
-from agents.mixture.views import Views, design_effects
+from agents.mixture.views import ViewHistory, design_effects
 from sfv_gym.stats.arrays import Floats
 
 MARGIN = 3.0  # costs that differ by less are a tie
@@ -35,8 +35,8 @@ class Segmentation:
     """A gate beside the views. `shares` and the held-out `misses` are (segments, views).
 
     `misses` are each segment's predictions less the rewards, and `errors` the rewards less the
-    model's. `levels` are the users' means over the cards, and `noise` is the variance of a view of weight 1. `cost` is
-    the held-out negative log-likelihood, plus the gate's `price`.
+    model's. `levels` are the users' means over the cards, and `noise` is the variance of a view of
+    weight 1. `cost` is the held-out negative log-likelihood, plus the gate's `price`.
     """
 
     gate: Gate
@@ -57,7 +57,7 @@ class SegmentSearch:
     """
 
     def __init__(
-        self, features: Floats, views: Views, weights: Floats, errors: Floats, family: Family
+        self, features: Floats, views: ViewHistory, weights: Floats, errors: Floats, family: Family
     ) -> None:
         self._features, self._views, self._weights = features, views, weights
         self._errors, self._family = errors, family
@@ -164,7 +164,10 @@ class SegmentSearch:
         gram = inputs * weights @ inputs.T + np.diag(ridge * weights.mean())
         slopes = np.linalg.solve(gram, inputs @ (weights * (parent.levels + parent.errors)))
         levels = views.users @ slopes[len(gate) :]
-        values, design = views.rewards - levels, Design(len(features), views.shown, shares.T.copy())
+        values, design = (
+            views.rewards - levels,
+            CardDesign(len(features), views.shown, shares.T.copy()),
+        )
         priors = parent.priors.resized(features, np.full(len(gate), SEGMENTS))
         posterior, sums = (
             Posterior(features, design.grams(weights), priors),

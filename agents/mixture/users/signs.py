@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import logsumexp
 
-from agents.mixture.cards.design import Design
+from agents.mixture.cards.design import CardDesign
 from sfv_gym.stats.arrays import Floats, Ints
 
 _SIZES = np.array(
@@ -33,12 +33,12 @@ class Signs:
     ) -> Signs:
         """Neither what a card's views have in common counts, nor what all cards have."""
         used, shown = np.unique(shown, return_inverse=True)
-        design, totals = Design(len(used), shown, columns), np.bincount(shown, weights) + 1e-12
+        design, totals = CardDesign(len(used), shown, columns), np.bincount(shown, weights) + 1e-12
         means = design.sums(weights) / totals[:, None]
         slopes = (
             design.sums(weights * errors) - means * np.bincount(shown, weights * errors)[:, None]
         )
-        squares = Design(len(used), shown, columns**2).sums(weights)
+        squares = CardDesign(len(used), shown, columns**2).sums(weights)
         curvatures = (squares - totals[:, None] * means**2).clip(1e-12)
         # Errors can be larger than their weights say, above all where a column is large.
         seen = (weights * errors) ** 2 @ (columns - means[shown]) ** 2

@@ -6,14 +6,14 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from scipy.stats import norm
 
-from agents.mixture.cards.design import Design
+from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors, card_forms, feature_sums, user_forms
 from agents.mixture.cards.embedding import _ridge
 from agents.mixture.cards.shrinkage import KERNEL, LINEAR, SEGMENTS, Prior
 from agents.mixture.contrasts import Contrasts
 from agents.mixture.drift import most_useful
+from agents.mixture.exploring.planning import _allocation, _worth
 from agents.mixture.levels import LevelRegression, Levels
-from agents.mixture.planning import _allocation, _worth
 from agents.mixture.rewards import FAMILIES, ClickOdds, card_noise
 from agents.mixture.views import design_effects
 
@@ -23,11 +23,11 @@ BLOCKS = np.array([SEGMENTS, SEGMENTS, LINEAR, KERNEL])  # B has no row for the 
 
 @pytest.fixture
 def small():
-    """Views, their posterior, and the prior of all appeals (card by card) as one normal."""
+    """ViewHistory, their posterior, and the prior of all appeals (card by card) as one normal."""
     rng = np.random.default_rng(0)
     features = np.c_[np.ones(CARDS), rng.normal(size=(CARDS, WIDTH - 1))]
     vectors = np.c_[rng.dirichlet([1, 1], VIEWS), rng.normal(size=(VIEWS, 2))]
-    design = Design(CARDS, rng.integers(CARDS - 1, size=VIEWS), vectors)
+    design = CardDesign(CARDS, rng.integers(CARDS - 1, size=VIEWS), vectors)
     values, weights = rng.normal(size=VIEWS), rng.uniform(0.5, 2, VIEWS)
 
     def prior(n, blocks):
@@ -89,7 +89,7 @@ def test_levels_are_fitted_together_with_the_appeals(small):
 def test_sums_by_card_agree_with_a_loop_over_views(size, n_views):
     rng = np.random.default_rng(0)
     shown, vectors = rng.integers(4, size=n_views), rng.normal(size=(n_views, size))
-    design, weights = Design(5, shown, vectors), rng.random(n_views)
+    design, weights = CardDesign(5, shown, vectors), rng.random(n_views)
     grams = np.einsum("vc,v,vs,vt->cst", np.eye(5)[shown], weights, vectors, vectors)
     assert design.grams(weights) == pytest.approx(grams)
     forms = np.einsum("vs,cst,vt->vc", vectors, grams, vectors)
@@ -158,7 +158,7 @@ def test_views_are_allocated_at_the_optimum():
 
 
 def learned(features, shown, values, tails):
-    design = Design(len(features), shown, np.ones((len(shown), 1)))
+    design = CardDesign(len(features), shown, np.ones((len(shown), 1)))
     priors, sums = Priors.start(features, 0.25, BLOCKS[:1]), design.sums(values)
     for _ in range(15):
         posterior = Posterior(features, design.grams(np.ones(len(shown))), priors)

@@ -4,7 +4,7 @@ from scipy.special import expit
 
 import agents
 from agents import SegmentMixture
-from agents.mixture import advice
+from agents.mixture.advice import adviser
 from sfv_gym import Problem
 
 
@@ -98,7 +98,7 @@ def test_a_saved_agent_goes_on_exactly(trained, tmp_path):
 def test_many_users_get_the_same_answers_a_block_at_a_time(trained, monkeypatch):
     users = sectors(50, seed=3)[0]
     whole = trained.recommend(users)
-    monkeypatch.setattr(advice, "_MOST_CELLS", 10)
+    monkeypatch.setattr(adviser, "_MOST_CELLS", 10)
     deferred = trained.recommend(users)
     assert deferred.scores == pytest.approx(whole.scores)
     assert (deferred.sets == whole.sets).all()

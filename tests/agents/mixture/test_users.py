@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy.optimize import approx_fprime
 
+from agents.mixture.advice.summary import favourites, summarise
 from agents.mixture.cards.effects import Priors
 from agents.mixture.cards.shrinkage import SEGMENTS
 from agents.mixture.rewards import Family
@@ -9,9 +10,8 @@ from agents.mixture.users.gate import Gate
 from agents.mixture.users.scaling import Scaling
 from agents.mixture.users.segments import SegmentSearch
 from agents.mixture.users.signs import Signs
-from agents.mixture.users.summary import favourites, summarise
 from agents.mixture.users.tastes import Tastes
-from agents.mixture.views import Views, contexts_of
+from agents.mixture.views import ViewHistory, contexts_of
 
 RNG = np.random.default_rng(0)
 FEATURES, APPEALS = np.c_[np.ones(30), RNG.normal(size=(30, 3))], RNG.normal(0, 0.5, (3, 30))
@@ -25,7 +25,7 @@ THREE = Gate(np.array([[3.0, 0, 0, 0, 0], [0, 3, 0, 0, 0], [-2, -2, 1, 0, 0]]))
 
 def searched(shares, gate=None, most=32, noise=0.2 * NOISE):
     rewards = (shares * APPEALS[:, SHOWN]).sum(axis=0) + noise
-    views, weights = Views(USERS, SHOWN, rewards, contexts_of(0, 3_000)), np.full(3_000, 4.0)
+    views, weights = ViewHistory(USERS, SHOWN, rewards, contexts_of(0, 3_000)), np.full(3_000, 4.0)
     search = SegmentSearch(FEATURES, views, weights, rewards - rewards.mean(), Family(0, 1))
     priors = Priors.start(FEATURES, 0.25, np.array([SEGMENTS]))
     return search.improve(gate or Gate.single(4), priors, most)

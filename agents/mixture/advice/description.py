@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import numpy as np
 
-from agents.mixture.advice import Adviser, Answers
-from agents.mixture.users.summary import favourites, summarise
+from agents.mixture.advice.adviser import Adviser, Answers
+from agents.mixture.advice.summary import favourites, summarise
 from sfv_gym import Problem
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.video.segments import Segments

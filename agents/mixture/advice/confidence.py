@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from agents.mixture.advice import Adviser
+from agents.mixture.advice.adviser import Adviser
 from agents.mixture.fitting import MixtureFit
 from sfv_gym.stats.arrays import Floats, Ints
 

@@ -24,7 +24,7 @@ def favourites(scores: Floats, doubt: float) -> Ints:
         if gains.max() <= least:
             break
         cards.append(int(gains.argmax()))
-    return np.array(cards)[np.unique(scores[:, cards].argmax(axis=1))]
+    return np.take(cards, np.unique(scores[:, cards].argmax(axis=1)))
 
 
 def summarise(users: Floats, groups: Ints) -> tuple[Node[int | None], Ints]:

@@ -9,10 +9,10 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtri
 
-from agents.mixture.advice import Adviser
+from agents.mixture.advice.adviser import Adviser
 from agents.mixture.cards.catalogue import Catalogue
+from agents.mixture.exploring.planning import Plan
 from agents.mixture.model import Mixture
-from agents.mixture.planning import Plan
 from sfv_gym import Policy
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 from sfv_gym.stats.goal import Goal
@@ -22,7 +22,7 @@ _WHOLLY = 0.8  # where tastes are this individual, no plan is made
 _EVEN_SHARE = 0.02  # keeps every card in view while the aim is to learn
 # To learn: the standard deviations that a bound adds, over which chances fall e-fold behind the
 # leaders, and the leaders for each card of a set.
-_OPTIMISM, _SOFTNESS, _LEADERS = 2.0, 0.15, 1.5
+_OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
 # To earn: this share of the deviation that the luckiest card would show, and a quicker fall.
 _EARNING_OPTIMISM, _EARNING_SOFTNESS = 0.85, 0.1
 _RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
@@ -107,7 +107,7 @@ class Sampler:
         optimism, softness, leaders = (
             _OPTIMISM,
             _SOFTNESS,
-            min(int(_LEADERS * adviser.goal.k + 0.5), n_cards),
+            min(int(_LEADERS * adviser.goal.k), n_cards),
         )
         if self._earn:
             luck = ndtri(n_cards / (n_cards + 1))

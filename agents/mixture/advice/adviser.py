@@ -8,9 +8,9 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from agents.mixture.advice.sure_sets import shortlist, surest_sets
 from agents.mixture.cards.effects import Appeal, user_forms
 from agents.mixture.model import Mixture
-from agents.mixture.sure_sets import shortlist, surest_sets
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, distinct_rows
 from sfv_gym.stats.goal import Goal
 from sfv_gym.stats.threads import one_thread

@@ -1,0 +1,1 @@
+"""What a model tells its users: scores and sets, how far to trust them, and segments."""

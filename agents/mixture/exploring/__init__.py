@@ -1,0 +1,1 @@
+"""Which cards the agent shows."""
