@@ -99,7 +99,7 @@ def test_a_stored_agent_opens_as_it_was_and_goes_on(folder, name, tmp_path):
     load(file_of(name, folder)).save(file_of(name, tmp_path))
     for place in (folder, tmp_path):
         found, wanted = behaviour(load(file_of(name, place)), env), expected(folder)[name]
-        # Today's SegmentMixture is fitted anew to an earlier one's views, and agrees to within noise.
+        # SegmentMixture is fitted anew to an earlier release's views, and agrees to within noise.
         refitted = name == "SegmentMixture"
         assert refitted or found["action"] == wanted["action"]
         tolerance = 0.2 if refitted else 1e-3
