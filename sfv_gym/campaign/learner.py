@@ -236,14 +236,15 @@ class CampaignLearner:
         return Model(self._class(problem, seed=settings.seed, **options), cards, mark)
 
     def _save(self, model: Model, old: Mark) -> None:
-        """Make it the ledger's model, unless another process has replaced the `old` one."""
+        """Make it the ledger's model, unless one as current has replaced the `old` one."""
         draft = self._folder / f".{model.mark.file}"
         self._folder.mkdir(exist_ok=True)
         try:
             model.agent.save(draft)
             abandoned = draft.stat().st_mtime - _HOUR
             with self._database.transaction() as ledger:
-                if Mark(**ledger.get("cache") or {}) != old:
+                saved = Mark(**ledger.get("cache") or {})
+                if saved != old and saved.catalogue >= model.mark.catalogue:
                     return
                 for file in [*self._folder.glob("agent-*.npz"), *self._folder.glob(".*")]:
                     with suppress(OSError):
