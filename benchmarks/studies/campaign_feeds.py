@@ -24,6 +24,7 @@ import pandas as pd
 from sfv_gym import Campaign
 
 DAYS, N_CARDS = 7, 240
+_PAIRED = 20  # campaigns that are also played with single views
 POSITIONS = np.array([1, 0.7, 0.5, 0.35, 0.25, 0.2])
 
 
@@ -125,7 +126,8 @@ def trials(study: str, platform: Platform, seed: int, agent: str) -> dict[str, d
         return week(platform, days, seed, feeds, agent=agent, **options)
 
     if study == "feeds":
-        return {"single views": run(12_000), "feeds of six": run(2_000, slots=6)}
+        found = {"feeds of six": run(2_000, slots=6)}
+        return found | {"single views": run(12_000)} if seed < _PAIRED else found
     if study == "churn":
         return {"churn": run(5_000, usual=[live[np.argsort(-means[live])[4]] for live in days])}
     if study == "earn":

@@ -12,10 +12,9 @@ from sfv_gym.campaign.ranking import LEADERS, Block, Chooser, rank
 from sfv_gym.campaign.views import NO_CARD, UserRows
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
-# The shares of the feeds that go to random cards, and as many again to the incumbent. The lift is
-# measured on the people who are held out, and what the campaign has earned on everyone.
-RIVAL_SHARE_HELD_OUT, RIVAL_SHARE = 0.25, 0.05
-
+# By aim, the shares of the feeds that go to random cards, and as many again to the incumbent: for
+# held-out people, on whom the lift is measured, and for the rest, to measure what was earned.
+_RIVAL_SHARES = {"learn": (0.25, 0.05), "earn": (0.15, 0.025)}
 _TICKETS = 2**36  # probabilities are whole numbers of tickets, so that their sums are exact
 
 
@@ -27,6 +26,7 @@ def draw(
     exploring: Bools,
     rng: np.random.Generator,
     freedom: float = 1.0,
+    aim: str = "learn",
 ) -> tuple[Ints, Floats]:
     """Each user's cards and their probabilities, in the shape (users, slots) of `incumbents`.
 
@@ -36,7 +36,7 @@ def draw(
     """
     n_users, slots = incumbents.shape
     by_chance = 1 / (users.allowed(len(chooser.columns))[:, None] - np.arange(slots))
-    rival = np.where(held_out & chooser.informed, RIVAL_SHARE_HELD_OUT, RIVAL_SHARE)
+    rival = np.where(held_out & chooser.informed, *_RIVAL_SHARES[aim])
     compared = incumbents[:, 0] != NO_CARD
     shares = np.array([rival * compared, rival, 1 - rival * (1 + compared)])
     shares *= np.where(compared, freedom, 1)

@@ -36,6 +36,7 @@ _WORTH_REBUILDING = 0.0001  # nor is the agent ever rebuilt for a smaller share 
 _NEARLY_ALL = 0.95  # of the views, whose reports are a better guide than no settled view at all
 _PRIOR_VIEWS = 10  # what a card's features and the other cards are taken to be worth
 _CLEARLY = 1.5  # standard errors of a card's mean: about one of a difference between two
+_REACH = 0.05  # how far past the cards that it has seen a feature's trend is believed
 _HOUR = 3_600
 
 Lesson = tuple[Floats, Ints, Floats, dict[str, Any] | None]  # for `observe`, by the ledger's cards
@@ -220,7 +221,8 @@ class CampaignLearner:
             seen[lesson[1]] = True
         explorable = np.append(np.flatnonzero(live), np.flatnonzero(seen & ~live))
         names, n_live = ledger.card_schema.names, int(live.sum())
-        features, ids = ledger.card_features(explorable, len(names)), cards.canonical[explorable]
+        features = _tamed(ledger.card_features(explorable, len(names)))
+        ids = cards.canonical[explorable]
         problem = Problem(
             features,
             features[:n_live],
@@ -255,6 +257,13 @@ class CampaignLearner:
                 ledger.put("tallies", model.tallies.tolist())
         finally:
             draft.unlink(missing_ok=True)
+
+
+def _tamed(features: Floats) -> Floats:
+    """The first catalogue's features run from 0 to 1. A new card's may lie far outside, where
+    a trend says little, so they are drawn in. They keep their order."""
+    beyond = features - features.clip(0, 1)
+    return np.asarray(features - beyond + np.sign(beyond) * _REACH * np.log1p(abs(beyond) / _REACH))
 
 
 def _lesson(views: Views, counts: Counts, silence: str) -> Lesson:

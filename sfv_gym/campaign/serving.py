@@ -71,7 +71,7 @@ def assign(
     exploring = slots * np.arange(shape[0]) < counts.budget - counts.views
     rng = np.random.default_rng([settings.seed, _STREAM, counts.views])
     feeds, chances = assignment.draw(
-        model.chooser, users, incumbents, held_out, exploring, rng, freedom
+        model.chooser, users, incumbents, held_out, exploring, rng, freedom, settings.aim
     )
     columns = {
         "user": people.ids[:, None],

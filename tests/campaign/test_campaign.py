@@ -264,6 +264,19 @@ def test_the_views_of_removed_cards_still_teach(start, users):
     assert campaign.recommend(users(1)).video.tolist() == longest
 
 
+def test_a_trend_is_not_believed_far_beyond_the_cards_that_showed_it(start, users):
+    cards = pd.DataFrame({"video": range(31), "seconds": [*np.arange(30) * 7 % 30 + 0.5, 300]})
+    campaign = start(cards=cards[:30], agent="SegmentMixture")
+    shown = campaign.assign(users(900))
+    campaign.record(
+        shown.assign(reward=np.random.default_rng(0).normal(cards.seconds[shown.video]))
+    )
+    campaign.set_cards(cards)
+    top = campaign.recommend(users(1))
+    assert top.video[0] == 30
+    assert 30 < top.score[0] < 40
+
+
 def test_exclusions_hold_for_showing_and_recommending(start, users, clicks):
     campaign = start()
     campaign.record(clicks(campaign.assign(users(900))))

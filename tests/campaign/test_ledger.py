@@ -193,11 +193,14 @@ def test_a_campaign_that_was_started_anew_is_not_written_by_the_old_object(start
 def test_a_command_that_waits_says_so_and_can_be_interrupted(start, users, monkeypatch, caplog):
     campaign = start()
     monkeypatch.setattr(database, "_QUIET", 0)
+    monkeypatch.setattr(database, "_PATIENCE", 10)
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     with closing(sqlite3.connect(campaign.folder / "ledger.sqlite")) as other:
         other.execute("BEGIN IMMEDIATE")
         threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         with pytest.raises(KeyboardInterrupt):
             campaign.assign(users(5))
+    signal.signal(signal.SIGINT, before)
     assert caplog.text.count("Waiting for another command") == 1
     assert campaign.views == 0
 
