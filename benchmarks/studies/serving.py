@@ -43,7 +43,7 @@ LOAD_ENDS, LONGEST_REFIT = 165, 30  # seconds
 EMPTY = """
 import sys, fastapi, uvicorn
 app = fastapi.FastAPI()
-@app.post("/empty")
+@app.send("/empty")
 async def empty():
     return {}
 uvicorn.run(app, port=int(sys.argv[1]), log_level="warning")
@@ -65,12 +65,12 @@ class Load:
         self.reports: list[str] = []
         self.views = 0
 
-    async def post(self, path: str, body: str = "{}") -> bytes:
+    async def send(self, path: str, body: str = "{}", method: str = "POST") -> bytes:
         reader, writer = (
             self.idle.pop() if self.idle else await asyncio.open_connection("127.0.0.1", self.port)
         )
         writer.write(
-            f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
+            f"{method} {path} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\n"
             f"Content-Length: {len(body)}\r\n\r\n{body}".encode()
         )
         head = await reader.readuntil(b"\r\n\r\n")
@@ -82,7 +82,7 @@ class Load:
     async def feed(self, slots: int = SLOTS) -> float:
         """Get a feed and report its views. Give the time at which it came."""
         body, young = next(self.users)
-        reply = await self.post("/rank", f'{body[:-1]}, "slots": {slots}}}')
+        reply = await self.send("/rank", f'{body[:-1]}, "slots": {slots}}}')
         came, self.views = time.perf_counter(), self.views + slots
         for view in json.loads(reply)["views"]:
             reward = self.means[young][int(view["card"])] * next(self.luck)
@@ -93,7 +93,7 @@ class Load:
 
     async def report(self) -> None:
         reports, self.reports = self.reports, []
-        reply = await self.post("/events", f'{{"events": [{",".join(reports)}]}}')
+        reply = await self.send("/events", f'{{"events": [{",".join(reports)}]}}')
         assert json.loads(reply)["recorded"] == len(reports), reply
 
     async def rate(self, call: Callable[[], Any], going: Callable[[], bool]) -> float:
@@ -130,27 +130,22 @@ def lasting(seconds: float) -> Callable[[], bool]:
     return lambda: time.perf_counter() < end
 
 
-async def refit() -> str:
+async def refit(load: Load) -> str:
     """Have the service learn everything anew, and wait until it has adopted that model."""
-    database, began = Database(Path("big")), time.perf_counter()
 
-    def raise_budget() -> int:
-        with database.transaction() as ledger:
+    def raise_budget() -> None:  # which outdates the model. `set_budget` would refit it here.
+        with Database(Path("big")).transaction() as ledger:
             ledger.counts.budget += 1
-            return ledger.counts.budget
 
-    def learned_budget() -> int:
-        with database.transaction(write=False) as ledger:
-            return ledger.get("cache")["budget"]
-
-    budget, allowed = await asyncio.to_thread(raise_budget), lasting(LONGEST_REFIT)
-    while await asyncio.to_thread(learned_budget) != budget:
-        if not allowed():
-            return f"had not ended after {LONGEST_REFIT} s"
-        await asyncio.sleep(0.5)
+    await asyncio.to_thread(raise_budget)
+    began, status = time.perf_counter(), load.send("/status", method="GET")
+    try:
+        await asyncio.wait_for(status, LONGEST_REFIT)
+    except asyncio.TimeoutError:
+        return f"had not ended after {LONGEST_REFIT} s"
     took = time.perf_counter() - began
-    await asyncio.sleep(2)
-    return f"took {took:.1f} s"
+    await asyncio.sleep(1.5)
+    return f"took {took:.1f} s, with a status"
 
 
 @contextlib.contextmanager
@@ -197,8 +192,8 @@ async def measure(args: argparse.Namespace) -> None:
     allowed, users = lasting(LOAD_ENDS), grown(1, EARLIER_VIEWS)[1].to_dict("records")
     with running("-c", EMPTY) as (port, _):
         load = Load(port, users[:1], args.events)
-        await load.post("/empty")
-        empty = await load.rate(lambda: load.post("/empty"), lasting(args.seconds / 2))
+        await load.send("/empty")
+        empty = await load.rate(lambda: load.send("/empty"), lasting(args.seconds / 2))
     print(f"empty endpoint: {empty:,.0f} requests a second")
     print(
         "Vowpal Wabbit: {:.2f} ms ({:.2f} with its cards parsed beforehand)".format(
@@ -225,7 +220,7 @@ async def measure(args: argparse.Namespace) -> None:
         alone = [-time.perf_counter() + await load.feed() for _ in range(200)]
         print(f"one feed alone: {1e3 * np.median(alone):.2f} ms from request to reply")
         print("99th percentile:", await load.percentiles(rate / 2, lasting(args.seconds)))
-        refitting = asyncio.create_task(refit())
+        refitting = asyncio.create_task(refit(load))
         during = await load.percentiles(rate / 2, lambda: not refitting.done())
         print(f"99th percentile during a refit: {during}. It {refitting.result()}")
         memory()

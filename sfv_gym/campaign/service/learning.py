@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import signal
 import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from multiprocessing.connection import Connection
@@ -15,6 +16,8 @@ from sfv_gym.campaign.campaign import Campaign
 from sfv_gym.campaign.session import Session
 
 _PAUSE = 1.0  # seconds between looks for new views, and for a new model
+# Making and loading a large model slows requests, so learning rests ten times as long as it worked.
+_REST, _LONGEST_REST = 10, 10.0  # the second in seconds
 _NICE = 5  # where cores are short, requests come first, and learning still goes on
 
 
@@ -70,8 +73,8 @@ def _learn(folder: Path, agent: str | None, pipe: Connection) -> None:
     campaign, fault = Campaign.open(folder, agent=agent), None
     with suppress(EOFError, ConnectionError):
         while True:
-            fault = _attempt(campaign.learn, fault)
-            if pipe.poll(_PAUSE):
+            began, fault = time.process_time(), _attempt(campaign.learn, fault)
+            if pipe.poll(min(_PAUSE + _REST * (time.process_time() - began), _LONGEST_REST)):
                 pipe.send(_review(campaign, page=pipe.recv()))
 
 
