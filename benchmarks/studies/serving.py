@@ -43,7 +43,7 @@ LOAD_ENDS, LONGEST_REFIT = 165, 30  # seconds
 EMPTY = """
 import sys, fastapi, uvicorn
 app = fastapi.FastAPI()
-@app.send("/empty")
+@app.post("/empty")
 async def empty():
     return {}
 uvicorn.run(app, port=int(sys.argv[1]), log_level="warning")
@@ -158,6 +158,7 @@ def running(*words: str) -> Iterator[tuple[int, psutil.Process]]:
         try:
             waiting = lasting(30)
             while waiting():
+                assert process.poll() is None, "The server did not start"
                 with socket.socket() as probe:
                     if probe.connect_ex(("127.0.0.1", port)) == 0:
                         break
