@@ -9,9 +9,10 @@ import numpy as np
 from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.levels import LevelRegression, Levels
-from agents.mixture.model import Mixture, Part, UserModel
+from agents.mixture.model import Mixture, Part
 from agents.mixture.rewards import LEAST_NOISE, ClickOdds, Family, card_noise, suited_to
 from agents.mixture.users.gate import between
+from agents.mixture.users.vectors import UserModel
 from agents.mixture.views import ViewHistory, design_effects
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import cap_outliers

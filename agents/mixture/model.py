@@ -16,10 +16,8 @@ from agents.mixture.cards.effects import Appeal, Posterior, Priors
 from agents.mixture.cards.shrinkage import SEGMENTS, SHARED
 from agents.mixture.levels import Levels
 from agents.mixture.rewards import Family
-from agents.mixture.users.gate import Gate
-from agents.mixture.users.scaling import Scaling
-from agents.mixture.users.tastes import Tastes
-from sfv_gym.stats.arrays import Floats, Ints, blocks
+from agents.mixture.users.vectors import UserModel
+from sfv_gym.stats.arrays import Floats, Ints
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,37 +35,6 @@ class Part:
     priors: Priors
     noise: Floats
     weight: float
-
-
-@dataclass(frozen=True, eq=False)
-class UserModel:
-    """How users are described. `stretch` is the root of the metric in which tastes are smooth."""
-
-    scaling: Scaling
-    gate: Gate
-    tastes: Tastes
-    stretch: Floats
-
-    @classmethod
-    def alike(cls, users: Floats) -> UserModel:
-        """Users like these, who all have one taste."""
-        width = users.shape[1]
-        return cls(Scaling.of(users), Gate.single(width), Tastes.none(width), np.eye(width))
-
-    @property
-    def blocks(self) -> Ints:
-        """The block of each entry of φ."""
-        return np.asarray(np.r_[np.full(len(self.gate), SEGMENTS), self.tastes.blocks])
-
-    def vectors(self, users: Floats) -> Floats:
-        """φ, of shape (users, entries)."""
-        n, vectors = len(self.gate), np.ones((len(users), len(self.blocks)))
-        width = n * n + len(self.tastes.mixing) + users.shape[1]
-        for block in blocks(len(users) * (len(self.blocks) > 1), width):
-            vectors[block, :n] = self.gate(self.scaling.clipped(users[block])).T
-            if len(self.tastes):
-                vectors[block, n:] = self.tastes(self.scaling(users[block]))
-        return vectors
 
 
 @dataclass(frozen=True, eq=False)

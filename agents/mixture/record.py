@@ -7,11 +7,12 @@ from dataclasses import astuple
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.cards.shrinkage import Prior
 from agents.mixture.levels import Levels
-from agents.mixture.model import Mixture, Part, UserModel
+from agents.mixture.model import Mixture, Part
 from agents.mixture.rewards import FAMILIES
 from agents.mixture.users.gate import Gate
 from agents.mixture.users.scaling import Scaling
 from agents.mixture.users.tastes import Tastes
+from agents.mixture.users.vectors import GateInputs, UserModel
 from sfv_gym.core.records import Record
 from sfv_gym.stats.arrays import Floats
 
@@ -26,8 +27,9 @@ def model_record(model: Mixture) -> Record:
 
 
 def model_from(record: Record, features: Floats) -> Mixture:
-    scaling, gate, tastes, stretch = record["audience"]
-    audience = UserModel(Scaling(*scaling), Gate(*gate), Tastes(*tastes), stretch)
+    scaling, (own, columns, curves), gate, tastes, stretch = record["audience"]
+    inputs = GateInputs(Scaling(*own), columns, Tastes(*curves))
+    audience = UserModel(Scaling(*scaling), inputs, Gate(*gate), Tastes(*tastes), stretch)
     name, centre, scale = record["family"]
     parts = [_part_from(part, features) for part in record["parts"]]
     return Mixture(audience, FAMILIES[name](centre, scale), parts, record["points"])

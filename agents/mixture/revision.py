@@ -6,29 +6,37 @@ from dataclasses import replace
 
 import numpy as np
 
+from agents.mixture.cards.effects import Priors
 from agents.mixture.cards.shrinkage import KERNEL, LINEAR, N_BLOCKS, SHARED
 from agents.mixture.fitting import MixtureFit, with_audience
-from agents.mixture.model import UserModel
+from agents.mixture.model import Mixture
 from agents.mixture.rewards import ClickOdds
 from agents.mixture.users.gate import Gate, between
 from agents.mixture.users.scaling import Scaling
 from agents.mixture.users.segments import MARGIN, SegmentSearch
 from agents.mixture.users.signs import Signs
 from agents.mixture.users.tastes import Tastes
+from agents.mixture.users.vectors import GateInputs, UserModel
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 _LATEST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
 _OUTLYING = 4.0  # standard deviations of the noise
 _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
-_GATE_INPUTS = 12  # the features that matter most
+_LEAST_VIEWS = 100
+_INDIVIDUAL, _CURVED = (
+    0.3,
+    0.6,
+)  # tastes' share of the cards' variance, and the kernel's share of that
+_GATE_INPUTS, _GATE_CURVES = 12, 30
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
 # The entries of a user's vector are limited by time (cards × entries²) and by memory (views ×
 # entries), and are no use far beyond the views that a card gets.
 _MOST_ENTRIES, _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 200, 300_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
 # With more cards than this, tastes are fitted only once they show; with fewer, until they fail to.
-_FEW_CARDS = 130
-_HALF_TRUST, _MOST_TRUST = 2.0, 0.9  # the evidence for each feature at which a metric counts half
+_FEW_CARDS = 170
+_HALF_TRUST, _MOST_TRUST = 1.5, 0.9  # the evidence for each feature at which a metric counts half
+_POWER = 0.75  # below 1, a direction that the metric has favoured cannot run away with it
 _SLOPE_USERS, _SLOPE_TASTES = 300, 24
 
 
@@ -54,50 +62,73 @@ def _telling(fit: MixtureFit) -> tuple[Ints, Floats, Floats]:
 
 
 def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
-    model, audience, (rows, values, weights) = fit.model, fit.model.audience, _telling(fit)
-    scaling, features, views = audience.scaling, model.appeal.features, fit.views[rows]
-    relevance = (audience.stretch**2).sum(axis=1) * np.isfinite(scaling.scale)
-    relevance += relevance.max() * audience.gate.weights[:, :-1].any(axis=0)
-    inputs = np.argsort(-relevance, kind="stable")[: min(_GATE_INPUTS, np.count_nonzero(relevance))]
+    model, old, (rows, values, weights) = fit.model, fit.model.audience, _telling(fit)
+    features, views, priors = (
+        model.appeal.features,
+        fit.views[rows],
+        [x.priors for x in model.parts],
+    )
     used, shown = np.unique(views.shown, return_inverse=True)
     predictors = (fit.predictors - fit.levels)[0, rows]
     predictors -= (np.bincount(shown, predictors) / np.bincount(shown))[shown]
-    if (
-        len(rows) < 100
-        or not len(inputs)
-        or (not model.family.linear and predictors.std() > _NEARLY_LINEAR)
-    ):
-        most = 1
+    bent = not model.family.linear and predictors.std() > _NEARLY_LINEAR
 
-    def refitted(gate: Gate, tastes: Tastes) -> MixtureFit:
-        new, priors = replace(audience, gate=gate, tastes=tastes), [x.priors for x in model.parts]
-        if not np.array_equal(new.blocks, audience.blocks):
-            priors[0] = best.priors if len(gate) > 1 else priors[0]
-            priors = [own.resized(features, new.blocks) for own in priors]
-        return with_audience(fit, new, priors)
+    def refitted(new: UserModel, first: Priors) -> MixtureFit:
+        if np.array_equal(new.blocks, old.blocks):
+            return with_audience(fit, new, priors)
+        return with_audience(
+            fit, new, [x.resized(features, new.blocks) for x in (first, *priors[1:])]
+        )
 
-    if most > 1:
+    if most > 1 and len(rows) >= _LEAST_VIEWS and not bent:
         # Segments that personal tastes have overtaken must earn their place again.
-        afresh = model.n_segments == 1 or model.individuality > 0.5
-        gate = Gate.single(len(inputs)) if afresh else scaling.gate_for(audience.gate, inputs)
-        users, rewards = scaling(views.users)[:, inputs], values - fit.levels[0, rows]
-        sample, errors = (
-            replace(views, users=users, shown=shown, rewards=rewards),
-            values - fit.held_out[0, rows],
+        afresh, inputs = (
+            model.n_segments == 1 or model.individuality > 0.5,
+            _gate_inputs(model, views.users),
         )
-        search = SegmentSearch(features[used], sample, weights, errors, model.family)
-        best = search.improve(
-            gate, model.parts[0].priors, min(most, _MAX_COEFFICIENTS // features.shape[1])
+        users = inputs(views.users)
+        gate = (
+            Gate.single(users.shape[1])
+            if afresh
+            else old.gate.moved(old.inputs(views.users), users)
         )
+        sample = replace(views, users=users, shown=shown, rewards=values - fit.levels[0, rows])
+        search = SegmentSearch(
+            features[used], sample, weights, values - fit.held_out[0, rows], model.family
+        )
+        best = search.improve(gate, priors[0], min(most, _MAX_COEFFICIENTS // features.shape[1]))
+        new = replace(old, inputs=inputs, gate=best.gate)
         if not afresh:
-            return refitted(scaling.gate_from(best.gate, inputs), audience.tastes)
+            return refitted(new, best.priors)
         if len(best.gate) > 1 and best.cost < search.to_beat - MARGIN:
-            found = refitted(scaling.gate_from(best.gate, inputs), Tastes.none(len(relevance)))
+            found = refitted(replace(new, tastes=Tastes.none(len(old.stretch))), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
             gain = len(rows) / 2 * np.log(fit.squares[rows].sum() / found.squares[rows].sum())
-            if not isinstance(model.family, ClickOdds) or gain > best.price + MARGIN:
+            if not isinstance(model.family, ClickOdds) or gain > best.price:
                 return found
-    return fit if model.n_segments == 1 else refitted(Gate.single(len(relevance)), audience.tastes)
+    return fit if model.n_segments == 1 else refitted(replace(old, gate=Gate.single(0)), priors[0])
+
+
+def _gate_inputs(model: Mixture, users: Floats) -> GateInputs:
+    """The features that matter most, and kernel features where tastes are mostly not linear."""
+    old, segmented = model.audience, model.n_segments > 1
+    relevance = (old.stretch**2).sum(axis=1)
+    if segmented:
+        slopes = old.gate.weights[:, : len(old.inputs.columns)].std(axis=0)
+        relevance[old.inputs.columns] *= 1 + slopes
+    columns, curves = (
+        np.argsort(-relevance, kind="stable")[:_GATE_INPUTS],
+        Tastes.none(len(relevance)),
+    )
+    sizes = model.sizes[old.tastes.blocks] * old.tastes.variances
+    curved = (
+        model.individuality > _INDIVIDUAL
+        and sizes @ (old.tastes.blocks >= KERNEL) > _CURVED * sizes.sum()
+    )
+    if model.family.linear and (curved or (segmented and len(old.inputs.curves))):
+        curves = Tastes.of(old.scaling(users), old.stretch, _GATE_CURVES)
+        curves = curves[curves.blocks >= KERNEL]
+    return GateInputs(old.scaling, columns, curves)
 
 
 def _with_tastes(fit: MixtureFit) -> MixtureFit:
@@ -113,32 +144,42 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         fit.design.vectors[rows, :n].T, means[shown, :n].T
     )
 
-    def signs(columns: Floats, without: Bools) -> Signs:
-        """In the errors that there would be `without` some entries of the users' vectors."""
-        left = (
-            fit.predictors[0] - fit.design.predictions(means * without)
-            if without.any()
-            else fit.held_out[0]
-        )
-        return Signs.of(features, shown, columns, values - left[rows], weights)
+    errors, squares = values - fit.held_out[0, rows], fit.squares[rows].sum()
 
-    evidence = max(signs(users, old.blocks >= LINEAR).evidence(guess / users.shape[1]), 0)
-    trust = _MOST_TRUST * evidence / (evidence + _HALF_TRUST * users.shape[1])
-    stretch = _stretch(fit, users, signs(users, old.blocks < 0), trust)
+    def evidence(columns: Floats, entries: Bools) -> float:
+        """For tastes in `columns`: their signs, or the held-out gain of the like `entries`."""
+        if not entries.any():
+            return Signs.of(features, shown, columns, errors, weights).evidence(guess)
+        effects = fit.design.predictions(means * entries)[rows]
+        without = model.family.reward(fit.predictors.sum(axis=0)[rows] - effects)
+        gain = len(rows) / 2 * np.log(((fit.views.rewards[rows] - without) ** 2).sum() / squares)
+        effects += (fit.held_out - fit.predictors)[0, rows]
+        return max(
+            gain, Signs.of(features, shown, columns, errors, weights, effects).evidence(guess)
+        )
+
+    strength = max(evidence(users / np.sqrt(users.shape[1]), old.blocks >= LINEAR), 0)
+    trust = _MOST_TRUST * strength / (strength + _HALF_TRUST * users.shape[1])
+    # Segments that explain all tastes leave no sign of the metric in which they were found.
+    stretch = (
+        old.stretch
+        if n > 1 and not strength
+        else _stretch(fit, users, Signs.of(features, shown, users, errors, weights), trust)
+    )
     by_size = np.sqrt(_MOST_PRODUCTS / len(features)), _MOST_CELLS / len(fit.views)
     room = int(min(_MOST_ENTRIES, *by_size, _FOR_A_VIEW * len(fit.views) / len(features) + 8))
     tastes = Tastes.of(users, stretch, room)
     entries, sizes = tastes(users), tastes.variances * model.sizes[tastes.blocks]
-    needed = np.clip(2.5 * np.log(len(features) / _FEW_CARDS), -1, 3)
+    needed = np.clip(3.5 * np.log(len(features) / _FEW_CARDS), -2, 3)
     for half in [LINEAR], range(KERNEL, N_BLOCKS):
         new, had = np.isin(tastes.blocks, half), np.isin(old.blocks, half)
-        sizes[new] *= signs(entries[:, new], had).evidence(guess) > needed
+        sizes[new] *= evidence(entries[:, new], had) > needed
     order = np.argsort(-sizes, kind="stable")[:room]
     order = order[
         sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
     ]
     audience, priors = (
-        UserModel(scaling, old.gate, tastes[order], stretch),
+        replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch),
         [x.priors for x in model.parts],
     )
     if not np.array_equal(audience.blocks, old.blocks):
@@ -149,7 +190,8 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
 def _stretch(fit: MixtureFit, users: Floats, unexplained: Signs, trust: float) -> Floats:
     """The root of a metric that is larger along the directions in which tastes change faster.
 
-    It goes by the root of the mean outer product of their gradients, as far as `trust` says.
+    It goes by the mean outer product of their gradients, as far as `trust` says. Few cards cannot
+    show many directions, so then it is read mostly feature by feature.
     """
     model, first = fit.model, fit.model.parts[0]
     scales = first.priors.cards.scales
@@ -161,6 +203,7 @@ def _stretch(fit: MixtureFit, users: Floats, unexplained: Signs, trust: float) -
         _, spreads, turn = np.linalg.svd(own - own.mean(axis=0), full_matrices=False)
         leading = (spreads[:, None] * turn)[:_SLOPE_TASTES] / np.sqrt(len(own))
         slopes += model.audience.tastes.gradients(users[-_SLOPE_USERS:], leading)
-    squares, axes = np.linalg.eigh(slopes)
-    sizes = np.sqrt(squares.clip(0))
+    whole = unexplained.n_cards / (unexplained.n_cards + len(slopes))
+    squares, axes = np.linalg.eigh(whole**2 * slopes + (1 - whole**2) * np.diag(np.diag(slopes)))
+    sizes = squares.clip(0) ** _POWER
     return np.asarray(axes * np.sqrt(1 + trust * (sizes / (sizes.mean() + 1e-30) - 1)) @ axes.T)

@@ -14,9 +14,9 @@ _JUDGED_USERS, _JUDGED_DRAWS, _FORECAST_DRAWS = 150, 60, 100
 _CONTENDERS = 1_000  # the most cards that are drawn
 _FORECAST_CELLS = 5_000_000  # users × cards
 _LEAST_CHECKED, _CHECKED_VIEWS = 20, 20_000
-_DISCREPANCY = (
-    0.06  # the model's own error before any check, as a share of the gain over a random card
-)
+# The model's own error before any check, as shares of the gain over a random card and of the gain
+# from personal tastes, which may turn out to be absent.
+_OF_GAIN, _OF_PERSONAL = 0.07, 0.25
 _NINETY = 1.645  # standard deviations on each side of a 90% interval
 
 
@@ -99,7 +99,8 @@ def forecast(
     bias, error = _bias(adviser, fit, targets) if fit else (0.0, np.inf)
     gain = weights @ (scores.max(axis=1) - scores.mean(axis=1))
     # The model itself may be off by a share of the gain, and the views say by how much.
-    discrepancy = (_DISCREPANCY * gain) ** 2
+    personal = model.personal * (weights @ scores.max(axis=1) - (weights @ scores).max())
+    discrepancy = (_OF_GAIN * gain) ** 2 + (_OF_PERSONAL * personal) ** 2
     believed = discrepancy / (discrepancy + error**2 + 1e-300)
     value = float(values.mean() + believed * bias)
     margin = _NINETY * float(

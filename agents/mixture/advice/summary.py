@@ -10,7 +10,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.trees.node import Node
 
 _MOST_GROUPS = 8
-_WORTH, _SURE = 0.05, 0.2  # a group must add these shares of the whole gain, and of a score's doubt
+_WORTH, _SURE = 0.05, 0.25  # a group must add these shares of the gain and of a score's doubt
 _ENOUGH = 0.95  # agreement; the last few percent would take as many rules again
 _MOST_LEAVES, _DEEPEST = 24, 6
 

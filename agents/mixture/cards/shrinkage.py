@@ -90,8 +90,7 @@ class Prior:
         for block, part in parts.items():
             # A rougher band is expected to matter as much as the one before it.
             expected = scales[block - 1] if block > KERNEL else self.guesses[block]
-            present = self.guesses[block] > guess
-            likely = likely_variance(scales[block], expected, centre[part], spread[part], present)
+            likely = likely_variance(scales[block], expected, centre[part], spread[part])
             scales[block] *= (likely / scales[block]) ** paces[block]
         prior = Prior.normal(self.guesses, scales, len(centre), self.blocks)
         for block, counts in enumerate(mixtures):
@@ -121,9 +120,7 @@ class Prior:
         return np.asarray(alone / (np.bincount(blocks, overlaps.sum(axis=1), N_BLOCKS) + 1e-30))
 
 
-def likely_variance(
-    variance: float, guess: float, centre: Floats, spread: Floats, present: bool = False
-) -> float:
+def likely_variance(variance: float, guess: float, centre: Floats, spread: Floats) -> float:
     """A step from `variance` to the posterior mean of some effects' standard deviation, squared.
 
     Each effect is measured as `centre`, with the variance `spread`. Every effect counts, even a
@@ -134,13 +131,9 @@ def likely_variance(
     logs = np.log(variance) + _STEPS
     total = np.exp(logs)[:, None] + spread[seen]
     fits = -0.5 * (centre[seen] ** 2 / total + np.log(total)).sum(axis=1)
-    # A broad prior, with a long lower tail unless the effects are taken to be `present`.
+    # A broad prior, with a long lower tail for effects that do not exist.
     distance = logs - np.log(guess)
-    fits -= (
-        distance**2 / 4
-        if present
-        else np.where(distance > 0, distance**2 / 8, 0.5 * (np.hypot(distance, 1) - 1))
-    )
+    fits -= np.where(distance > 0, distance**2 / 8, 0.5 * (np.hypot(distance, 1) - 1))
     ratio = _softmax(fits + _LOG_WIDTHS) @ np.exp(_STEPS / 2)
     return max(variance * float(ratio) ** (2 * _DAMPING), 1e-10 * guess)
 

@@ -38,6 +38,12 @@ class Gate:
         """The shares, of shape (segments, users), for `inputs` of shape (users, inputs)."""
         return _softmax(self.weights[:, :-1] @ inputs.T + self.weights[:, -1:])
 
+    def moved(self, old: Floats, new: Floats) -> Gate:
+        """The nearest gate that reads the same users' `new` inputs in place of their `old` ones."""
+        logits = old @ self.weights[:, :-1].T + self.weights[:, -1]
+        weights = np.linalg.lstsq(np.c_[new, np.ones(len(new))], logits, rcond=1e-6)[0]
+        return replace(self, weights=weights.T)
+
     def split(self, segment: int, plane: Floats) -> Gate:
         """With a new last segment, which takes the users of `segment` above `plane`."""
         weights = np.vstack([self.weights, self.weights[segment] + plane / 2])

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from agents.mixture.users.gate import Gate
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats
 
 _SAMPLE = 4_000
 _WILD = 5.0  # standard deviations
+_LONG_TAIL = 1.5  # a standard deviation over the interquartile range; it is 0.74 for a normal
 
 
 @dataclass(frozen=True, eq=False)
 class Scaling:
-    """A feature counts only from `low` to `high`, so a later timestamp is read as the last one."""
+    """A feature counts only from `low` to `high`, so a later timestamp is read as the last one.
 
+    One with a long tail, such as a count of followers, has a `width`. Further than that from its
+    `median`, it is read on a logarithmic scale.
+    """
+
+    median: Floats
+    width: Floats
     centre: Floats
     scale: Floats
     low: Floats
@@ -25,27 +31,26 @@ class Scaling:
     @classmethod
     def of(cls, users: Floats) -> Scaling:
         sample = users[:: len(users) // _SAMPLE + 1]
+        lower, median, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
+        width = (upper - lower) / 2 * (sample.std(axis=0) > _LONG_TAIL * (upper - lower))
+        constant = np.ptp(sample, axis=0) <= 1e-9 * np.abs(median)
+        sample = _compressed(sample, median, width)
         centre, spread, low, high = (f(sample, axis=0) for f in (np.mean, np.std, np.min, np.max))
         # A rare category is expected to matter as much as a common one.
         flags = ((sample == low) | (sample == high)).all(axis=0)
-        scale = np.where(flags, (high - low) / 2.5, spread)
-        scale[high - low <= 1e-9 * np.abs(high)] = np.inf
-        reach = _WILD * scale
-        return cls(centre, scale, np.maximum(low, centre - reach), np.minimum(high, centre + reach))
+        scale = np.where(constant, np.inf, np.where(flags, (high - low) / 2.5, spread))
+        low, high = (
+            np.maximum(low, centre - _WILD * scale),
+            np.minimum(high, centre + _WILD * scale),
+        )
+        return cls(median, width, centre, scale, low, high)
 
     def __call__(self, users: Floats) -> Floats:
-        return np.asarray((self.clipped(users) - self.centre) / self.scale)
+        values = _compressed(users, self.median, self.width).clip(self.low, self.high)
+        return np.asarray((values - self.centre) / self.scale)
 
-    def clipped(self, users: Floats) -> Floats:
-        return np.asarray(users.clip(self.low, self.high))
 
-    def gate_for(self, gate: Gate, inputs: Ints) -> Gate:
-        """`gate`, which reads features in their own units, for these scaled `inputs` alone."""
-        constants = gate.weights @ np.r_[self.centre, 1]
-        return replace(gate, weights=np.c_[gate.weights[:, inputs] * self.scale[inputs], constants])
-
-    def gate_from(self, gate: Gate, inputs: Ints) -> Gate:
-        """The inverse of `gate_for`."""
-        slopes = np.zeros((len(gate), len(self.scale)))
-        slopes[:, inputs] = gate.weights[:, :-1] / self.scale[inputs]
-        return replace(gate, weights=np.c_[slopes, gate.weights[:, -1] - slopes @ self.centre])
+def _compressed(users: Floats, median: Floats, width: Floats) -> Floats:
+    values, long = users - median, width > 0
+    values[:, long] = np.arcsinh(values[:, long] / width[long])
+    return values

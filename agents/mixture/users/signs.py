@@ -11,7 +11,7 @@ from agents.mixture.cards.design import CardDesign
 from sfv_gym.stats.arrays import Floats, Ints
 
 _SIZES = np.array(
-    [0.125, 0.5, 2.0]
+    [0.125, 0.5, 2.0, 16.0]
 )  # of a taste that is worth having, beside the expected variance
 
 
@@ -29,11 +29,21 @@ class Signs:
 
     @classmethod
     def of(
-        cls, features: Floats, shown: Ints, columns: Floats, errors: Floats, weights: Floats
+        cls,
+        features: Floats,
+        shown: Ints,
+        columns: Floats,
+        errors: Floats,
+        weights: Floats,
+        effects: Floats | float = 0.0,
     ) -> Signs:
-        """Neither what a card's views have in common counts, nor what all cards have."""
+        """Neither what a card's views have in common counts, nor what all cards have.
+
+        `effects` are those that the model already gives the columns, and that `errors` lack.
+        """
         used, shown = np.unique(shown, return_inverse=True)
         design, totals = CardDesign(len(used), shown, columns), np.bincount(shown, weights) + 1e-12
+        noise, errors = errors, errors + effects
         means = design.sums(weights) / totals[:, None]
         slopes = (
             design.sums(weights * errors) - means * np.bincount(shown, weights * errors)[:, None]
@@ -41,7 +51,7 @@ class Signs:
         squares = CardDesign(len(used), shown, columns**2).sums(weights)
         curvatures = (squares - totals[:, None] * means**2).clip(1e-12)
         # Errors can be larger than their weights say, above all where a column is large.
-        seen = (weights * errors) ** 2 @ (columns - means[shown]) ** 2
+        seen = (weights * noise) ** 2 @ (columns - means[shown]) ** 2
         slopes /= np.sqrt(np.maximum(seen / curvatures.sum(axis=0), 1))
         portions = curvatures / curvatures.sum(axis=0)
         slopes -= portions * slopes.sum(axis=0)

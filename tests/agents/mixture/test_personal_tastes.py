@@ -49,7 +49,7 @@ def test_tastes_that_no_line_describes_are_learned(trained):
 
 def test_the_features_that_matter_are_found_among_idle_ones():
     play(agent := agent_for(6, 8, 5_000), *sectors(5_000, 6))
-    assert best_rate(agent, *sectors(1_000, 6, seed=1)) > 0.6
+    assert best_rate(agent, *sectors(1_000, 6, seed=1)) > 0.7
 
 
 def test_a_log_in_one_piece_teaches_as_much():

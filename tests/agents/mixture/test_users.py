@@ -53,13 +53,17 @@ def test_the_search_finds_nothing_in_levels_or_noise_and_joins_spare_segments(no
     assert len(searched(alike, THREE, noise=noise).gate) == 1
 
 
-def test_a_gate_is_the_same_in_raw_and_scaled_units():
-    raw = USERS * [1, 1e3, 1e-2, 0] + [5, 1.7e9, 0, 7]
-    scaling, inputs = Scaling.of(raw), np.array([1, 0, 2])
-    scaled = Gate(THREE.weights[:, [0, 1, 2, 4]] + [0, 0, 0, 1] * np.arange(3)[:, None])
-    gate = scaling.gate_from(scaled, inputs)
-    assert gate(raw) == pytest.approx(scaled(scaling(raw)[:, inputs]), abs=1e-6)
-    assert scaling.gate_for(gate, inputs).weights == pytest.approx(scaled.weights, abs=1e-6)
+def test_a_gate_moves_to_other_inputs_unchanged():
+    new = np.c_[3 * USERS[:, ::-1] + 5, NOISE]
+    assert THREE.moved(USERS, new)(new) == pytest.approx(THREE(USERS), abs=1e-6)
+
+
+def test_scaling_ignores_units_and_reads_a_long_tail_as_its_logarithm():
+    raw = np.c_[1.7e9 + 1e3 * USERS[:, 0], np.exp(2 * USERS[:, 1]), np.full(3_000, 7.0)]
+    scaled = Scaling.of(raw)(raw)
+    assert scaled[:, 0] == pytest.approx(USERS[:, 0], abs=0.1)
+    assert np.corrcoef(scaled[:, 1], USERS[:, 1])[0, 1] > 0.85
+    assert not scaled[:, 2].any()
 
 
 def test_signs_show_a_taste_and_its_direction_but_not_a_level():
