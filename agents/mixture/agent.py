@@ -71,7 +71,7 @@ class SegmentMixture(CardAgent):
     saved = Saved(
         version=3,
         options=private("stop_at max_segments aim"),
-        state=private("next_revision passes served forgotten recorded"),
+        state=private("next_revision passes served forgotten recorded in_bulk"),
         rebuilt=("_store", "_info", "_catalogue", "_model", "_latest", "_sampler"),
     )
 
@@ -92,6 +92,7 @@ class SegmentMixture(CardAgent):
             self._stop_at = probability("stop_at", stop_at)
         self._max_segments = whole_number("max_segments", max_segments, 1, 32)
         self._aim, self._store = aim, [ViewHistory.empty(problem.n_user_features)]
+        self._in_bulk = False
         self._info: Info = None  # of the batch that is being observed
         with one_thread():
             self._catalogue = Catalogue(problem)
@@ -226,7 +227,7 @@ class SegmentMixture(CardAgent):
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
         self._served += len(users)
         shown = np.empty(len(users), np.intp)
-        for block in blocks(len(users), len(self._cards) * self._model.personal):
+        for block in blocks(len(users), len(self._cards)):
             mask = allowed[block] if allowed.ndim == 2 else allowed
             shown[block] = self._sampler.policy(users[block]).sample(self.rng, mask)
         return shown
@@ -246,6 +247,7 @@ class SegmentMixture(CardAgent):
             cards = self._catalogue.explorable[shown]
             self._store.append(ViewHistory(users.astype(float), cards, rewards.copy(), contexts))
             self._latest, self._recorded = None, self._recorded + n
+            self._in_bulk = self._info is not None and n >= _BULK / 2
         if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):
             self._next_review = self.samples
 
@@ -286,7 +288,9 @@ class SegmentMixture(CardAgent):
     def _follow(self, plan: Plan, phases: Floats | None = None) -> None:
         phases = self.rng.random(len(plan.table)) if phases is None else phases
         earn = self._aim == "earn"
-        self._sampler = Sampler(self._model, self._catalogue, self.problem.goal, earn, plan, phases)
+        self._sampler = Sampler(
+            self._model, self._catalogue, self.problem.goal, earn, plan, phases, self._in_bulk
+        )
 
     def _views(self) -> ViewHistory:
         """The stored views, with cards as rows of the catalogue."""
@@ -347,7 +351,7 @@ class SegmentMixture(CardAgent):
             "embedding": embedding and [embedding.axes, self._catalogue.features],
             "model": model_record(self._model),
             "latest": latest and (latest.model is self._model or model_record(latest.model)),
-            "plan": [plan.table, plan.kinds, self._sampler.phases],
+            "plan": [plan.table, plan.kinds, self._sampler.phases, self._sampler.in_bulk],
         }
 
     def _from_record(self, record: Record) -> None:
@@ -362,8 +366,9 @@ class SegmentMixture(CardAgent):
             self._catalogue.embedding.axes, self._catalogue.features = record["embedding"]
         with one_thread():
             self._model = model_from(record["model"], self._catalogue.features)
-            table, kinds, phases = record["plan"]
+            table, kinds, phases, in_bulk = record["plan"]
             self._follow(Plan(table, kinds), phases)
+            self._sampler.in_bulk = in_bulk
             if latest := record["latest"]:
                 features = self._catalogue.features
                 self._latest = self._adviser(

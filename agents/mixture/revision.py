@@ -42,6 +42,8 @@ _SLOPE_USERS, _SLOPE_TASTES = 300, 24
 
 def revised(fit: MixtureFit, most: int) -> MixtureFit:
     """`fit` with the segments, at most `most`, and the sides of taste that its views now show."""
+    if fit.model.n_segments == 1:  # new segments must beat the tastes that are there to be found
+        return _with_segments(_with_tastes(fit), most)
     return _with_tastes(_with_segments(fit, most))
 
 
@@ -170,7 +172,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     room = int(min(_MOST_ENTRIES, *by_size, _FOR_A_VIEW * len(fit.views) / len(features) + 8))
     tastes = Tastes.of(users, stretch, room)
     entries, sizes = tastes(users), tastes.variances * model.sizes[tastes.blocks]
-    needed = np.clip(3.5 * np.log(len(features) / _FEW_CARDS), -2, 3)
+    needed = np.clip(3.5 * np.log(len(features) / _FEW_CARDS), 0 if model.family.linear else -2, 3)
     for half in [LINEAR], range(KERNEL, N_BLOCKS):
         new, had = np.isin(tastes.blocks, half), np.isin(old.blocks, half)
         sizes[new] *= evidence(entries[:, new], had) > needed

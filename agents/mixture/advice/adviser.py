@@ -18,6 +18,7 @@ from sfv_gym.video.recommendation import Deferred, Recommendation
 
 _DRAWS = 64
 _LEVEL_STEP = 0.25
+_ROUNDING = 0.05  # the error that rounding may cause, beside a user's spread over the cards
 _MOST_CELLS = 20_000_000  # of scores that are built unasked
 
 
@@ -38,20 +39,32 @@ class Adviser:
     appeal: Appeal
     goal: Goal
 
+    @cached_property
+    def steps(self) -> int:
+        """To which shares are rounded: fewer where cards are many, and 0 if that would do harm."""
+        model, means = self.model, self.model.appeal.means
+        steps = int(np.clip(40_000 / len(means), 6, 32))
+        if model.personal or model.n_segments == 1 or model.audience.gate.sharp:
+            return 0 if model.personal else steps
+        # A blend's segments may lie far beyond any user, and then a small step is a long way.
+        moments, centred = model.parts[0].posterior.grams.sum(axis=0), means - means.mean(axis=0)
+        between_cards = np.mean((centred @ moments * centred).sum(axis=1)) / moments.sum()
+        error = centred.var(axis=1).mean() * model.n_segments / (12 * steps**2)
+        return steps if error < _ROUNDING**2 * between_cards else 0
+
     def recommendation(self, users: Floats, ids: Sequence[str] | None) -> Recommendation:
         """Where each of many users has an answer of their own, it is worked out when it is read."""
-        if self.model.personal and len(users) * len(self.appeal.means) > _MOST_CELLS:
+        if not self.steps and len(users) * len(self.appeal.means) > _MOST_CELLS:
             answer = partial(_of_block, self, users.copy())
             return Deferred(answer, len(users), len(self.appeal.means), ids)
         return _Advice(self, self.answers(users), ids)
 
     def answers(self, users: Floats, levels: bool = True) -> Answers:
-        """Unless tastes are personal, shares and levels are rounded: more where cards are many."""
+        """Shares and levels are rounded where `steps` allows, so that users can share a row."""
         vectors = self.model.audience.vectors(users)
         heights = self.model.levels(users) if levels else np.zeros(len(users))
-        if self.model.personal:
+        if not (steps := self.steps):
             return Answers(vectors, heights, np.arange(len(users)))
-        steps = int(np.clip(40_000 / len(self.appeal.means), 6, 32))
         keys = np.column_stack(
             [np.rint(vectors * steps), np.rint(heights / _LEVEL_STEP).clip(-99, 99)]
         )
@@ -134,7 +147,7 @@ class _Advice(Recommendation):
     def __init__(self, adviser: Adviser, answers: Answers, ids: Sequence[str] | None) -> None:
         scores = adviser.scores(answers)
         unknown = np.broadcast_to(False, scores.shape)
-        groups = None if adviser.model.personal else answers.groups
+        groups = None if not adviser.steps else answers.groups
         super().__init__(scores, unknown, scores.argmax(axis=1), groups=groups)
         del self.group_sets
         self._adviser, self._answers, self.card_ids = adviser, answers, tuple(ids) if ids else None

@@ -81,7 +81,9 @@ def forecast(
     """
     model, rng = adviser.model, np.random.default_rng(2)
     users = users[
-        rng.permutation(len(users))[: _FORECAST_CELLS // len(targets) if model.personal else None]
+        rng.permutation(len(users))[
+            : _FORECAST_CELLS // len(targets) if not adviser.steps else None
+        ]
     ]
     answers = adviser.answers(users)
     scores, counts = adviser.scores(answers), np.bincount(answers.groups)

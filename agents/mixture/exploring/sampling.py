@@ -7,7 +7,7 @@ well like best, by their own mean and doubt. Otherwise a `Plan` for their kind o
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import ndtri
+from scipy.special import ndtr, ndtri
 
 from agents.mixture.advice.adviser import Adviser
 from agents.mixture.cards.catalogue import Catalogue
@@ -25,6 +25,7 @@ _EVEN_SHARE = 0.02  # keeps every card in view while the aim is to learn
 _OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
 # To earn: this share of the deviation that the luckiest card would show, and a quicker fall.
 _EARNING_OPTIMISM, _EARNING_SOFTNESS = 0.85, 0.1
+_BULK_SOFTNESS = 0.7
 _RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
 
 
@@ -38,7 +39,10 @@ def personal_share(model: Mixture, catalogue: Catalogue, earn: bool) -> float:
 
 
 class Sampler:
-    """Draws cards from one model and one plan. `phases` has the last draw for each of its rows."""
+    """Draws cards from one model and one plan. `phases` has the last draw for each of its rows.
+
+    If feedback comes `in_bulk`, many views must be chosen before it learns again.
+    """
 
     def __init__(
         self,
@@ -48,8 +52,9 @@ class Sampler:
         earn: bool,
         plan: Plan,
         phases: Floats,
+        in_bulk: bool,
     ) -> None:
-        self.plan, self.phases = plan, phases
+        self.plan, self.phases, self.in_bulk = plan, phases, in_bulk
         self._model, self._earn, self._share = model, earn, personal_share(model, catalogue, earn)
         if self._share:
             self._offered = np.flatnonzero(catalogue.preferred if earn else catalogue.ranked)
@@ -115,6 +120,10 @@ class Sampler:
         hopes = means + optimism * spreads
         edge = np.partition(hopes, -leaders, axis=1)[:, -leaders, None]
         chances = np.exp(((hopes - edge) / (softness * spreads)).clip(-60, 0))
+        if self._earn and self.in_bulk:
+            # A bound would stake a whole day on one card, so each gets about its chance to be best.
+            edge = (means - 2 * spreads).max(axis=1, keepdims=True)
+            chances = ndtr(((means - spreads - edge) / (_BULK_SOFTNESS * spreads)).clip(-10))
         if self._earn:
             rows, depth = np.arange(len(hopes))[:, None], min(len(_RUNNERS_UP), n_cards)
             top = np.argpartition(-hopes, depth - 1, axis=1)[:, :depth]

@@ -4,6 +4,7 @@ from scipy.special import expit
 
 import agents
 from agents import SegmentMixture
+from agents.mixture import revision
 from agents.mixture.advice import adviser
 from sfv_gym import Problem
 
@@ -191,3 +192,29 @@ def test_the_forecast_holds_for_clicks_of_users_who_differ():
         held.append(forecast.low <= best_rate(agent, users[1_200:], rates[1_200:]) <= forecast.high)
         assert forecast.high - forecast.low < 0.1
     assert sum(held) >= 9
+
+
+@pytest.mark.parametrize("n_cards", [100, 5_000])
+def test_tastes_that_are_linear_in_the_features_are_learned_from_a_log(n_cards):
+    rng = np.random.default_rng(0)
+    cards, users = rng.normal(size=(n_cards, 4)), rng.normal(size=(8_300, 4))
+    agent, shown = (
+        SegmentMixture(Problem(cards, cards, 4), seed=0),
+        rng.integers(n_cards, size=8_000),
+    )
+    agent.observe(users[:8_000], shown, rng.normal((users[:8_000] * cards[shown]).sum(axis=1)))
+    means = users[8_000:] @ cards.T
+    assert best_rate(agent, users[8_000:], means) > 0.97 * means.max(axis=1).mean()
+
+
+def test_a_soft_blend_of_distant_segments_is_not_rounded(monkeypatch):
+    monkeypatch.setattr(revision, "_with_tastes", lambda fit: fit)
+    test_tastes_that_are_linear_in_the_features_are_learned_from_a_log(100)
+
+
+def test_to_earn_a_day_s_views_are_spread_over_the_cards_that_may_be_best():
+    agent, shown = agent_for(20, 1, None, aim="earn"), np.arange(2_000) % 20
+    agent.observe(np.zeros((2_000, 1)), shown, np.random.default_rng(0).normal(shown >= 15))
+    chances = agent.policy([[0.0]]).probabilities()[0]
+    assert chances[15:].sum() > 0.99
+    assert np.sort(chances)[-3] > 0.1
