@@ -264,10 +264,8 @@ class SegmentMixture(CardAgent):
             self._passes = (self._passes + 1) * (self._sure_share() >= self._stop_at - 1e-9)
             self._done = self._passes > 1
         if (revise or dropped) and self._model.informed:
-            due, budget = (
-                self.samples + views_to_revision(self._model, before),
-                self.problem.budget or 0,
-            )
+            due = self.samples + views_to_revision(self._model, before)
+            budget = self.problem.budget or 0
             self._next_revision = budget if self.samples < budget < 1.3 * due else due
         batch = views_to_refit(self._model)
         near = self.samples < self._next_revision < self.samples + 1.4 * batch

@@ -55,10 +55,8 @@ class Mixture:
         """Before any view: everybody likes every card equally."""
         audience, n = UserModel.alike(np.zeros((1, n_user_features))), len(features)
         priors, sums = Priors.start(features, 1.0, audience.blocks), np.zeros((n, 1))
-        posterior, levels = (
-            Posterior(features, np.zeros((n, 1, 1)), priors),
-            Levels.none(n_user_features),
-        )
+        posterior = Posterior(features, np.zeros((n, 1, 1)), priors)
+        levels = Levels.none(n_user_features)
         part = Part(levels, posterior, sums, posterior.appeal(sums), priors, np.ones(n), 0.0)
         return cls(audience, Family(0.0, 1.0), [part], np.zeros((2, 1, 0)))
 

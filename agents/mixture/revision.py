@@ -23,10 +23,8 @@ _LATEST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
 _OUTLYING = 4.0  # standard deviations of the noise
 _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
 _LEAST_VIEWS = 100
-_INDIVIDUAL, _CURVED = (
-    0.3,
-    0.6,
-)  # tastes' share of the cards' variance, and the kernel's share of that
+# Boundaries may bend where tastes are this many times as strong as expected, and this much curved.
+_STRONG, _CURVED = 2.0, 0.6
 _GATE_INPUTS, _GATE_CURVES = 12, 30
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
 # The entries of a user's vector are limited by time (cards × entries²) and by memory (views ×
@@ -65,11 +63,9 @@ def _telling(fit: MixtureFit) -> tuple[Ints, Floats, Floats]:
 
 def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
     model, old, (rows, values, weights) = fit.model, fit.model.audience, _telling(fit)
-    features, views, priors = (
-        model.appeal.features,
-        fit.views[rows],
-        [x.priors for x in model.parts],
-    )
+    features = model.appeal.features
+    views = fit.views[rows]
+    priors = [x.priors for x in model.parts]
     used, shown = np.unique(views.shown, return_inverse=True)
     predictors = (fit.predictors - fit.levels)[0, rows]
     predictors -= (np.bincount(shown, predictors) / np.bincount(shown))[shown]
@@ -84,10 +80,8 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
 
     if most > 1 and len(rows) >= _LEAST_VIEWS and not bent:
         # Segments that personal tastes have overtaken must earn their place again.
-        afresh, inputs = (
-            model.n_segments == 1 or model.individuality > 0.5,
-            _gate_inputs(model, views.users),
-        )
+        afresh = model.n_segments == 1 or model.individuality > 0.5
+        inputs = _gate_inputs(model, views.users)
         users = inputs(views.users)
         gate = (
             Gate.single(users.shape[1])
@@ -118,15 +112,10 @@ def _gate_inputs(model: Mixture, users: Floats) -> GateInputs:
     if segmented:
         slopes = old.gate.weights[:, : len(old.inputs.columns)].std(axis=0)
         relevance[old.inputs.columns] *= 1 + slopes
-    columns, curves = (
-        np.argsort(-relevance, kind="stable")[:_GATE_INPUTS],
-        Tastes.none(len(relevance)),
-    )
+    columns = np.argsort(-relevance, kind="stable")[:_GATE_INPUTS]
+    curves = Tastes.none(len(relevance))
     sizes = model.sizes[old.tastes.blocks] * old.tastes.variances
-    curved = (
-        model.individuality > _INDIVIDUAL
-        and sizes @ (old.tastes.blocks >= KERNEL) > _CURVED * sizes.sum()
-    )
+    curved = sizes.sum() > _STRONG and sizes @ (old.tastes.blocks >= KERNEL) > _CURVED * sizes.sum()
     if model.family.linear and (curved or (segmented and len(old.inputs.curves))):
         curves = Tastes.of(old.scaling(users), old.stretch, _GATE_CURVES)
         curves = curves[curves.blocks >= KERNEL]
@@ -135,11 +124,9 @@ def _gate_inputs(model: Mixture, users: Floats) -> GateInputs:
 
 def _with_tastes(fit: MixtureFit) -> MixtureFit:
     model, old, (rows, values, weights) = fit.model, fit.model.audience, _telling(fit)
-    features, shown, means = (
-        model.appeal.features,
-        fit.views.shown[rows],
-        model.parts[0].appeal.means,
-    )
+    features = model.appeal.features
+    shown = fit.views.shown[rows]
+    means = model.parts[0].appeal.means
     scaling, guess, n = Scaling.of(fit.views.users), model.family.spread**2, model.n_segments
     users = scaling(fit.views.users[rows])
     weights /= 1 + old.gate.sharp * weights * between(
@@ -180,10 +167,8 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     order = order[
         sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
     ]
-    audience, priors = (
-        replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch),
-        [x.priors for x in model.parts],
-    )
+    audience = replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch)
+    priors = [x.priors for x in model.parts]
     if not np.array_equal(audience.blocks, old.blocks):
         priors = [own.resized(features, audience.blocks) for own in priors]
     return with_audience(fit, audience, priors, 2 if len(order) or model.personal else 1)

@@ -63,10 +63,8 @@ class Sampler:
     def policy(self, users: Floats) -> Policy:
         if not self._share:
             return Policy(self.plan.table, self.plan.groups(self._model.audience.vectors(users)))
-        answers, share = (
-            self._adviser.answers(users, levels=False),
-            self._share * (1 - (1e-12 if self._earn else _EVEN_SHARE)),
-        )
+        answers = self._adviser.answers(users, levels=False)
+        share = self._share * (1 - (1e-12 if self._earn else _EVEN_SHARE))
         table = (1 - share) * self.plan.table[self.plan.groups(answers.vectors)]
         for block in blocks(*table.shape):
             table[block, self._offered] += share * self._hopeful(answers.vectors[block])
@@ -78,10 +76,8 @@ class Sampler:
         if self._share:
             for block in blocks(len(users), self.plan.table.shape[1]):
                 policy = self.policy(users[block])
-                totals, draws = (
-                    policy.table.cumsum(axis=1)[policy.groups],
-                    self._next(0, len(policy.groups)),
-                )
+                totals = policy.table.cumsum(axis=1)[policy.groups]
+                draws = self._next(0, len(policy.groups))
                 shown[block] = (totals <= draws[:, None] * totals[:, -1:]).sum(axis=1)
             return shown
         groups = self.policy(users).groups
@@ -109,11 +105,9 @@ class Sampler:
         adviser = self._adviser
         means, spreads = vectors @ adviser.appeal.means.T, np.sqrt(adviser.variances(vectors))
         n_cards = means.shape[1]
-        optimism, softness, leaders = (
-            _OPTIMISM,
-            _SOFTNESS,
-            min(int(_LEADERS * adviser.goal.k), n_cards),
-        )
+        optimism = _OPTIMISM
+        softness = _SOFTNESS
+        leaders = min(int(_LEADERS * adviser.goal.k), n_cards)
         if self._earn:
             luck = ndtri(n_cards / (n_cards + 1))
             optimism, softness, leaders = _EARNING_OPTIMISM * luck, _EARNING_SOFTNESS, 1

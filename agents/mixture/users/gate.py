@@ -75,10 +75,8 @@ class Gate:
             weights, mixing = (
                 part.reshape(n, -1).astype(np.float32) for part in np.split(point, [size])
             )
-            shares, table = (
-                _softmax(weights @ x),
-                chances if self.sharp else errors + mixing @ basis,
-            )
+            shares = _softmax(weights @ x)
+            table = chances if self.sharp else errors + mixing @ basis
             blend = np.einsum("sv,sv->v", shares, table)
             loss = np.sum(-np.log(blend) if self.sharp else blend**2 / 2, dtype=float)
             # The prior's long tails switch idle inputs off, and let the others be steep.

@@ -39,10 +39,8 @@ class Scaling:
         # A rare category is expected to matter as much as a common one.
         flags = ((sample == low) | (sample == high)).all(axis=0)
         scale = np.where(constant, np.inf, np.where(flags, (high - low) / 2.5, spread))
-        low, high = (
-            np.maximum(low, centre - _WILD * scale),
-            np.minimum(high, centre + _WILD * scale),
-        )
+        low = np.maximum(low, centre - _WILD * scale)
+        high = np.minimum(high, centre + _WILD * scale)
         return cls(median, width, centre, scale, low, high)
 
     def __call__(self, users: Floats) -> Floats:

@@ -85,7 +85,14 @@ class SegmentSearch:
             best = min(
                 best, self._refined(self._scored(other, best), best.cost), key=self._surprise
             )
-        return self._joined(best)
+        best, alike = (
+            self._joined(best),
+            self._scored(Gate.single(gate.weights.shape[1] - 1), start),
+        )
+        # A few rare clicks or long views can decide a cost, so a gain must be twice its error.
+        squares = self._weights * np.array([alike.errors, best.errors]) ** 2
+        error = np.linalg.norm(squares[0] - squares[1]) / squares.mean() / 2
+        return best if best.cost < alike.cost - 2 * error else alike
 
     def _split(self, model: Segmentation, most: int) -> Gate:
         """The gate with a plane through each segment whose errors show a sign of another taste."""
@@ -157,28 +164,20 @@ class SegmentSearch:
         views, features, shares = self._views, self._features, gate(self._views.users)
         weights = self._weights / parent.noise if weights is None else weights
         # What the parent put down to the user alone is shared out anew among levels and segments.
-        inputs, ridge = (
-            np.vstack([shares, views.users.T]),
-            np.r_[[1e-6] * len(gate), [10] * views.users.shape[1]],
-        )
+        inputs = np.vstack([shares, views.users.T])
+        ridge = np.r_[[1e-6] * len(gate), [10] * views.users.shape[1]]
         gram = inputs * weights @ inputs.T + np.diag(ridge * weights.mean())
         slopes = np.linalg.solve(gram, inputs @ (weights * (parent.levels + parent.errors)))
         levels = views.users @ slopes[len(gate) :]
-        values, design = (
-            views.rewards - levels,
-            CardDesign(len(features), views.shown, shares.T.copy()),
-        )
+        values = views.rewards - levels
+        design = CardDesign(len(features), views.shown, shares.T.copy())
         priors = parent.priors.resized(features, np.full(len(gate), SEGMENTS))
-        posterior, sums = (
-            Posterior(features, design.grams(weights), priors),
-            design.sums(weights * values),
-        )
+        posterior = Posterior(features, design.grams(weights), priors)
+        sums = design.sums(weights * values)
         appeal = posterior.appeal(sums)
         # A person's views of one card are left out together.
-        errors, totals = (
-            values - design.predictions(appeal.means),
-            np.bincount(views.pairs, weights),
-        )
+        errors = values - design.predictions(appeal.means)
+        totals = np.bincount(views.pairs, weights)
         pulls = design.products(appeal.covariance).T * totals[views.pairs]
         own = np.einsum("sv,sv->v", pulls, shares).clip(0, 0.999)
         shift = (np.bincount(views.pairs, weights * errors) / totals)[views.pairs] / (1 - own)

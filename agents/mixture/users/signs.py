@@ -76,10 +76,8 @@ class Signs:
         gains = (slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)).sum(
             axis=2
         ) / 2
-        of_cards, of_features = (
-            gains[:, : self.n_cards].sum(axis=1),
-            gains[:, self.n_cards :].sum(axis=1),
-        )
+        of_cards = gains[:, : self.n_cards].sum(axis=1)
+        of_features = gains[:, self.n_cards :].sum(axis=1)
         return float(logsumexp([of_cards, of_features]) - np.log(2 * len(sizes)))
 
     def effects(self, variance: float) -> Floats:

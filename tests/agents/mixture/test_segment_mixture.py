@@ -374,5 +374,7 @@ def test_a_format_1_file_opens_with_all_its_samples():
 def test_a_version_1_record_is_fitted_again_to_all_its_views():
     agent = agents.load(Path(__file__).parents[2] / "data" / "mixture-version-1-view-times.npz")
     assert agent.samples == len(agent._views()) == agent._model.n_views > 100
-    scores = agent.recommend(USERS[:1]).scores[0, :4]
-    assert scores == pytest.approx([0.6887, 0.556, 0.4043, 0.5444], abs=0.2)
+    views = agent._views()
+    scores = agent.recommend(views.users).scores[np.arange(len(views)), views.shown]
+    assert agent._model.family.name == "view times"
+    assert np.mean(views.rewards / scores) == pytest.approx(1, abs=0.25)
