@@ -65,7 +65,7 @@ def week(
     **options: Any,
 ) -> dict[str, float]:
     """`usual` is the incumbent's video on each day."""
-    rng, means, days, held = np.random.default_rng([seed, 1]), platform.means, [], True
+    rng, means, days, held = np.random.default_rng([seed, 1]), platform.means, [], {}
     with tempfile.TemporaryDirectory() as folder:
         campaign = Campaign.start(
             folder,
@@ -90,12 +90,14 @@ def week(
             if usual:
                 truths["lift_over_incumbent"] = first - means[theirs]
                 truths["earned_over_incumbent"] = served - by_them
-            held &= all(status[x]["low"] <= y <= status[x]["high"] for x, y in truths.items())
+            for name, truth in truths.items():
+                inside = status[name]["low"] <= truth <= status[name]["high"]
+                held[f"{name} held"] = held.get(f"{name} held", True) and inside
     totals = np.cumsum(days, axis=0)
     figures = {
         "ten": (means[top.video].mean() - random) / (np.sort(means[live])[-10:].mean() - random)
     }
-    figures |= {"served": served, "random": by_chance, "intervals held": held}
+    figures |= {"served": served, "random": by_chance, **held, "all held": all(held.values())}
     if usual:
         worst = (totals[:, 0] / totals[:, 2]).min()
         figures |= {"incumbent": by_them, "worst share": worst, "kept 90%": worst >= 0.9}
