@@ -13,7 +13,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 NO_CARD = -1
 UNSEEN = -np.inf  # the reward on record for a view that its user never scrolled to
-FOLDS = 4  # people fall into so many groups by their id, and the agent never learns from one
+FOLDS = 5  # people fall into so many groups by their id, and the agent never learns from one
 # One view. The ledger's tables say what each field is. What is not known yet is NaN.
 OF_VIEW = [
     *[(name, np.int32) for name in ("card", "position", "allowed", "best", "incumbent")],

@@ -197,7 +197,7 @@ def test_the_agent_is_told_positions_and_never_sees_the_people_held_out(start, u
         campaign.record(shown.assign(reward=10 * shown.user + shown.position))
     campaign.export(tmp_path / "views.csv")
     views, told = pd.read_csv(tmp_path / "views.csv"), pd.concat(told)
-    assert 0.2 < views.held_out.mean() < 0.3
+    assert 0.15 < views.held_out.mean() < 0.25
     assert views.groupby("user").held_out.nunique().max() == 1
     assert told.reward.tolist() == views.reward[~views.held_out].tolist()
     assert (told.position == told.reward % 10).all()
@@ -375,7 +375,7 @@ def test_a_rebuilt_agent_reads_only_the_latest_views(start, users, clicks, video
         campaign.record(clicks(campaign.assign(users(500))))
     campaign.set_cards(videos[1:])
     (cache,) = (campaign.folder / "cache").iterdir()
-    assert 200 < Thompson.load(cache).samples < 250  # three quarters of three pieces
+    assert 220 < Thompson.load(cache).samples < 260  # four fifths of three pieces
 
 
 @pytest.mark.parametrize("name", ["views.csv", "views.parquet"])

@@ -212,7 +212,7 @@ def test_the_advice_where_all_cards_are_equal(start, users, views, spread, helps
     ("rates", "options", "words"),
     [
         (RATES | {"c": 0.61}, {"incumbent": "usual"}, "compare with the incumbent"),
-        (RATES | {"c": 0.45, "f": 0.1}, {"budget": 1000}, "still worth it"),
+        (RATES | {"f": 0.8}, {"budget": 1000}, "still worth it"),
         (RATES | {"f": 0.8}, {}, "another card may yet be better"),
     ],
 )
