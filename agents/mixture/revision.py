@@ -100,7 +100,7 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
             found = refitted(replace(new, tastes=Tastes.none(len(old.stretch))), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
             gain = len(rows) / 2 * np.log(fit.squares[rows].sum() / found.squares[rows].sum())
-            if not isinstance(model.family, ClickOdds) or gain > best.price:
+            if not isinstance(model.family, ClickOdds) or gain > best.price * (1 + model.personal):
                 return found
     return fit if model.n_segments == 1 else refitted(replace(old, gate=Gate.single(0)), priors[0])
 
