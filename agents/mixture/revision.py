@@ -31,7 +31,8 @@ _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's 
 # entries), and are no use far beyond the views that a card gets.
 _MOST_ENTRIES, _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 200, 300_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
-# With more cards than this, tastes are fitted only once they show; with fewer, until they fail to.
+# Clicks and view times say little at first. With more cards than this, tastes in them are fitted
+# only once they show, and with fewer until they fail to.
 _FEW_CARDS = 170
 _HALF_TRUST, _MOST_TRUST = 1.5, 0.9  # the evidence for each feature at which a metric counts half
 _POWER = 0.75  # below 1, a direction that the metric has favoured cannot run away with it
@@ -159,7 +160,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     room = int(min(_MOST_ENTRIES, *by_size, _FOR_A_VIEW * len(fit.views) / len(features) + 8))
     tastes = Tastes.of(users, stretch, room)
     entries, sizes = tastes(users), tastes.variances * model.sizes[tastes.blocks]
-    needed = np.clip(3.5 * np.log(len(features) / _FEW_CARDS), 0 if model.family.linear else -2, 3)
+    needed = np.clip(3.5 * np.log(len(features) / _FEW_CARDS), -2, 3) * (not model.family.linear)
     for half in [LINEAR], range(KERNEL, N_BLOCKS):
         new, had = np.isin(tastes.blocks, half), np.isin(old.blocks, half)
         sizes[new] *= evidence(entries[:, new], had) > needed

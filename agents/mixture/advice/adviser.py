@@ -16,7 +16,8 @@ from sfv_gym.stats.goal import Goal
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.video.recommendation import Deferred, Recommendation
 
-_DRAWS = 64
+_DRAWS = 96
+_WARY = 1.3  # so few draws miss the posterior's tails, which decide whether a set is safe
 _LEVEL_STEP = 0.25
 _ROUNDING = 0.05  # the error that rounding may cause, beside a user's spread over the cards
 _MOST_CELLS = 20_000_000  # of scores that are built unasked
@@ -133,7 +134,7 @@ class Adviser:
         noise = np.concatenate([noise, -noise], axis=1).reshape(_DRAWS, -1)
         means, spreads = (np.take_along_axis(x, cards, 1)[:, None] for x in (means, spreads))
         return cards, self.model.family.reward(
-            means + levels[:, None, None] + offsets + spreads * noise
+            means + levels[:, None, None] + offsets + _WARY * spreads * noise
         )
 
     @cached_property

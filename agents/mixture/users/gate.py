@@ -13,7 +13,6 @@ _STEEPEST = 25.0  # log-odds; more would only make numbers that are slow to work
 _SMALL_WEIGHT = 0.7  # an input whose weights are well below this is treated as idle
 _MIXING_RIDGE = 4.0
 _STEPS, _LEAST_GAIN = 4, 0.5  # a fit ends once a step gains less log-likelihood than this
-_MOST_COST = 9.0  # of a view in one segment beyond its best, so that no one view outvotes the rest
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,19 +55,16 @@ class Gate:
         return replace(self, weights=np.vstack([np.delete(self.weights, pair, axis=0), joint]))
 
     def fitted(self, inputs: Floats, errors: Floats, roots: Floats) -> tuple[Gate, float]:
-        """The likeliest gate, by Levenberg and Marquardt's method, and its effective parameters.
+        """The gate whose blend errs least, by Levenberg and Marquardt's method, and its freedom.
 
         `errors` (segments, views) are those of each segment's appeal, times the `roots` of the
         views' precisions.
         """
         n, size, errors = len(self), self.weights.size, errors.astype(np.float32)
         x = np.vstack([inputs.T, np.ones(len(inputs))], dtype=np.float32)
-        chances = likelihoods(errors)[0]
-        # A softer blend needs segments that are further apart, so its appeals may be mixed anew.
+        # A softer blend needs segments that are further apart, so the appeals may be mixed anew.
         apart = errors - errors.mean(axis=0)
-        basis = np.vstack([apart, roots * apart.std() / roots.mean()], dtype=np.float32)[
-            : 0 if self.sharp else None
-        ]
+        basis = np.vstack([apart, roots * apart.std() / roots.mean()], dtype=np.float32)
 
         def evaluated(point: Floats) -> tuple[float, Floats, Callable[[], tuple[Floats, Floats]]]:
             """The loss, the prior's precisions, and a function for the curvature and the slope."""
@@ -76,24 +72,17 @@ class Gate:
                 part.reshape(n, -1).astype(np.float32) for part in np.split(point, [size])
             )
             shares = _softmax(weights @ x)
-            table = chances if self.sharp else errors + mixing @ basis
+            table = errors + mixing @ basis
             blend = np.einsum("sv,sv->v", shares, table)
-            loss = np.sum(-np.log(blend) if self.sharp else blend**2 / 2, dtype=float)
+            loss = np.sum(blend**2 / 2, dtype=float)
             # The prior's long tails switch idle inputs off, and let the others be steep.
             variances = (weights**2).sum(axis=0) / (n - 1) + _SMALL_WEIGHT**2
             loss += (n - 1) / 2 * np.log(variances).sum() + _MIXING_RIDGE * (mixing**2).sum() / 2
 
             def derivatives() -> tuple[Floats, Floats]:
-                pulls = shares * (1 - table / blend if self.sharp else table - blend)
-                rows = np.vstack(
-                    [
-                        (a[:, None] * b).reshape(-1, len(blend))
-                        for a, b in ((pulls, x), (shares, basis))
-                    ]
-                )
-                return (rows @ rows.T).astype(float), rows.sum(
-                    axis=1
-                ) if self.sharp else rows @ blend
+                factors = (shares * (table - blend), x), (shares, basis)
+                rows = np.vstack([(a[:, None] * b).reshape(-1, len(blend)) for a, b in factors])
+                return (rows @ rows.T).astype(float), rows @ blend
 
             return (
                 float(loss),
@@ -118,13 +107,6 @@ class Gate:
                 break
         freedom = np.diag(np.linalg.solve(curvature + np.diag(prior), curvature))[:size].sum()
         return replace(self, weights=point[:size].reshape(n, -1)), float(freedom)
-
-
-def likelihoods(errors: Floats) -> tuple[Floats, Floats]:
-    """Of standard normal `errors` (segments, views) beside each view's best, and its cost."""
-    costs = errors**2 / 2
-    least = costs.min(axis=0)
-    return np.exp(-np.minimum(costs - least, _MOST_COST)), least
 
 
 def between(shares: Floats, appeals: Floats) -> Floats:

@@ -17,13 +17,18 @@ from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.cards.shrinkage import SEGMENTS
 from agents.mixture.rewards import LEAST_NOISE, Family
-from agents.mixture.users.gate import Gate, between, likelihoods
+from agents.mixture.users.gate import Gate, between
 from agents.mixture.users.signs import Signs
 from agents.mixture.views import ViewHistory, design_effects
 from sfv_gym.stats.arrays import Floats
 
 MARGIN = 3.0  # costs that differ by less are a tie
 _PRICE = 1.5  # of a gate's parameter: Akaike's 1, and more since the appeals are fitted with it
+# A blend passes for sharp segments whose boundaries are not yet placed, and then teaches less about
+# them. So it must be likelier by this much for each view.
+_BLEND_PRICE = 0.012
+_STEEPER = 2.0  # a sharp gate, beside the blend that least squares finds
+_MOST_COST = 9.0  # of a view in one segment beyond its best, so that no one view outvotes the rest
 _ROUNDS = 4  # of splits in a search, and of refits in a split
 _FIRST_SLOPE = 2.0  # of a new boundary, in log-odds for a standard deviation of its users
 _CHANCE = 0.3  # the evidence that the best direction gains by chance, for each input
@@ -65,6 +70,7 @@ class SegmentSearch:
 
     def improve(self, gate: Gate, priors: Priors, most: int) -> Segmentation:
         """The best model of up to `most` segments that it finds from `gate` on."""
+        gate = Gate(gate.weights / (_STEEPER if gate.sharp else 1))
         nothing = np.zeros(len(self._errors))
         start = Segmentation(gate, priors, nothing, nothing, nothing, self._errors, 1.0, 0.0, 0.0)
         start = self._scored(gate, self._scored(gate, start))  # the first has no levels to go by
@@ -79,25 +85,24 @@ class SegmentSearch:
             behind = trial.cost > (start.cost + self.to_beat) / 2 > self.to_beat + 3 * MARGIN
             if trial.cost > before.cost + MARGIN or (behind and len(gate) == 1 and len(split) > 2):
                 break
-        if self._family.linear and len(best.gate) > 1:
-            # A blend's segments lie beyond any real user, so sharp ones begin from a steeper gate.
-            other = Gate(best.gate.weights * (0.5 if best.gate.sharp else 3), not best.gate.sharp)
-            best = min(
-                best, self._refined(self._scored(other, best), best.cost), key=self._surprise
-            )
-        best, alike = (
-            self._joined(best),
-            self._scored(Gate.single(gate.weights.shape[1] - 1), start),
-        )
+        best = self._joined(best)
+        alike = self._scored(Gate.single(gate.weights.shape[1] - 1), start)
         # A few rare clicks or long views can decide a cost, so a gain must be twice its error.
         squares = self._weights * np.array([alike.errors, best.errors]) ** 2
         error = np.linalg.norm(squares[0] - squares[1]) / squares.mean() / 2
-        return best if best.cost < alike.cost - 2 * error else alike
+        if best.cost >= alike.cost - 2 * error:
+            return alike
+        if not self._family.linear:
+            return best
+        # A blend's segments lie beyond any real user, so sharp ones need a steeper gate.
+        gate = Gate(_STEEPER * best.gate.weights, sharp=True)
+        sharp = self._scored(gate, best, self._doubtful(gate(self._views.users), best), best.price)
+        return min(best, sharp, key=self._surprise)
 
     def _split(self, model: Segmentation, most: int) -> Gate:
         """The gate with a plane through each segment whose errors show a sign of another taste."""
         found, inputs, guess = [], self._views.users, self._family.spread**2
-        weights = self._doubtful(model.gate, model.shares, model)
+        weights = self._weights / model.noise
         for segment, shares in enumerate(model.shares):
             rows = np.flatnonzero(shares > 0.1)
             if len(rows) > 10 * inputs.shape[1]:
@@ -149,8 +154,7 @@ class SegmentSearch:
             pulls = model.errors * (model.misses[0] + model.errors)
             price = _PRICE * freedom * design_effects(views.people, pulls, self._weights).mean()
             price += MARGIN * (len(gate) - 1)
-            weights = self._doubtful(gate, gate(views.users), model)
-            found.append(model := self._scored(gate, model, weights, price))
+            found.append(model := self._scored(gate, model, price=price))
             if len(found) > 1 and found[-2].cost - model.cost < max(
                 MARGIN, (model.cost - aim) / _ROUNDS
             ):
@@ -188,11 +192,9 @@ class SegmentSearch:
         levels += (misses + values).mean(axis=1) @ shares
         return Segmentation(gate, priors, shares, misses, levels, errors, noise, price, cost)
 
-    def _doubtful(self, gate: Gate, shares: Floats, model: Segmentation) -> Floats:
+    def _doubtful(self, shares: Floats, model: Segmentation) -> Floats:
         """The views' precisions, which are less where a user's one segment is in doubt."""
-        return np.asarray(
-            1 / (model.noise / self._weights + gate.sharp * between(shares, model.misses))
-        )
+        return np.asarray(1 / (model.noise / self._weights + between(shares, model.misses)))
 
     def _cost(self, errors: Floats) -> float:
         return float(
@@ -202,10 +204,10 @@ class SegmentSearch:
     def _surprise(self, model: Segmentation) -> float:
         """The model's cost if the noise is normal, which can tell sharp segments from a blend."""
         if not model.gate.sharp:
-            return model.cost
-        noise = model.noise * np.mean(
-            self._doubtful(model.gate, model.shares, model) * model.errors**2
-        )
-        chances, least = likelihoods(np.sqrt(self._weights / noise) * model.misses)
+            return model.cost + _BLEND_PRICE * len(model.errors)
+        noise = model.noise * np.mean(self._doubtful(model.shares, model) * model.errors**2)
+        costs = self._weights / noise * model.misses**2 / 2
+        least = costs.min(axis=0)
+        chances = np.exp(-np.minimum(costs - least, _MOST_COST))
         costs = least + (np.log(noise) - 1) / 2 - np.log((model.shares * chances).sum(axis=0))
         return float(costs.sum()) + model.price
