@@ -169,9 +169,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
     ]
     audience = replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch)
-    priors = [x.priors for x in model.parts]
-    if not np.array_equal(audience.blocks, old.blocks):
-        priors = [own.resized(features, audience.blocks) for own in priors]
+    priors = [part.priors.with_tastes(features, audience.blocks) for part in model.parts]
     return with_audience(fit, audience, priors, 2 if len(order) or model.personal else 1)
 
 

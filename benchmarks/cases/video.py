@@ -113,8 +113,8 @@ def score(name: str, preset: str, n: int) -> Timed:
     return Timed(partial(env.evaluate, agent), sort, "ranking 200 scores for each user")
 
 
-def recommend(name: str, n: int) -> Timed:
-    env: Any = gym.make(ID)
+def recommend(name: str, n: int, world: str = "clusters") -> Timed:
+    env: Any = gym.make(ID, world=world)
     agent, users = learned(name, env), np.resize(env.world.users, (n, 6))
     scores = np.random.default_rng(0).random((5, 200))
     return Timed(
@@ -178,6 +178,16 @@ CASES = [
             partial(run, "SegmentMixture", 40_000, world),
         )
         for world in ("appeal", "clicks", "view_times")
+    ),
+    *(
+        Case(
+            f"SegmentMixture run, digits, {n:,} users", partial(run, "SegmentMixture", n, "digits")
+        )
+        for n in (2_000, 40_000)
+    ),
+    Case(
+        "SegmentMixture recommend, users who agree, 1,000,000 users",
+        partial(recommend, "SegmentMixture", MILLION, "single"),
     ),
     Case(
         "SegmentMixture, 1,200 cards of 730 features, 7,511 views",

@@ -31,7 +31,7 @@ def preset(name: str, **settings: Any) -> Settings:
 
 
 def linear(name: str, **settings: Any) -> Settings:
-    """The paper's four scenarios take turns."""
+    """Each seed has the next of the paper's four scenarios."""
     return lambda seed: preset(name, scenario=SCENARIOS[seed % 4], **settings)(seed)
 
 
@@ -151,7 +151,7 @@ def main(what: str, seeds: str = "8") -> None:
     lift, valid = ("lift", ".3f"), ("valid_share", ".3f")
     stoppable = {name: linear(name, budget=10**6) for name in ("boxes", "clusters", "single")}
     worlds, makers, shown = {
-        "rough": (ROUGH, named("AAT", "Thompson", "SuccessiveHalving"), [lift]),
+        "rough": (ROUGH, named(), []),
         "linear": (LINEAR, named("USST", "AAT"), [valid]),
         "hostile": (HOSTILE, named("AAT"), [valid]),
         "drift": (DRIFT, {"Keeping every view": NeverForgetting} | named(), [lift]),

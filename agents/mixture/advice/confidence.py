@@ -104,10 +104,10 @@ def forecast(
     personal = model.personal * (weights @ scores.max(axis=1) - (weights @ scores).max())
     discrepancy = (_OF_GAIN * gain) ** 2 + (_OF_PERSONAL * personal) ** 2
     believed = discrepancy / (discrepancy + error**2 + 1e-300)
-    value = float(values.mean() + believed * bias)
-    margin = _NINETY * float(
-        np.sqrt(values.var() + (1 - believed) * discrepancy + (drift * gain) ** 2)
-    )
+    # That widens the interval and does not move it, as the check shares in the best cards' luck.
+    misfit = (believed * bias) ** 2 + (1 - believed) * discrepancy
+    value = float(values.mean())
+    margin = _NINETY * float(np.sqrt(values.var() + misfit + (drift * gain) ** 2))
     return RewardForecast(value, value - margin, value + margin)
 
 

@@ -50,6 +50,13 @@ class Priors:
             self.cards.resized(n_cards, entries),
         )
 
+    def with_tastes(self, features: Floats, entries: Ints) -> Priors:
+        """For the same segments, and other tastes."""
+        new = self.resized(features, entries)
+        return Priors(
+            new.levels, new.features.keeping(self.features), new.cards.keeping(self.cards)
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class Appeal:

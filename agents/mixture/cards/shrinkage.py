@@ -10,7 +10,7 @@ expectation propagation (Minka, 2001).
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -23,7 +23,7 @@ SHARED, SEGMENTS, LINEAR, KERNEL, N_BLOCKS = 0, 1, 2, 3, 6
 _STEPS = np.array([-3, -2, -1.3, -0.8, -0.45, -0.2, 0, 0.2, 0.45, 0.8, 1.3, 2, 3])
 _LOG_WIDTHS = np.log(np.gradient(_STEPS))
 _DAMPING = 0.7
-_EM_STEPS = 20
+_EM_STEPS = 40
 _UNSEEN = 1e4  # an effect whose data are this much vaguer than the first guess says nothing
 # A mixture's variances as multiples of the normal prior's. One more, a multiple of the guess, is
 # for an effect that stands out however alike the others are.
@@ -60,6 +60,14 @@ class Prior:
         if np.sum(self.blocks == SEGMENTS) == 1 < np.sum(blocks == SEGMENTS):
             scales[[SHARED, SEGMENTS]] = 0.6 * scales[SHARED]
         return Prior.normal(self.guesses, scales, n_items, blocks)
+
+    def keeping(self, old: Prior) -> Prior:
+        """With the long tails that `old` has learned for the same segments."""
+        n = 1 + np.sum(self.blocks == SEGMENTS)
+        means = np.c_[old.means[:, :n], self.means[:, n:]]
+        return replace(
+            self, means=means, variances=np.c_[old.variances[:, :n], self.variances[:, n:]]
+        )
 
     def moments(self) -> tuple[Floats, Floats]:
         """Each item's mean (items, entries) and covariance (items, entries, entries)."""

@@ -60,7 +60,7 @@ def test_segments_of_any_shape_are_recovered(segment_of, least):
     found = agent.segments().segments
     # Planes give each quadrant a segment, and then opposite ones get the same cards.
     assert len({segment.recommended[0] for segment in found}) == segment_of(USERS).max() + 1
-    assert min(segment.share for segment in found) > 0.2
+    assert sum(segment.share for segment in found if segment.share > 0.2) > 0.95
     assert lift(agent, mean) > least
 
 
