@@ -294,7 +294,7 @@ def test_it_stops_on_rare_clicks_only_once_it_is_right(seed):
     rates, goal = np.array([0.002, 0.002, 0.02, 0.002, 0.002]), {"eps_high": 0, "eps_low": 0}
     agent, shown = play(
         lambda users, shown: rates[shown],
-        60_000,
+        150_000,
         "clicks",
         seed,
         np.eye(5),
