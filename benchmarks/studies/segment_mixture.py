@@ -1,6 +1,6 @@
 """The tables of docs/segment-mixture.md, in Markdown.
 
-python benchmarks/studies/segment_mixture.py {rough,linear,hostile,drift,stopping} [SEEDS]
+python benchmarks/studies/segment_mixture.py {rough,linear,hostile,drift} [SEEDS]
 """
 
 from __future__ import annotations
@@ -8,7 +8,6 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
 from typing import Any
 from unittest.mock import patch
 
@@ -149,17 +148,11 @@ def main(what: str, seeds: str = "8") -> None:
         return {name: getattr(agents, name) for name in (*names, "SegmentMixture")}
 
     lift, valid = ("lift", ".3f"), ("valid_share", ".3f")
-    stoppable = {name: linear(name, budget=10**6) for name in ("boxes", "clusters", "single")}
     worlds, makers, shown = {
         "rough": (ROUGH, named(), []),
         "linear": (LINEAR, named("USST", "AAT"), [valid]),
         "hostile": (HOSTILE, named("AAT"), [valid]),
         "drift": (DRIFT, {"Keeping every view": NeverForgetting} | named(), [lift]),
-        "stopping": (
-            {f"`{name}`": settings for name, settings in stoppable.items()},
-            {"SegmentMixture": partial(agents.SegmentMixture, stop_at=0.95)},
-            [("done", ".2f"), ("samples", ",.0f"), valid],
-        ),
     }[what]
     table(worlds, int(seeds), makers, shown)
 

@@ -98,7 +98,8 @@ def forecast(
         values += weights[own] @ model.family.reward(
             answers.vectors[own] @ table + levels[own, None]
         )
-    bias, error = _bias(adviser, fit, targets) if fit else (0.0, np.inf)
+    # Where all users share a few best cards, their views would only show those cards' luck again.
+    bias, error = _bias(adviser, fit, targets) if fit and model.personal else (0.0, np.inf)
     gain = weights @ (scores.max(axis=1) - scores.mean(axis=1))
     # The model itself may be off by a share of the gain, and the views say by how much.
     personal = model.personal * (weights @ scores.max(axis=1) - (weights @ scores).max())
