@@ -22,7 +22,7 @@ from sfv_gym.stats.rewards import cap_outliers
 LEAST_NOISE = 1e-8
 _FLOOR = 0.1  # of the mean reward; it keeps the logarithms of very short views from being wild
 _LIMIT = 15.0  # on the logarithm of a mean or of odds
-_LEAST_SLOPE = 0.05  # times a click's error; it bounds the step that one great surprise can cause
+_LEAST_SLOPE = 0.05  # times a view's error; it bounds the step that one great surprise can cause
 _SKEW = 0.8  # rewards that are never negative and skewed more than this are taken to multiply
 # With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
 _MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
@@ -139,7 +139,7 @@ class Amounts(Family):
         self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
         means = self.mean(predictors[0], doubts[0])
-        excess = _excess(y, means, shown, means.mean())
+        excess = np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means)
         return predictors + (y / means - 1) / excess, excess[None]
 
 
@@ -159,7 +159,7 @@ class ViewTimes(Amounts):
         self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
         means, watched = self.mean(predictors.sum(axis=0), doubts.sum(axis=0)), y > 0
-        excess = _excess(y, means, shown, means.mean())
+        excess = np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means)
         typical = watched * (np.log(y + _FLOOR) - predictors[0])
         rest = ((y - means) / means - typical / watched.mean()) / excess
         return predictors + np.array([typical, rest]), np.array([watched, excess])

@@ -262,3 +262,12 @@ def test_an_embedding_s_regression_leaves_each_card_out():
 
 def test_the_oldest_views_of_the_cards_shown_most_are_dropped_first():
     assert most_useful(np.array([2, 0, 0, 1, 0, 0, 1]), 5).tolist() == [0, 3, 4, 5, 6]
+
+
+@pytest.mark.parametrize("name", ["clicks", "amounts", "view times"])
+def test_a_reward_from_a_card_that_was_written_off_takes_a_bounded_step(name):
+    family, y, shown = FAMILIES[name](0.0, 1.0), np.ones(200), np.arange(200) // 199
+    predictors = np.zeros((len(family.parts), 200))
+    predictors[-1, -1] = -12
+    values, _ = family.linearised(y, predictors, 0 * predictors, shown)
+    assert 0 < (values - predictors)[-1, -1] <= 20
