@@ -16,7 +16,7 @@ _FORECAST_CELLS = 5_000_000  # users × cards
 _LEAST_CHECKED, _CHECKED_VIEWS = 20, 20_000
 # The model's own error before any check, as shares of the gain over a random card and of the gain
 # from personal tastes, which may turn out to be absent.
-_OF_GAIN, _OF_PERSONAL = 0.07, 0.25
+_OF_GAIN, _OF_PERSONAL = 0.06, 0.25
 _NINETY = 1.645  # standard deviations on each side of a 90% interval
 
 
