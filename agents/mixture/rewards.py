@@ -140,7 +140,7 @@ class Amounts(Family):
     ) -> tuple[Floats, Floats]:
         means = self.mean(predictors[0], doubts[0])
         excess = np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means)
-        return predictors + (y / means - 1) / excess, excess[None]
+        return predictors + (y / means - 1) / excess, (excess * _fading(means))[None]
 
 
 class ViewTimes(Amounts):
@@ -162,7 +162,7 @@ class ViewTimes(Amounts):
         excess = np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means)
         typical = watched * (np.log(y + _FLOOR) - predictors[0])
         rest = ((y - means) / means - typical / watched.mean()) / excess
-        return predictors + np.array([typical, rest]), np.array([watched, excess])
+        return predictors + np.array([typical, rest]), np.array([watched, excess * _fading(means)])
 
 
 class Hurdle(Amounts):
@@ -233,6 +233,11 @@ def _excess(y: Floats, means: Floats, shown: Ints, prior: float) -> Floats:
     """How many times `means` each view's card has earned, or 1: a whole step would overshoot."""
     ratios = (np.bincount(shown, y) + prior) / (np.bincount(shown, means) + prior)
     return np.asarray(np.maximum(ratios, 1)[shown])
+
+
+def _fading(means: Floats) -> Floats:
+    """Less weight for means near 0, or a card that is always skipped would sink without limit."""
+    return np.asarray(np.minimum(means / _FLOOR, 1))
 
 
 def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> Floats:

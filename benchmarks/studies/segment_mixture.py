@@ -149,7 +149,7 @@ def main(what: str, seeds: str = "8") -> None:
 
     lift, valid = ("lift", ".3f"), ("valid_share", ".3f")
     worlds, makers, shown = {
-        "rough": (ROUGH, named(), []),
+        "rough": (ROUGH, named(), [valid]),
         "linear": (LINEAR, named("USST", "AAT"), [valid]),
         "hostile": (HOSTILE, named("AAT"), [valid]),
         "drift": (DRIFT, {"Keeping every view": NeverForgetting} | named(), [lift]),

@@ -52,11 +52,16 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
     errors = caution * adviser.appeal[cards].errors(_JUDGED_DRAWS, rng)
     errors[:, :n] += np.sqrt(unexplained) * rng.standard_normal(errors[:, :n].shape)
     draws = (adviser.appeal.means[cards, :, None] + errors).transpose(2, 1, 0).copy()
-    # Users are taken to differ in level by as much again as their features show.
-    hidden = model.levels(users).std() * rng.standard_normal((len(sets), _JUDGED_DRAWS, 1))
+    # Users are taken to differ in level by as much again as their features show, and where the
+    # noise cannot rule it out, in taste by half as much.
+    heights = answers.levels + answers.vectors[:, n:] @ adviser.appeal.means[:, n:].mean(axis=0)
+    hidden = heights[answers.groups].std() * rng.standard_normal((len(sets), _JUDGED_DRAWS, 1))
+    spreads = np.sqrt(model.audience.tastes.variances) / 2 * (not model.family.linear)
+    quirks = spreads * rng.standard_normal((_JUDGED_DRAWS, len(spreads)))
+    unseen = quirks @ adviser.appeal.means[cards, n:].T
 
     def valid(row: int, vector: Floats) -> Floats:
-        rewards = model.family.reward(answers.levels[row] + hidden[row] + vector @ draws)
+        rewards = model.family.reward(answers.levels[row] + hidden[row] + unseen + vector @ draws)
         (wanted, allowed), chosen = goal.classes(rewards), sets[None, row, cards]
         counted = (chosen, chosen & wanted, wanted, chosen & ~allowed)
         return np.asarray(goal.is_valid(*(marks.sum(axis=1) for marks in counted)), float)
@@ -65,8 +70,10 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
     for row, vector in enumerate(answers.vectors):
         # Only normal noise can tell a blend from doubt about a segment. Doubt is warier.
         if model.audience.gate.sharp or not model.family.linear:
-            for segment in np.flatnonzero(vector[:n] > 1e-3):
-                table[row] += vector[segment] * valid(row, np.r_[np.eye(n)[segment], vector[n:]])
+            # The gate was fitted to these very views, so it is read as half as steep.
+            chances = np.sqrt(vector[:n]) / np.sqrt(vector[:n]).sum()
+            for segment in np.flatnonzero(chances > 1e-3):
+                table[row] += chances[segment] * valid(row, np.r_[np.eye(n)[segment], vector[n:]])
         else:
             table[row] = valid(row, vector)
     return np.asarray(counts / counts.sum() @ table)
