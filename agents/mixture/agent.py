@@ -281,7 +281,11 @@ class SegmentMixture(CardAgent):
         # Without a budget, or past it, as many views again are expected.
         left = (self.problem.budget or 0) - self.samples
         ahead = left / (left + len(views)) if left > 0 else 0.5
-        return make_plan(model, catalogue, users, self.problem.goal, batch, ahead)
+        plan = make_plan(model, catalogue, users, self.problem.goal, batch, ahead)
+        if self._stop_at is None or not model.personal:
+            return plan
+        # A stop must rule out that some users like a poor card, so half of the views go evenly.
+        return replace(plan, table=(plan.table + Plan.first(catalogue).table) / 2)
 
     def _follow(self, plan: Plan, phases: Floats | None = None) -> None:
         phases = self.rng.random(len(plan.table)) if phases is None else phases

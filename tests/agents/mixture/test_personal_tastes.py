@@ -48,6 +48,11 @@ def test_tastes_that_no_line_describes_are_learned(trained):
     assert best_rate(trained, *sectors(1_000, seed=1)) > 0.75
 
 
+def test_one_segment_is_enough_for_them():
+    play(agent := agent_for(6, 2, 2_000, max_segments=1), *sectors(2_000))
+    assert best_rate(agent, *sectors(1_000, seed=1)) > 0.75
+
+
 def test_the_features_that_matter_are_found_among_idle_ones():
     play(agent := agent_for(6, 8, 5_000), *sectors(5_000, 6))
     assert best_rate(agent, *sectors(1_000, 6, seed=1)) > 0.7

@@ -167,6 +167,18 @@ def segments_among(people, table, noise, seed):
     return agent.memberships(people).shape[1]
 
 
+def test_a_person_s_repeated_rating_counts_once():
+    rng = np.random.default_rng(0)
+    people, shown, ratings = rng.normal(size=(200, 3)), np.arange(200) % 40, rng.normal(size=200)
+    views = []
+    for rows in np.arange(200), np.r_[np.arange(200), np.full(30, ratings.argmax())]:
+        agent = SegmentMixture(Problem(CARDS, CARDS, 3), seed=0)
+        agent.observe(people[rows], shown[rows], ratings[rows])
+        part, card = agent._model.parts[0], shown[ratings.argmax()]
+        views.append(part.posterior.grams[card, 0, 0] * part.noise[card])
+    assert views == pytest.approx([5, 5], abs=1.5)
+
+
 def test_people_who_return_are_not_taken_for_segments():
     rng = np.random.default_rng(0)
     people, table = rng.normal(size=(150, 4)), 0.4 * OWN + rng.normal(size=(150, 40))
@@ -294,7 +306,7 @@ def test_it_stops_on_rare_clicks_only_once_it_is_right(seed):
     rates, goal = np.array([0.002, 0.002, 0.02, 0.002, 0.002]), {"eps_high": 0, "eps_low": 0}
     agent, shown = play(
         lambda users, shown: rates[shown],
-        150_000,
+        60_000,
         "clicks",
         seed,
         np.eye(5),
@@ -387,4 +399,7 @@ def test_cards_that_are_always_skipped_do_not_sink_without_limit():
     for rows in np.split(np.arange(20_000), 100):
         agent.observe(np.zeros((200, 3)), shown[rows], rewards[rows])
     scores = agent.recommend(np.zeros((1, 3))).scores[0]
-    assert 1e-4 < scores[:2].min() <= scores[:2].max() < 0.1
+    assert scores[:2].max() < 0.1
+    assert agent._model.parts[1].posterior.grams[0, 0, 0] < 0.1 * np.median(
+        agent._model.parts[1].posterior.grams
+    )

@@ -53,6 +53,11 @@ def test_the_search_finds_nothing_in_levels_or_noise_and_joins_spare_segments(no
     assert len(searched(alike, THREE, noise=noise).gate) == 1
 
 
+def test_the_search_joins_two_halves_of_one_segment():
+    halves = np.eye(3)[THREE(USERS).argmax(axis=0)].T
+    assert len(searched(halves, THREE.split(0, np.array([0, 0, 0, 6.0, 0]))).gate) == 3
+
+
 def test_a_gate_moves_to_other_inputs_unchanged():
     new = np.c_[3 * USERS[:, ::-1] + 5, NOISE]
     assert THREE.moved(USERS, new)(new) == pytest.approx(THREE(USERS), abs=1e-6)
