@@ -39,10 +39,12 @@ AREAS = (
 
 def seconds(call: Callable[[], Any]) -> float:
     times: list[float] = []
-    while not times or (times[0] < 3 and (len(times) < 2 or sum(times[1:]) < 1)):
+    total = 0.0  # of all calls but the first
+    while not times or (times[0] < 3 and total < 1):
         start = time.perf_counter()
         call()
         times.append(time.perf_counter() - start)
+        total += times[-1] * (len(times) > 1)
     return statistics.median(times[1:] or times)
 
 

@@ -395,11 +395,8 @@ def test_a_version_1_record_is_fitted_again_to_all_its_views():
 def test_cards_that_are_always_skipped_do_not_sink_without_limit():
     rng, shown = np.random.default_rng(0), np.arange(20_000) % 40
     agent = SegmentMixture(Problem(CARDS, CARDS, 3), seed=0)
-    rewards = NOISES["times"](rng, np.exp(0.3 * OWN)[shown]) * (shown > 1)
+    rewards = rng.lognormal(0.3 * OWN[shown]) * (shown > 1)
     for rows in np.split(np.arange(20_000), 100):
         agent.observe(np.zeros((200, 3)), shown[rows], rewards[rows])
     scores = agent.recommend(np.zeros((1, 3))).scores[0]
-    assert scores[:2].max() < 0.1
-    assert agent._model.parts[1].posterior.grams[0, 0, 0] < 0.1 * np.median(
-        agent._model.parts[1].posterior.grams
-    )
+    assert 1e-3 < scores[:2].min() <= scores[:2].max() < 0.1
