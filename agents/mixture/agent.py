@@ -174,13 +174,9 @@ class SegmentMixture(CardAgent):
         self._flush()
         with one_thread():
             adviser = self._current()
-            return forecast(
-                adviser,
-                fit_mixture(adviser.model, self._views()),
-                self._catalogue.targets,
-                batch,
-                self._drift(),
-            )
+            # Where all users share a few best cards, a check would only show those cards' luck.
+            fit = fit_mixture(adviser.model, self._views()) if adviser.model.personal else None
+            return forecast(adviser, fit, self._catalogue.targets, batch, self._drift())
 
     def memberships(self, users: ArrayLike) -> Floats:
         """Say how far each user belongs to each segment.

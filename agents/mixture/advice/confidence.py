@@ -82,7 +82,7 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
 def forecast(
     adviser: Adviser, fit: MixtureFit | None, targets: Ints, users: Floats, drift: float
 ) -> RewardForecast:
-    """The posterior mean, which shrinkage frees of the winner's curse, checked against the views.
+    """The posterior mean, which shrinkage frees of the winner's curse, checked against any `fit`.
 
     `drift` is the share of the gain over a random card by which tastes may have moved unseen.
     """
@@ -105,8 +105,7 @@ def forecast(
         values += weights[own] @ model.family.reward(
             answers.vectors[own] @ table + levels[own, None]
         )
-    # Where all users share a few best cards, their views would only show those cards' luck again.
-    bias, error = _bias(adviser, fit, targets) if fit and model.personal else (0.0, np.inf)
+    bias, error = _bias(adviser, fit, targets) if fit else (0.0, np.inf)
     gain = weights @ (scores.max(axis=1) - scores.mean(axis=1))
     # The model itself may be off by a share of the gain, and the views say by how much.
     personal = model.personal * (weights @ scores.max(axis=1) - (weights @ scores).max())
