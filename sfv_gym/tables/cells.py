@@ -32,7 +32,8 @@ _WHOLE = r"(-?\d+)[.,](?:00?|0000+)"
 # An exponent comes of rounding, unless every digit is there or it is R's short form, as in 1e+05.
 _IN_FULL = "|".join(rf"\d[.,]\d{{{digits},}}E\+{digits:02}" for digits in range(1, 11))
 _EXACT = rf"{_IN_FULL}|\d(?:[.,]\d{{1,4}}|\.\d{{15,}})?e\+(?:0\d|10)"
-_LOST = r"\d(?:[.,]\d+)?[eE]\+\d+|#(?:REF!|DIV/0!|VALUE!|NAME\?|NUM!|NULL!|SPILL!)"
+_FORMULA_ERROR = re.compile("#[A-Z/0]{3,}[!?]")  # as #DIV/0!, #NAME? and the German #WERT!
+_LOST = rf"\d(?:[.,]\d+)?[eE]\+\d+|{_FORMULA_ERROR.pattern}"
 _LOST_ID = "an id lost digits as a number, or is a formula error. Export the ids again, as text: "
 _SPECIAL = re.compile(f"{_WHOLE}|({_EXACT})|({_LOST})", re.ASCII)
 
@@ -104,6 +105,15 @@ def tidy(text: str) -> str:
     """Trimmed, with plain spaces and composed accents, and empty for `NA` and its like."""
     text = text.strip() if text.isascii() else text.strip().translate(_AS_SPACES)
     return "" if text in MISSING_WORDS else unicodedata.normalize("NFC", text)
+
+
+def refuse_formula_errors(texts: Iterable[str], column: str) -> None:
+    """A spreadsheet's error stands where a value was meant, so it is no gap and no level."""
+    if error := next(filter(_FORMULA_ERROR.fullmatch, texts), None):
+        raise ValueError(
+            f"Column {column!r} holds {error!r}, which is a spreadsheet's formula error. "
+            "Correct or empty such cells"
+        )
 
 
 def _canonical(text: str) -> str | None:

@@ -10,6 +10,7 @@ import numpy as np
 
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats.arrays import MAX_FEATURES
+from sfv_gym.tables.cells import refuse_formula_errors
 from sfv_gym.tables.columns import fold, is_index, positions
 from sfv_gym.tables.kinds import Cells, judge
 from sfv_gym.tables.numbers import refuse_doubtful
@@ -53,7 +54,8 @@ def infer_schema(
         The schema, whose `notes` say what became of each column.
 
     Raises:
-        ValueError: If a column is missing or ambiguous, or there would be over 1,024 features.
+        ValueError: If a column is missing or ambiguous, numbers stand beside a formula error, or
+            there would be over 1,024 features.
 
     Examples:
         >>> import pandas as pd
@@ -79,6 +81,8 @@ def infer_schema(
         cells = Cells.of(name, column, decimal)
         asked = columns is not None or fold(name) in forced
         kind, why = forced.get(fold(name)), "as asked"
+        if kind != "skip" and not np.isnan(cells.numbers).all():
+            refuse_formula_errors(cells.texts, name)
         if kind is None:
             kind, why = judge(cells, delimiters, asked)
         if kind not in ("skip", "tags"):

@@ -129,7 +129,7 @@ class Engine:
             The table, as pieces of SQL.
 
         Raises:
-            ValueError: If a column is missing, a file cannot be read, or the last row is totals.
+            ValueError: If a column is missing, a file cannot be read, or a row is units or totals.
         """
         if isinstance(source, pd.DataFrame):
             label = f"the {role} data frame"
@@ -198,6 +198,7 @@ class Engine:
             return self._json(text, label, needs)
         header = text_files.find_header(text, label, needs)
         text_files.refuse_stray_quotes(text, label, header)
+        text_files.refuse_units(text, label, header, needs)
         columns = tuple(Column(name, f"c{i}") for i, name in enumerate(header.names))
         lines = (
             f"read_csv({self._path(text)}, {_CSV}, skip = {header.skip}, "

@@ -15,7 +15,7 @@ import pandas as pd
 
 from sfv_gym.core.validation import one_of, real_number
 from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints
-from sfv_gym.tables.cells import canonical_ids, distinct_texts, tidy
+from sfv_gym.tables.cells import canonical_ids, distinct_texts, refuse_formula_errors, tidy
 from sfv_gym.tables.columns import fold
 from sfv_gym.tables.editable import Editable
 from sfv_gym.tables.numbers import DECIMALS, as_numbers, parse_numbers
@@ -106,6 +106,7 @@ class Feature:
         which, distinct = self._levels_in(column, decimal)
         indicators = np.zeros((len(distinct), len(self.levels)), np.float32)
         for row, levels in enumerate(distinct):
+            refuse_formula_errors(levels, self.column)
             indicators[row, [place for place in map(self.place, levels) if place >= 0]] = 1
         return indicators.take(which, axis=0)
 

@@ -19,9 +19,12 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
+from sfv_gym.tables.cells import tidy
 from sfv_gym.tables.columns import fold, positions
+from sfv_gym.tables.numbers import parse_numbers
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -32,6 +35,8 @@ OPENERS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open,
 DELIMITERS = "\t,;|"
 MAX_TITLE_LINES = 20
 _DAMAGED = (EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError, zstd.ZstdError, OSError)
+_HEAD_LINES = 100  # these show which columns hold numbers
+_NO_UNITS = frozenset(["", "?", "unknown", "missing", "none"])
 _CHUNK = 1 << 20
 _EXACT_BELOW = 1e15  # a spreadsheet keeps 15 digits of a number
 
@@ -110,6 +115,34 @@ def find_header(text: Path, label: str, needs: Sequence[str]) -> Header:
             "file has no header: add a first line that names its columns"
         ) from None
     return best
+
+
+def refuse_units(text: Path, label: str, header: Header, needs: Sequence[str]) -> None:
+    """Refuse a first row that has a word above a column of numbers, and nothing that data have.
+
+    The first of `needs` is an id. With a digit it is a real one, and without any text the table's
+    reader knows the row for no data.
+    """
+    rows: list[list[str]] = []
+    with text.open(encoding="utf-8") as file, suppress(csv.Error):  # a cell past the parser's limit
+        for row in csv.reader(islice(file, header.skip, _HEAD_LINES), delimiter=header.delimiter):
+            if len(row) == len(header.names) and any(row):
+                rows.append([*map(tidy, row)])
+    ids = positions(needs[:1], header.names, label)
+    if len(rows) < 2 or not all(re.fullmatch(r"\D+", rows[1][place]) for place in ids):
+        return
+    found = []
+    for name, first, *others in zip(*rows, strict=True):
+        is_number = ~np.isnan(parse_numbers([first, *filter(None, others)], None))
+        if is_number[0] or (first and first in others):
+            return
+        if fold(first) not in _NO_UNITS and is_number.mean() > 0.5:
+            found.append(f"{first[:30]!r} above the numbers of {name!r}")
+    if found:
+        raise ValueError(
+            f"The first row of {label} looks like a row of units: it has {found[-1]}. Remove it "
+            "or, if it is data, move it down"
+        )
 
 
 def last_line(text: Path, blank: str = "") -> str:

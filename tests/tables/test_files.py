@@ -273,3 +273,20 @@ def test_a_schema_is_saved_edited_and_extended():
     edited = Path("schema.json").read_text("utf-8").replace('"kind": "number"', '"kind": "nubmer"')
     with pytest.raises(ValueError, match="Did you mean 'number'"):
         Schema.load(written(edited, "schema.json"))
+
+
+CARDS = "".join(f"c{i},{10 + i},{'ab'[i % 2]}\n" for i in range(9))
+
+
+@pytest.mark.parametrize("units", ["-,s,-", "id,[seconds],text", "code,-,"])
+def test_a_row_of_units_is_not_taken_for_a_card(units):
+    text = f"id,length,town\n{units}\n{CARDS}"
+    pd.read_csv(written(text)).to_excel("t.xlsx", index=False)
+    for path in ("t.csv", "t.xlsx", written("Cards\n\n" + text.replace(",", ";"), "u.csv")):
+        with pytest.raises(ValueError, match=r"row of units: .* above the numbers of 'length'"):
+            cells(path)
+
+
+@pytest.mark.parametrize("first", ["x,long,a", "x,Unknown,c", "x,NA,c", "c99,-,c", ",s,"])
+def test_a_first_row_that_may_be_data_or_has_no_id_is_read(first):
+    assert len(cells(written(f"id,length,town\n{first}\n{CARDS}"))) == 10

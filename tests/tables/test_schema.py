@@ -90,3 +90,19 @@ def test_a_table_whose_levels_are_mostly_unknown_is_refused():
 def test_levels_that_were_always_rare_are_no_reason_to_refuse():
     towns = pd.DataFrame({"town": ["Paris"] * 80 + [f"village {i}" for i in range(120)]})
     assert infer_schema(towns).encode(towns).sum() == 80
+
+
+@pytest.mark.parametrize("errors", [["#DIV/0!"], ["#DIV/0!", "#WERT!"] * 30], ids=["one", "many"])
+def test_a_formula_error_among_numbers_is_neither_a_gap_nor_a_level(errors):
+    table = pd.DataFrame({"rate": [*errors, *np.linspace(0, 1, N)]})
+    with pytest.raises(ValueError, match=r"'rate' holds '#DIV/0!'.*formula error"):
+        infer_schema(table)
+    assert infer_schema(table, kinds={"rate": "skip"}).names == ["constant"]
+
+
+def test_a_formula_error_is_refused_in_a_category_and_harmless_in_unused_text():
+    titled = TOWNS.assign(title=["#NAME?", *(f"clip {i}" for i in range(59))])
+    schema = infer_schema(titled)
+    np.testing.assert_array_equal(schema.encode(titled), infer_schema(TOWNS).encode(TOWNS))
+    with pytest.raises(ValueError, match="'town' holds '#REF!'"):
+        schema.encode(TOWNS[:3].replace("Lyon", "#REF!"))
