@@ -7,7 +7,6 @@ import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from datetime import timedelta
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +14,7 @@ import pandas as pd
 
 from sfv_gym.campaign import serving
 from sfv_gym.campaign.catalogue import CatalogueChange, check_incumbents, replace_catalogue
-from sfv_gym.campaign.feedback import PAIR_INDEX, Receipt, Recording
+from sfv_gym.campaign.feedback import Receipt, Recording
 from sfv_gym.campaign.files import outputs
 from sfv_gym.campaign.files.ids import CardIds, as_written
 from sfv_gym.campaign.files.inputs import Reader
@@ -29,7 +28,7 @@ from sfv_gym.campaign.session import Session
 from sfv_gym.campaign.settings import AIMS, COMBINES, SILENCES, CampaignSettings, seconds
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import registered_agents
-from sfv_gym.core.files import PathLike
+from sfv_gym.core.files import PathLike, atomic_write
 from sfv_gym.core.validation import one_of, probability, whole_number
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.tables import Encoding, Schema, Source, fold, infer_schema
@@ -149,10 +148,8 @@ class Campaign:
         seed = secrets.randbits(32) if seed is None else whole_number("seed", seed, 0)
         if (log is None) != (reward is None):
             raise ValueError("log and reward go together: reward names a column of the earlier log")
-        agent_class, reader = (
-            campaign_agent(agent, one_of("aim", aim, AIMS)),
-            Reader(encoding, decimal),
-        )
+        agent_class = campaign_agent(agent, one_of("aim", aim, AIMS))
+        reader = Reader(encoding, decimal)
         catalogue = reader.cards(cards, card_id, card_features or ())
         needs = [user_id, *filter(None, [incumbent])]
         sample = reader.sample(users, "user table", [*needs, *(user_features or ())])
@@ -266,13 +263,14 @@ class Campaign:
         settings = self.settings
         count = 1 if slots is None else whole_number("slots", slots, 1, serving.MAX_SLOTS)
         people = self._reader.users(users, settings, settings.incumbent)
-        blocked = self._reader.exclusions(exclude, settings, people.keys)
         with outputs.staged(out, self.folder, inputs=(users, exclude)) as write, self._connected():
             model = self._learner.learn(wholly=False)
-            blocked.check(model.cards, settings.card_id)
+            rows = self._reader.allowing(people, exclude, settings, model.cards)
             with self._transaction() as ledger:
-                views = serving.assign(ledger, settings, model, self._ids, people, blocked, count)
-                shown = serving.shown_table(settings, people, views, positions=slots is not None)
+                views = serving.assign(ledger, settings, model, self._ids, people, rows, count)
+                shown = pd.DataFrame(views)
+                if slots is None:
+                    del shown[shown.columns[-1]]
                 write([shown])
         return shown
 
@@ -290,7 +288,7 @@ class Campaign:
             ValueError: If there is no such batch.
         """
         with outputs.staged(out, self.folder) as write, self._transaction(write=False) as ledger:
-            shown = serving.shown_before(ledger, self.settings, batch)
+            shown = outputs.shown_before(ledger, self.settings, batch)
             write([shown])
         return shown
 
@@ -312,9 +310,7 @@ class Campaign:
         reports = self._reader.feedback(feedback, self.settings, reward)
         with self._connected():
             with self._transaction() as ledger:
-                cards = cache(lambda: CardIds(ledger.card_ids()))
-                receipt = Recording(ledger, self.settings, cards, reports, strict=True).receipt
-                settle(ledger, self.settings.wait)
+                receipt = Recording(ledger, self.settings, reports, strict=True).receipt
             self._learner.learn(wholly=False)
         return receipt
 
@@ -333,12 +329,9 @@ class Campaign:
         Yields:
             An object that assigns and records groups of requests, and does not learn.
         """
-        database = Database(self.folder, self._database.settings)
-        with database.connected(), one_thread():
-            with database.transaction() as ledger:
-                ledger.db.execute(PAIR_INDEX)
-            model = CampaignLearner(database, self.settings, self._agent).learn(wholly=False)
-            yield Session(database, self.settings, self._agent, model)
+        writing, reading = (Database(self.folder, self._database.settings) for _ in range(2))
+        with writing.connected(), reading.connected(), one_thread():
+            yield Session(writing, reading, self.settings, self._agent)
 
     def set_cards(self, cards: Source) -> CatalogueChange:
         """Replace the catalogue. The views of a card that is gone still teach the agent.
@@ -402,11 +395,10 @@ class Campaign:
         """
         settings = self.settings
         people = self._reader.users(users, settings, None).once_each()
-        blocked = self._reader.exclusions(exclude, settings, people.keys)
         with outputs.staged(out, self.folder, inputs=(users, exclude)) as write, self._connected():
             model = self._learner.recommender(self._learner.learn(wholly=True))
-            blocked.check(model.cards, settings.card_id)
-            top = serving.recommend(settings, model, people, blocked)
+            rows = self._reader.allowing(people, exclude, settings, model.cards)
+            top = serving.recommend(settings, model, people, rows)
             write([top])
         return top
 
@@ -461,8 +453,9 @@ class Campaign:
         Raises:
             ValueError: If `out` is not in a folder that exists.
         """
-        with outputs.drafted(out, self.folder) as draft, self._connected():
-            self._database.copy_to(draft)
+        outputs.check_path(out, self.folder)
+        with atomic_write(out) as draft, self._connected():
+            self._database.copy_to(draft.name)
 
     def schemas(self) -> dict[str, Schema]:
         """How raw columns become features.

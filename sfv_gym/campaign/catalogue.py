@@ -36,7 +36,7 @@ def replace_catalogue(
     """Make these the live cards. If the ledger has them already, nothing is written."""
     ids, old = as_written(catalogue[card_id]), ledger.card_schema
     schema = replace(old, decimal=decimal).extended(catalogue, "card table")
-    features, known = schema.encode(catalogue, "card table"), CardIds(ledger.card_ids())
+    features, known = schema.encode(catalogue, "card table"), ledger.cards
     numbers = known.numbers(ids)
     new = numbers == NO_CARD
     numbers[new] = len(known) + np.arange(new.sum())

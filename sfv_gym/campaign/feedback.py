@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sfv_gym.campaign.files.ids import CardIds, KnownIds
+from sfv_gym.campaign.files.ids import KnownIds
 from sfv_gym.campaign.files.reports import Reports
 from sfv_gym.campaign.ledger import settling
 from sfv_gym.campaign.ledger.ledger import Ledger
@@ -47,7 +47,7 @@ class Receipt:
 
 
 class Recording:
-    """Enters `reports` in the ledger. If `strict`, a bad one raises `ValueError`.
+    """Enters `reports`, and settles what is then due. If `strict`, a bad one raises `ValueError`.
 
     Attributes:
         outcomes: For each row `RECORDED`, `REPEAT`, `BLANK`, or the error that refused it.
@@ -55,15 +55,9 @@ class Recording:
     """
 
     def __init__(
-        self,
-        ledger: Ledger,
-        settings: CampaignSettings,
-        cards: Callable[[], CardIds],
-        reports: Reports,
-        *,
-        strict: bool,
+        self, ledger: Ledger, settings: CampaignSettings, reports: Reports, *, strict: bool
     ) -> None:
-        self._ledger, self._settings, self._cards = ledger, settings, cards
+        self._ledger, self._settings = ledger, settings
         self._reports, self._strict = reports, strict
         self._good = np.ones(len(reports.ids), bool)
         self.outcomes: NDArray[Any] = np.full(len(reports.ids), BLANK, object)
@@ -78,6 +72,7 @@ class Recording:
         counts = [int((self.outcomes == one).sum()) for one in (RECORDED, REPEAT, BLANK)]
         ledger.counts.repeats += counts[1]
         self.receipt = Receipt(counts[0], counts[1], ledger.counts.late - late, counts[2])
+        settling.settle(ledger, settings.wait)
 
     def _refuse(self, rows: Ints, reason: Callable[[int], str]) -> None:
         for row in rows[self._good[rows]].tolist():
@@ -111,10 +106,10 @@ class Recording:
             found = self._ledger.db.execute(query, (json.dumps(views[rows].tolist()),))
             stored, shown = [one for (one,) in found], np.full(len(ids), None)
             shown[rows] = (
-                canonical_ids(stored) if column == "user" else self._cards().canonical[stored]
+                canonical_ids(stored) if column == "user" else self._ledger.cards.canonical[stored]
             )
             rows = rows[shown[rows] != keys[rows]]
-            known = KnownIds(pd.unique(shown[rows])) if column == "user" else self._cards()
+            known = KnownIds(pd.unique(shown[rows])) if column == "user" else self._ledger.cards
             self._refuse(
                 rows[known.meant_by(keys[rows]) != known.meant_by(shown[rows])],
                 lambda row, name=name, keys=keys, shown=shown: (  # type: ignore[misc]
@@ -130,7 +125,10 @@ class Recording:
             return
         run(PAIR_INDEX)
         persons = person_numbers(reports.users[rows], settings.seed).tolist()
-        cards, times = self._cards().meant_by(reports.cards[rows]).tolist(), reports.times[rows]
+        cards, times = (
+            self._ledger.cards.meant_by(reports.cards[rows]).tolist(),
+            reports.times[rows],
+        )
         # A time in whole seconds may stand for any moment of that second.
         limits = np.where(np.isnan(times), np.inf, times + np.where(times % 1, 1e-6, 1)).tolist()
         query = (

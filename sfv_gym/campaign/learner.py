@@ -10,6 +10,7 @@ import logging
 import uuid
 from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -82,14 +83,14 @@ class Model:
         )
         self.live, self.catalogue = self._explorable[self._columns], catalogue
         self.targets = self._inverse(self.live)
+        vars(self).pop("chooser", None)
 
-    @property
+    @cached_property
     def chooser(self) -> Chooser:
         learned, measured = self.tallies[:, self.live]
         margins = _CLEARLY * self.mark.spread / np.sqrt(learned + _PRIOR_VIEWS)
-        return Chooser(
-            self.agent, self._columns, len(set(self.mark.extremes)) > 1, margins, measured
-        )
+        informed = len(set(self.mark.extremes)) > 1
+        return Chooser(self.agent, self._columns, informed, margins, measured)
 
     def numbers(self, targets: Ints) -> Ints:
         """The ledger's numbers of these targets, which may be `NO_CARD`."""
@@ -97,6 +98,7 @@ class Model:
 
     def teach(self, lesson: Lesson, *, anew: bool) -> None:
         users, cards, rewards, info = lesson
+        vars(self).pop("chooser", None)
         if len(cards):
             learn = getattr(self.agent, "warm_start", None) if anew else None
             learn = learn or self.agent.observe
@@ -108,7 +110,8 @@ class Model:
             self.tallies[0] += np.bincount(cards, minlength=len(self.cards))
 
     def warm_up(self) -> None:
-        """Do now what the agent leaves for its first use, which may be a fit."""
+        """Do now what the agent and the ids leave for their first use, which may be a fit."""
+        self.cards.meant_by(np.array(["?"], object))
         anyone = np.zeros((1, self.agent.problem.n_user_features))
         self.agent.recommend(anyone)
         self.agent.policy(anyone)  # type: ignore[attr-defined]
@@ -149,10 +152,7 @@ class CampaignLearner:
                 agent = self._class.load(self._folder / Path(mark.file).name)
             except (OSError, ValueError):
                 return None
-            ids, last = ledger.card_ids(), self._model
-            self._model = Model(
-                agent, last.cards if last and last.cards.are(ids) else CardIds(ids), mark
-            )
+            self._model = Model(agent, ledger.cards, mark)
             tallies = np.array(ledger.get("tallies"))
             self._model.tallies[:, : tallies.shape[1]] = tallies
         return self._model
@@ -214,7 +214,7 @@ class CampaignLearner:
 
     def _untaught(self, ledger: Ledger, mark: Mark, lessons: list[Lesson]) -> Model:
         """A new agent that can learn these lessons, and the views that are still waiting."""
-        counts, settings, cards = ledger.counts, self._settings, CardIds(ledger.card_ids())
+        counts, settings, cards = ledger.counts, self._settings, ledger.cards
         live = ledger.live(len(cards))
         seen = ledger.live(len(cards), since=ledger.oldest_waiting_catalogue())
         for lesson in lessons:
@@ -239,24 +239,22 @@ class CampaignLearner:
 
     def _save(self, model: Model, old: Mark) -> None:
         """Make it the ledger's model, unless one as current has replaced the `old` one."""
-        draft = self._folder / f".{model.mark.file}"
         self._folder.mkdir(exist_ok=True)
+        model.agent.save(path := self._folder / model.mark.file)
+        abandoned, unused = path.stat().st_mtime - _HOUR, path.name
         try:
-            model.agent.save(draft)
-            abandoned = draft.stat().st_mtime - _HOUR
             with self._database.transaction() as ledger:
                 saved = Mark(**ledger.get("cache") or {})
                 if saved != old and saved.catalogue >= model.mark.catalogue:
                     return
-                for file in [*self._folder.glob("agent-*.npz"), *self._folder.glob(".*")]:
-                    with suppress(OSError):
-                        if not file.name.startswith(".") or file.stat().st_mtime < abandoned:
-                            file.unlink()
-                draft.replace(self._folder / model.mark.file)
                 ledger.put("cache", vars(model.mark))
                 ledger.put("tallies", model.tallies.tolist())
-        finally:
-            draft.unlink(missing_ok=True)
+            unused = saved.file
+        finally:  # only now, since removing a large file would keep a server from the ledger
+            for file in [*self._folder.glob("agent-*.npz"), *self._folder.glob(".*")]:
+                with suppress(OSError):
+                    if file.name == unused or file.stat().st_mtime < abandoned:
+                        file.unlink()
 
 
 def _tamed(features: Floats) -> Floats:

@@ -2,34 +2,24 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from sfv_gym.campaign import assignment, ranking
 from sfv_gym.campaign.files import outputs
-from sfv_gym.campaign.files.ids import CardIds, Ids
-from sfv_gym.campaign.files.inputs import Arrivals, Blocked
+from sfv_gym.campaign.files.inputs import Arrivals
 from sfv_gym.campaign.learner import Model
 from sfv_gym.campaign.ledger.ledger import Ledger
 from sfv_gym.campaign.ledger.view_ids import IdSource
 from sfv_gym.campaign.loss_limit import Allowance
 from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.campaign.views import FOLDS, NO_CARD, UserRows
-from sfv_gym.core.validation import whole_number
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Ints
 
 MAX_SLOTS = 100
 _STREAM = 0x43_41_4D  # keeps the draws of cards apart from an agent's with the same seed
-
-
-class Assigned(NamedTuple):
-    """Arrays of shape (users, slots): the views' ids, the cards' ids, and their probabilities."""
-
-    views: Ints
-    cards: Ids
-    chances: Floats
 
 
 def assign(
@@ -38,19 +28,21 @@ def assign(
     model: Model,
     ids: IdSource,
     people: Arrivals,
-    blocked: Blocked,
+    stored: UserRows,
     slots: int,
-) -> Assigned:
+) -> dict[str, Any]:
     """Draw a feed for each of `people`, and enter these views in the ledger as a batch.
 
+    `stored` has their rows as the ledger keeps them. The result is the `outputs.shown_columns`.
     A `ValueError` comes before anything is written.
     """
-    counts, shape = ledger.counts, (len(people.keys), slots)
-    if not shape[0]:
-        return Assigned(np.empty(shape, np.int64), np.empty(shape, object), np.empty(shape))
+    counts = ledger.counts
+    if not len(stored):
+        empty = dict.fromkeys(("id", "position"), np.empty(0, np.int64))
+        empty |= {"user": people.ids, "card": np.empty(0, object), "probability": np.empty(0)}
+        return outputs.shown_columns(settings, empty)
     if model.catalogue < counts.catalogue:
         model.narrow(ledger.live(len(model.cards)), counts.catalogue)
-    stored = blocked.user_rows(people, model.cards, settings.seed)
     users = stored.renumbered(model.targets)
     allowed = users.allowed(len(model.live))
     if allowed.min() < slots:
@@ -68,19 +60,19 @@ def assign(
     if not counts.views:  # so that the agent learns even if one person is all there is
         counts.held_out = int(users.persons[0] + 1) % FOLDS
     held_out = counts.holds_out(users.persons)
-    exploring = slots * np.arange(shape[0]) < counts.budget - counts.views
+    exploring = slots * np.arange(len(users)) < counts.budget - counts.views
     rng = np.random.default_rng([settings.seed, _STREAM, counts.views])
     feeds, chances = assignment.draw(
         model.chooser, users, incumbents, held_out, exploring, rng, freedom, settings.aim
     )
     columns = {
-        "user": people.ids[:, None],
-        "person": users.persons[:, None],
-        "position": np.arange(1, slots + 1),
-        "card": model.numbers(feeds),
-        "probability": chances,
-        "allowed": allowed[:, None] - np.arange(slots),
-        "incumbent": model.numbers(incumbents),
+        "user": people.ids.repeat(slots),
+        "person": users.persons.repeat(slots),
+        "position": np.arange(feeds.size) % slots + 1,
+        "card": model.numbers(feeds.ravel()),
+        "probability": chances.ravel(),
+        "allowed": (allowed[:, None] - np.arange(slots)).ravel(),
+        "incumbent": model.numbers(incumbents.ravel()),
     }
 
     def identity() -> object:
@@ -89,10 +81,9 @@ def assign(
 
     views = ids.take(ledger, incumbents.size, identity)
     departures = int(((incumbents != NO_CARD) & (incumbents != feeds)).sum())
-    filled = {name: np.broadcast_to(column, shape) for name, column in columns.items()}
-    ledger.add_batch(int(views[0]), stored, filled, departures)
-    cards = model.cards.written(columns["card"].ravel())
-    return Assigned(views.reshape(shape), cards.reshape(shape), chances)
+    ledger.add_batch(int(views[0]), stored, columns, departures)
+    cards = model.cards.written(columns["card"])
+    return outputs.shown_columns(settings, columns | {"id": views, "card": cards})
 
 
 def _incumbents(
@@ -117,37 +108,11 @@ def _incumbents(
     return feeds
 
 
-def shown_table(
-    settings: CampaignSettings, people: Arrivals, assigned: Assigned, *, positions: bool
-) -> pd.DataFrame:
-    n_users, slots = assigned.views.shape
-    views, cards, chances = assigned.views.ravel(), assigned.cards.ravel(), assigned.chances.ravel()
-    places = np.tile(np.arange(1, slots + 1), n_users) if positions else None
-    return outputs.shown_table(settings, views, people.ids.repeat(slots), cards, chances, places)
-
-
-def shown_before(ledger: Ledger, settings: CampaignSettings, batch: int | None) -> pd.DataFrame:
-    """What `assign` gave for that batch, or for the latest."""
-    last = ledger.counts.batches
-    found = last and ledger.batch_by(
-        "batch", last if batch is None else whole_number("batch", batch, 1, last)
-    )
-    if not found:
-        raise ValueError("No views have been assigned yet")
-    records = ledger.views(range(found.first_view, found.first_view + found.views)).records
-    users = outputs.user_ids(ledger, records)
-    cards = CardIds(ledger.card_ids()).written(records["card"])
-    places = records["position"].astype(np.int64) if records["position"].max() > 1 else None
-    return outputs.shown_table(
-        settings, records["id"], users, cards, records["probability"], places
-    )
-
-
 def recommend(
-    settings: CampaignSettings, model: Model, people: Arrivals, blocked: Blocked
+    settings: CampaignSettings, model: Model, people: Arrivals, stored: UserRows
 ) -> pd.DataFrame:
     """A row for each of the `k` best allowed cards of each of `people`."""
-    users = blocked.user_rows(people, model.cards, settings.seed).renumbered(model.targets)
+    users = stored.renumbered(model.targets)
     top, scores = ranking.rank(model.chooser, users, min(settings.k, len(model.live)))
     rows, ranks = np.nonzero(top != NO_CARD)
     columns = {

@@ -7,23 +7,24 @@ from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import pandas as pd
 
 from sfv_gym.campaign import serving
-from sfv_gym.campaign.feedback import Recording
-from sfv_gym.campaign.files.ids import CardIds
-from sfv_gym.campaign.files.inputs import Blocked, Reader
+from sfv_gym.campaign.feedback import PAIR_INDEX, Recording
+from sfv_gym.campaign.files.inputs import Reader
 from sfv_gym.campaign.files.reports import read_reports, report_columns
-from sfv_gym.campaign.learner import CampaignLearner, Model
+from sfv_gym.campaign.learner import CampaignLearner
 from sfv_gym.campaign.ledger.database import Database
 from sfv_gym.campaign.ledger.view_ids import IdSource
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
+from sfv_gym.campaign.views import Exclusions, UserRows, person_numbers
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.validation import whole_number
 from sfv_gym.tables import canonical_ids, fold
 
 Row = TypeVar("Row")
 _READER = Reader(decimal=".")  # as in JSON
+_LONGEST_LOG = 100_000  # pages, past which a commit checkpoints them because `refresh` has not
+_RETRY = 1  # millisecond between tries for the write lock. SQLite's own pauses grow to 25 and more.
 
 
 class FeedRequest(NamedTuple):
@@ -42,29 +43,36 @@ class Session:
     """
 
     def __init__(
-        self, database: Database, settings: CampaignSettings, agent: type[Agent], model: Model
+        self, writing: Database, reading: Database, settings: CampaignSettings, agent: type[Agent]
     ) -> None:
-        self._database, self._settings, self._ids = database, settings, IdSource()
-        self._model, self._cards = model, (model.catalogue, model.cards)
-        self._reading = Database(database.path.parent, database.settings)
-        self._loader = CampaignLearner(self._reading, settings, agent)
+        self._database, self._reading = writing, reading
+        self._settings, self._ids = settings, IdSource()
+        self._loader = CampaignLearner(reading, settings, agent)
+        self._model = self._loader.learn(wholly=False)
+        with writing.transaction() as ledger:
+            ledger.db.execute(PAIR_INDEX)
+            ledger.db.execute(f"PRAGMA wal_autocheckpoint = {_LONGEST_LOG}")
+            ledger.db.execute(f"PRAGMA busy_timeout = {_RETRY}")
 
-    def together(self) -> AbstractContextManager[object]:
-        """A block whose calls are one transaction. None is durable until the block has ended."""
-        return self._database.transaction()
+    def together(self, *, wait: bool = True) -> AbstractContextManager[object]:
+        """A block whose calls are one transaction. None is durable until the block has ended.
+
+        Unless it may `wait`, it raises `TimeoutError` while another process is writing.
+        """
+        return self._database.transaction(wait=wait)
 
     def refresh(self) -> bool:
-        """Adopt the model that was saved last, and say whether it is new. Another thread may do so
-        while requests are being served."""
+        """Do what requests should not wait for: checkpoint the ledger, and adopt the model that was
+        saved last. Say whether that is new. Call it from another thread than the requests'."""
+        self._reading.checkpoint()
+        self._database.checkpoint()  # the few pages that came meanwhile, so that the log restarts
         with self._reading.transaction(write=False) as ledger:
-            if ledger.get("cache") == vars(self._model.mark):
-                return False
             model = self._loader.saved(ledger)
-        if model:  # what it works out on first use must not hold up a request
-            model.warm_up()
-            model.cards.meant_by(np.array([""], object))
-            self._model = model
-        return model is not None
+        if model is None or model is self._model:
+            return False
+        model.warm_up()
+        self._model = model
+        return True
 
     def assign(self, requests: Sequence[FeedRequest]) -> list[list[dict[str, Any]] | ValueError]:
         """For each request its views, each with its id, card, position and probability."""
@@ -88,10 +96,7 @@ class Session:
                 raise ValueError(f"The event has none of the keys {', '.join(measures)}")
             reports = read_reports(_columns(some, names), settings, reward, _READER.decimal)
             with self._database.transaction() as ledger:
-                if self._cards[0] != ledger.counts.catalogue:
-                    self._cards = ledger.counts.catalogue, CardIds(ledger.card_ids())
-                done = Recording(ledger, settings, lambda: self._cards[1], reports, strict=False)
-            return list(done.outcomes)
+                return list(Recording(ledger, settings, reports, strict=False).outcomes)
 
         with self.together():
             return list(_apart(enter, events))
@@ -104,23 +109,21 @@ class Session:
             if missing := {*map(fold, names)} - {*map(fold, request.user)}:
                 raise ValueError(f"The user lacks {min(missing)!r}. Send null if it is not known")
         table = _columns([request.user for request in requests], names)
-        people, lists = (
-            _READER.arrivals(table, settings, settings.incumbent),
-            np.arange(len(requests)),
-        )
-        cards = [str(card) for request in requests for card in request.exclude]
-        keys = canonical_ids(np.array(cards, object))
+        people, model = _READER.arrivals(table, settings, settings.incumbent), self._model
+        cards = np.array([str(card) for request in requests for card in request.exclude], object)
+        lists = np.arange(len(requests))
         owners = lists.repeat([len(request.exclude) for request in requests])
-        blocked = Blocked(lists, owners, np.arange(len(keys)), np.where(pd.isna(keys), "", keys))
+        exclusions = Exclusions.of(owners, model.cards.meant_by(canonical_ids(cards)))
+        persons = person_numbers(people.keys, settings.seed)
+        rows = UserRows(people.features, persons, lists, exclusions)
         with self._database.transaction() as ledger:
-            done = serving.assign(ledger, settings, self._model, self._ids, people, blocked, slots)
-        return [
-            [
-                {VIEW_ID: view, settings.card_id: card, "position": place, "probability": chance}
-                for place, (view, card, chance) in enumerate(zip(*feed, strict=True), 1)
-            ]
-            for feed in zip(*(one.tolist() for one in done), strict=True)
+            shown = serving.assign(ledger, settings, model, self._ids, people, rows, slots)
+        view_ids, _, card_ids, chances, places = (column.tolist() for column in shown.values())
+        views = [
+            {VIEW_ID: view, settings.card_id: card, "position": place, "probability": chance}
+            for view, card, place, chance in zip(view_ids, card_ids, places, chances, strict=True)
         ]
+        return [views[start : start + slots] for start in range(0, len(views), slots)]
 
 
 def _apart(

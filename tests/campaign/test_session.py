@@ -99,6 +99,27 @@ def test_a_session_learns_only_by_adopting_and_drops_removed_cards_at_once(start
         assert "new" in set(cards())
 
 
+def test_refreshing_keeps_the_write_ahead_log_short(start):
+    campaign, sizes = start(), []
+    with campaign.session() as session:
+        for _ in range(6):
+            for user in range(10):
+                session.assign([request(user)])
+            session.refresh()
+            sizes.append((campaign.folder / "ledger.sqlite-wal").stat().st_size)
+    assert sizes[-1] < 1.5 * sizes[0]
+
+
+def test_a_session_settles_its_own_views(start):
+    """Otherwise the learning process would do so in bulk, while requests waited for the ledger."""
+    campaign = start()
+    with campaign.session() as session:
+        [views] = session.assign([request("ann", 3)])
+        session.record([view | {"reward": 1} for view in views])
+    with closing(sqlite3.connect(campaign.folder / "ledger.sqlite")) as db:
+        assert db.execute("SELECT settled FROM batches").fetchall() == [(3,)]
+
+
 def test_learning_holds_no_lock(start, users, clicks, tmp_path):
     class Writing(Thompson):
         def observe(self, *feedback):

@@ -33,7 +33,7 @@ class KnownIds:
         """The place of each canonical id, or -1. One that is not known as it is written stands for
         the only known id that a spreadsheet could have turned into it, or the other way round."""
         found = {key: self._places.get(key, -1) for key in set(keys)}
-        for key in [key for key, place in found.items() if place < 0]:
+        for key in [key for key, place in found.items() if place < 0 and key]:
             found[key] = self._unformatted.get(_unformatted(key), -1)
         return np.fromiter(map(found.get, keys), np.intp, len(keys))
 
@@ -56,9 +56,6 @@ class CardIds(KnownIds):
         self._written = np.array([*written, None], object)
         super().__init__(canonical_ids(self._written[:-1]))
 
-    def are(self, written: Sequence[str | int]) -> bool:
-        return bool(self._written[:-1].tolist() == written)
-
     def numbers(self, ids: Any) -> Ints:
         """The number of each id, or `NO_CARD`."""
         return np.asarray(self.canonical.get_indexer(canonical_ids(ids)))
@@ -72,7 +69,7 @@ class CardIds(KnownIds):
         numbers = np.full((len(lengths), max(lengths.max(), 1)), -1)
         keys = canonical_ids([name for names in lists for name in names])
         named = np.arange(numbers.shape[1]) < lengths[:, None]
-        numbers[named] = self.meant_by(np.where(pd.isna(keys), "", keys))
+        numbers[named] = self.meant_by(keys)
         for place in range(1, numbers.shape[1]):
             numbers[(numbers[:, :place] == numbers[:, place, None]).any(axis=1), place] = -1
         return np.asarray(numbers[which])

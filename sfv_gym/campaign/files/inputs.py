@@ -44,32 +44,6 @@ class Arrivals:
 
 
 @dataclass(frozen=True)
-class Blocked:
-    """Exclusions as they were read. Each row of a users' table has one of the `lists`, and an
-    entry is one of the `owners` among those lists with a place in `card_ids`."""
-
-    lists: Ints
-    owners: Ints
-    cards: Ints
-    card_ids: Ids
-
-    def check(self, cards: CardIds, column: str) -> None:
-        """Refuse a table that can exclude nothing, as when its columns are swapped."""
-        if len(self.card_ids) and (cards.meant_by(self.card_ids) == NO_CARD).all():
-            raise ValueError(
-                f"The exclusion table names no card that was ever in the catalogue: its {column} "
-                f"holds values such as {self.card_ids[0]!r}. Are its columns swapped?"
-            )
-
-    def user_rows(self, people: Arrivals, cards: CardIds, seed: int) -> UserRows:
-        """With the ledger's numbers of cards. One that it does not have cannot be shown anyway."""
-        exclusions = Exclusions()
-        if len(self.owners):
-            exclusions = Exclusions.of(self.owners, cards.meant_by(self.card_ids)[self.cards])
-        return UserRows(people.features, person_numbers(people.keys, seed), self.lists, exclusions)
-
-
-@dataclass(frozen=True)
 class Reader:
     """Reads tables whose text has this `encoding` and whose numbers have this `decimal` mark."""
 
@@ -127,19 +101,26 @@ class Reader:
         choices = as_text(table[incumbent]) if incumbent else None
         return Arrivals(as_written(ids), keys, features.astype(np.float32), choices)
 
-    def exclusions(self, source: Source | None, settings: CampaignSettings, users: Ids) -> Blocked:
-        """The pairs that concern these rows of `users`. Those of other users are passed over."""
-        people, distinct = pd.factorize(users)
-        known, names = KnownIds(distinct), [settings.user_id, settings.card_id]
-        cards: dict[str, int] = {}
-        parts = [(people[:0], people[:0])]
-        for frame in () if source is None else self.pieces(source, "exclusion table", names):
+    def allowing(
+        self, people: Arrivals, exclude: Source | None, settings: CampaignSettings, cards: CardIds
+    ) -> UserRows:
+        """`people`, less the pairs of the table `exclude`. Unknown users and cards play no part."""
+        lists, distinct = pd.factorize(people.keys)
+        persons = person_numbers(people.keys, settings.seed)
+        if exclude is None:
+            return UserRows(people.features, persons, lists)
+        known, names, parts = KnownIds(distinct), [settings.user_id, settings.card_id], []
+        for frame in self.pieces(exclude, "exclusion table", names):
             owners, excluded = (_keys(frame[name], name, "exclusion table") for name in names)
-            person, (which, ids) = known.meant_by(owners), pd.factorize(excluded)
-            places = np.array([cards.setdefault(one, len(cards)) for one in ids], np.intp)
-            parts.append((person[person >= 0], places[which][person >= 0]))
-        lists, places = map(np.concatenate, zip(*parts, strict=True))
-        return Blocked(people, lists, places, np.array([*cards], object))
+            parts.append((known.meant_by(owners), cards.meant_by(excluded)))
+        owners, numbers = map(np.concatenate, zip(*parts, strict=True))
+        if len(numbers) and (numbers == NO_CARD).all():
+            raise ValueError(
+                "The exclusion table names no card that was ever in the catalogue: its "
+                f"{settings.card_id} holds values such as {excluded[0]!r}. Are its columns swapped?"
+            )
+        exclusions = Exclusions.of(owners[owners >= 0], numbers[owners >= 0])
+        return UserRows(people.features, persons, lists, exclusions)
 
     def feedback(self, source: Source, settings: CampaignSettings, reward: str) -> Reports:
         """Every row of `source`."""

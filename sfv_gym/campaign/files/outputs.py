@@ -2,51 +2,33 @@
 
 from __future__ import annotations
 
-import shutil
-import uuid
-from collections.abc import Callable, Iterable, Iterator
+import os
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
+from typing import Any, BinaryIO
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from sfv_gym.campaign.files.ids import CardIds, Ids, id_array
+from sfv_gym.campaign.files.ids import id_array
 from sfv_gym.campaign.ledger.database import FILE
 from sfv_gym.campaign.ledger.ledger import PIECE, Ledger
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
-from sfv_gym.core.files import PathLike
-from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.tables import as_text, fold, open_engine, write_csv
+from sfv_gym.core.files import PathLike, atomic_write
+from sfv_gym.core.validation import whole_number
+from sfv_gym.tables import as_text, csv_bytes, fold, open_engine
 
 
-def check_path(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> Path:
-    """The file that `out` names, if a command on `folder` that reads `inputs` may write it."""
+def check_path(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> None:
+    """Refuse a file that a command on `folder` that reads `inputs` must not replace."""
     path = Path(out).resolve()
-    if not path.parent.is_dir() or (path.exists() and not path.is_file()):
-        raise ValueError(f"Cannot write {out}: it must name a file in a folder that exists")
     if path in [(folder / f"{FILE}{end}").resolve() for end in ("", "-wal", "-shm")]:
         raise ValueError(f"Cannot write {out}: it is the campaign's ledger")
     if any(isinstance(one, str | Path) and Path(one).resolve() == path for one in inputs):
         raise ValueError(f"Cannot write {out}: this command reads it. Choose another name")
-    return path
-
-
-@contextmanager
-def drafted(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> Iterator[Path]:
-    """An empty file, which becomes `out` once the block ends without error."""
-    path = check_path(out, folder, inputs)
-    draft = path.with_name(f".{uuid.uuid4().hex}.part")
-    try:
-        with _named(out):
-            draft.touch()
-            if path.exists():  # before any content, which may be private
-                shutil.copymode(path, draft)
-        yield draft
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 @contextmanager
@@ -57,20 +39,19 @@ def staged(
     if out is None:
         yield lambda pieces: None
         return
-    writer = _write_parquet if Path(out).suffix.lower() == ".parquet" else write_csv
-    with drafted(out, folder, inputs) as draft:
-        yield _named(out)(lambda pieces: writer(pieces, draft))
+    check_path(out, folder, inputs)
+    writer = _write_parquet if Path(out).suffix.lower() == ".parquet" else _write_csv
+    with atomic_write(out) as draft:
+        yield partial(writer, draft)
 
 
-@contextmanager
-def _named(out: PathLike) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise OSError(f"Cannot write {out}: {error.strerror or error}") from error
+def _write_csv(draft: BinaryIO, pieces: Iterable[pd.DataFrame]) -> None:
+    draft.writelines(csv_bytes(piece, header=not number) for number, piece in enumerate(pieces))
+    draft.flush()  # so that a full disk shows before the ledger's changes are kept
+    os.fsync(draft.fileno())
 
 
-def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
+def _write_parquet(draft: BinaryIO, pieces: Iterable[pd.DataFrame]) -> None:
     with open_engine() as engine:
         latest, stored, names = "", "", []
         for piece in pieces:
@@ -86,33 +67,44 @@ def _write_parquet(pieces: Iterable[pd.DataFrame], path: Path) -> None:
             else:
                 stored, names = engine.store(query), list(piece)
         quoted = ", ".join('"' + name.replace('"', '""') + '"' for name in names)
-        engine.rows(f"COPY (FROM {stored} AS t({quoted})) TO ? (FORMAT parquet)", str(path))
+        options = "FORMAT parquet, USE_TMP_FILE false"
+        engine.rows(f"COPY (FROM {stored} AS t({quoted})) TO ? ({options})", draft.name)
 
 
-def shown_table(
-    settings: CampaignSettings,
-    views: Ints,
-    users: Ids,
-    cards: Ids,
-    chances: Floats,
-    positions: Ints | None,
-) -> pd.DataFrame:
-    names = VIEW_ID, settings.user_id, settings.card_id, "probability"
-    columns = dict(zip(names, (views, users, cards, chances), strict=True))
-    if positions is not None:
-        columns[_unused("position", columns)] = positions
-    return pd.DataFrame(columns)
+def shown_columns(settings: CampaignSettings, views: Mapping[str, Any]) -> dict[str, Any]:
+    """Those of `shown.csv`, from the ledger's with the ids as written. The position comes last."""
+    columns = {
+        VIEW_ID: views["id"],
+        settings.user_id: views["user"],
+        settings.card_id: views["card"],
+        "probability": views["probability"],
+    }
+    return columns | {_unused("position", columns): views["position"].astype(np.int64)}
 
 
-def user_ids(ledger: Ledger, records: NDArray[np.void]) -> Ids:
-    """Those of consecutive views."""
-    views = records["view"].tolist()
-    return id_array(ledger.column("user", views[0], views[-1]) if views else [])
+def shown_before(ledger: Ledger, settings: CampaignSettings, batch: int | None) -> pd.DataFrame:
+    """What `assign` gave for that batch, or for the latest."""
+    last = ledger.counts.batches
+    number = whole_number("batch", batch, 1, last) if last and batch is not None else last
+    if not (found := ledger.batch_by("batch", number)):
+        raise ValueError("No views have been assigned yet")
+    records = ledger.views(range(found.first_view, found.first_view + found.views)).records
+    shown = _shown(ledger, settings, records)
+    return shown if records["position"].max() > 1 else shown.iloc[:, :-1]
+
+
+def _shown(ledger: Ledger, settings: CampaignSettings, records: NDArray[np.void]) -> pd.DataFrame:
+    """The `shown_columns` of consecutive views."""
+    numbers = records["view"].tolist()
+    views = {name: records[name] for name in ("id", "probability", "position")}
+    views["user"] = id_array(ledger.column("user", numbers[0], numbers[-1]) if numbers else [])
+    views["card"] = ledger.cards.written(records["card"])
+    return pd.DataFrame(shown_columns(settings, views))
 
 
 def ledger_tables(ledger: Ledger, settings: CampaignSettings) -> Iterator[pd.DataFrame]:
     """Every view, in pieces. Ids are text, so that all pieces have the same types."""
-    cards, names, step = CardIds(ledger.card_ids()), settings.users.names, 4 * PIECE
+    cards, names, step = ledger.cards, settings.users.names, 4 * PIECE
     for start in range(1, max(ledger.counts.views, 1) + 1, step):
         views = ledger.views(range(start, start + step))
         records, settled = views.records, views.records["settled"]
@@ -134,8 +126,8 @@ def ledger_tables(ledger: Ledger, settings: CampaignSettings) -> Iterator[pd.Dat
             "position": records["position"],
             "held_out": ledger.counts.holds_out(records["person"]),
         }
-        users, shown = as_text(user_ids(ledger, records)), as_text(cards.written(records["card"]))
-        first = shown_table(settings, records["id"], users, shown, records["probability"], None)
+        first = _shown(ledger, settings, records).iloc[:, :-1]
+        first = first.assign(**{x: as_text(first[x]) for x in (settings.user_id, settings.card_id)})
         more = {_unused(name, first): one for name, one in columns.items()}
         more |= {
             f"guardrail:{x}": one for x, one in zip(settings.guardrails, guardrails, strict=True)

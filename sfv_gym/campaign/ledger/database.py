@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from pathlib import Path
 
+from sfv_gym.campaign.files.ids import CardIds
 from sfv_gym.campaign.ledger import formats
 from sfv_gym.campaign.ledger.ledger import Ledger
 
@@ -32,6 +33,7 @@ class Database:
         self._db: sqlite3.Connection | None = None
         self._ledger: Ledger | None = None
         self._inode, self._lock = 0, threading.RLock()
+        self._known_cards: dict[object, CardIds] = {}
 
     @contextmanager
     def connected(self, *, create: bool = False) -> Iterator[sqlite3.Connection]:
@@ -43,45 +45,48 @@ class Database:
             raise ValueError(
                 f"{self.path.parent} holds no campaign: it has no {FILE}. Start one first"
             )
-        with self._explained():
-            db = sqlite3.connect(self.path, _TRY, isolation_level=None, check_same_thread=False)
-        try:
-            self._db, self._inode = db, self.path.stat().st_ino
-            with self._explained():
-                self._patiently(db, "SELECT count(*) FROM sqlite_master")
-                db.execute("PRAGMA trusted_schema = OFF")
-                db.execute("PRAGMA synchronous = FULL")
-                outdated = not (create or formats.is_current(db, self.path))
-                # With a write-ahead log, reading and learning never hold up a command that writes.
-                self._patiently(db, "PRAGMA journal_mode = WAL")
+        with (
+            self._explained(),
+            closing(sqlite3.connect(self.path, _TRY, check_same_thread=False)) as db,
+        ):
+            db.isolation_level = None
+            self._patiently(db, "SELECT count(*) FROM sqlite_master")
+            db.execute("PRAGMA trusted_schema = OFF")
+            db.execute("PRAGMA synchronous = FULL")
+            outdated = not (create or formats.is_current(db, self.path))
+            # With a write-ahead log, reading and learning never hold up a command that writes.
+            self._patiently(db, "PRAGMA journal_mode = WAL")
             if create or outdated:
-                with self._begun(db, "BEGIN IMMEDIATE", keep_open=create):
-                    if create:
-                        formats.create(db, self.path)
-                    elif not formats.is_current(db, self.path):
-                        formats.upgrade(db)
-            yield db
-        finally:
-            self._db = None
-            db.close()
+                self._patiently(db, "BEGIN IMMEDIATE")
+            if create:  # the tables are committed with the block's first transaction
+                formats.create(db, self.path)
+            elif outdated:
+                formats.upgrade(db, self.path)
+                db.commit()
+            self._db, self._inode = db, self.path.stat().st_ino
+            try:
+                yield db
+            finally:
+                self._db = None
 
     @contextmanager
-    def transaction(self, *, write: bool = True) -> Iterator[Ledger]:
+    def transaction(self, *, write: bool = True, wait: bool = True) -> Iterator[Ledger]:
         """The ledger at one moment. All of the block's changes are kept, or none.
 
-        One that may `write` waits for any other that does. One within another is a part of it.
+        One that may `write` waits for any other that does or, unless it may `wait`, raises
+        `TimeoutError`. One within another is a part of it.
         """
-        with self._lock, self.connected() as db:
+        with self._lock:
             if self._ledger:
                 yield self._ledger
                 return
-            with self._begun(db, "BEGIN IMMEDIATE" if write else "BEGIN"):
-                ledger = Ledger(db)
-                self.settings = self.settings or ledger.get("settings")
-                if (self._inode, self.settings) != (
-                    self.path.stat().st_ino,
-                    ledger.get("settings"),
-                ):
+            with self.connected() as db, self._explained(), db:
+                if not db.in_transaction:
+                    self._patiently(db, "BEGIN IMMEDIATE" if write else "BEGIN", wait)
+                ledger = Ledger(db, self._known_cards)
+                settings = ledger.get("settings")
+                self.settings = self.settings or settings
+                if self.settings != settings or self._inode != self.path.stat().st_ino:
                     raise ValueError(
                         f"The campaign in {self.path.parent} was replaced after it had been "
                         "opened. Open it again"
@@ -93,35 +98,29 @@ class Database:
                     self._ledger = None
                 ledger.save_counts()
 
-    def copy_to(self, path: Path) -> None:
+    def checkpoint(self) -> None:
+        """Copy the write-ahead log into the file, as far as no reader still needs the old pages."""
+        with self._lock, self.connected() as db, self._explained():
+            db.execute("PRAGMA wal_checkpoint").fetchall()
+
+    def copy_to(self, path: str) -> None:
         """Write the ledger as it is at one moment to a file that needs no other."""
         with self.transaction(write=False) as ledger, closing(sqlite3.connect(path)) as copy:
             ledger.db.backup(copy)
             copy.execute("PRAGMA journal_mode = DELETE")
 
-    @contextmanager
-    def _begun(self, db: sqlite3.Connection, begin: str, keep_open: bool = False) -> Iterator[None]:
-        with self._explained():
-            if not db.in_transaction:
-                self._patiently(db, begin)
-            try:
-                yield
-                if not keep_open:
-                    db.commit()
-            except BaseException:
-                db.rollback()
-                raise
-
-    def _patiently(self, db: sqlite3.Connection, statement: str) -> None:
+    def _patiently(self, db: sqlite3.Connection, statement: str, wait: bool = True) -> None:
         began, told = time.monotonic(), False
         while True:
             try:
                 db.execute(statement).fetchall()
                 return
             except sqlite3.OperationalError as error:
-                waited = time.monotonic() - began
-                if "locked" not in str(error) or waited > _PATIENCE:
+                if "locked" not in str(error):
                     raise
+            waited = time.monotonic() - began
+            if waited > _PATIENCE or not wait:
+                raise TimeoutError(f"Another command is using {self.path}. Nothing was changed")
             if waited > _QUIET and not told:
                 told = True
                 logging.getLogger("sfv_gym").warning("Waiting for another command on %s", self.path)

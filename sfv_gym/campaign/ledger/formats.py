@@ -88,8 +88,10 @@ def is_current(db: sqlite3.Connection, path: Path) -> bool:
     return bool(version == FORMAT_VERSION)
 
 
-def upgrade(db: sqlite3.Connection) -> None:
+def upgrade(db: sqlite3.Connection, path: Path) -> None:
     """From format 1, whose ids are the views' numbers, or 2, which adds an offset to those."""
+    if is_current(db, path):  # another command came first
+        return
     entries = {name: json.loads(text) for name, text in db.execute("SELECT * FROM entries")}
     counts, seed = entries["counts"], entries["settings"]["seed"]
 

@@ -7,12 +7,13 @@ import sqlite3
 import time
 import zlib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from sfv_gym.campaign.files.ids import CardIds
 from sfv_gym.campaign.views import FOLDS, OF_BATCH, OF_VIEW, Exclusions, UserRows, Views
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.tables import Schema
@@ -61,15 +62,15 @@ class Batch(NamedTuple):
 
 
 class Ledger:
-    """The tables, within one transaction."""
+    """The tables, within one transaction. `known_cards` keeps `cards` from one to the next."""
 
-    def __init__(self, db: sqlite3.Connection) -> None:
-        self.db = db
+    def __init__(self, db: sqlite3.Connection, known_cards: dict[object, CardIds]) -> None:
+        self.db, self._known_cards = db, known_cards
         self.counts = Counts(**self.get("counts") or {})
-        self._saved = json.dumps(vars(self.counts))
+        self._saved = replace(self.counts, delays=self.counts.delays.copy())
 
     def save_counts(self) -> None:
-        if json.dumps(vars(self.counts)) != self._saved:
+        if self.counts != self._saved:
             self.put("counts", vars(self.counts))
 
     def get(self, name: str) -> Any:
@@ -79,9 +80,15 @@ class Ledger:
     def put(self, name: str, value: object) -> None:
         self.db.execute("REPLACE INTO entries VALUES (?, ?)", (name, json.dumps(value)))
 
-    def card_ids(self) -> list[str | int]:
-        """The id of every card that there has been."""
-        return [row[0] for row in self.db.execute("SELECT id FROM cards ORDER BY card")]
+    @property
+    def cards(self) -> CardIds:
+        """The id of every card that there has been. They are read once for each catalogue."""
+        latest = self.db.execute("SELECT max(catalogue), time FROM catalogues").fetchone()
+        if latest not in self._known_cards:
+            ids = [row[0] for row in self.db.execute("SELECT id FROM cards ORDER BY card")]
+            self._known_cards.clear()
+            self._known_cards[latest] = CardIds(ids)
+        return self._known_cards[latest]
 
     def card_features(self, cards: Ints, width: int) -> Floats:
         """Their features. A card that left before a tag came has 0 for it."""
@@ -109,10 +116,8 @@ class Ledger:
 
     def live(self, n_cards: int, since: int | None = None) -> Bools:
         """Which of the first `n_cards` cards are in the catalogue, or in any `since` that one."""
-        query, live = (
-            "SELECT live_bits FROM catalogues WHERE catalogue >= ?",
-            np.zeros(n_cards, bool),
-        )
+        query = "SELECT live_bits FROM catalogues WHERE catalogue >= ?"
+        live = np.zeros(n_cards, bool)
         for (blob,) in self.db.execute(query, (since or self.counts.catalogue,)):
             live |= np.unpackbits(np.frombuffer(blob, np.uint8), count=n_cards).astype(bool)
         return live
@@ -133,8 +138,8 @@ class Ledger:
     def add_batch(
         self, first_id: int, users: UserRows, columns: Mapping[str, NDArray[Any]], departures: int
     ) -> None:
-        """Add a feed for each user. `columns`, of shape (users, slots), fill the table `views`."""
-        counts, run, slots = self.counts, self.db.execute, columns["card"].shape[1]
+        """Add an equally long feed for each user. `columns` fill the table `views`."""
+        counts, run, slots = self.counts, self.db.execute, len(columns["card"]) // len(users)
         first, size = counts.views + 1, len(users) * slots
         counts.views += size
         counts.batches += 1
@@ -143,10 +148,9 @@ class Ledger:
         run("INSERT INTO batches VALUES (?, ?, ?, ?, ?, 0, NULL, ?, ?, ?)", (*row, departures))
         insert = f"INSERT INTO views (view, best, {', '.join(columns)}) VALUES (?, -1"
         for start in range(0, len(users), step := max(PIECE // slots, 1)):
-            rows = slice(start, start + step)
-            piece, view = users[rows], first + start * slots
-            views = range(view, view + len(piece) * slots)
-            cells = (column[rows].ravel().tolist() for column in columns.values())
+            piece, rows = users[start : start + step], slice(start * slots, (start + step) * slots)
+            views = range(first, first + size)[rows]
+            cells = (column[rows].tolist() for column in columns.values())
             self.db.executemany(f"{insert}{', ?' * len(columns)})", zip(views, *cells, strict=True))
             used, lists = np.unique(piece.lists, return_inverse=True)
             blobs = (
@@ -154,7 +158,7 @@ class Ledger:
                 _pack(piece.exclusions.take(used).keys, "<i8"),
                 _pack(lists.repeat(slots), "<i8"),
             )
-            run("INSERT INTO pieces VALUES (?, ?, ?, ?, ?)", (view, len(views), *blobs))
+            run("INSERT INTO pieces VALUES (?, ?, ?, ?, ?)", (views[0], len(views), *blobs))
 
     def batch_by(self, column: str, value: int) -> Batch | None:
         """The batch whose `first_view`, `first_id` or `batch` is the greatest up to `value`."""

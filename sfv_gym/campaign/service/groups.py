@@ -1,9 +1,11 @@
-"""Group commits: the requests that arrive during one transaction share the next."""
+"""Group commits: the requests that arrive during one transaction share the next.
+
+Transactions run on the event loop. A thread of their own would only compete with it for the GIL.
+"""
 
 import asyncio
 import itertools
 import logging
-import threading
 import time
 from collections import deque
 from typing import Any, NamedTuple
@@ -13,6 +15,7 @@ from sfv_gym.campaign.session import FeedRequest, Session
 # A request's load is 1, and 1 more for each 8 kB of its body.
 _LOAD_BYTES, _GROUP_LOAD, _WAITING_LOAD = 8_192, 256, 2_048
 _PATIENCE = 5  # seconds that a request may wait for its transaction to begin
+_TURNS = 4  # of the event loop, in which a reply goes out, or a new connection's request comes in
 
 
 class _Waiting(NamedTuple):
@@ -27,17 +30,16 @@ class Groups:
 
     def __init__(self, session: Session, reward: str) -> None:
         self._session, self._reward = session, reward
-        self._queue, self._load, self._lock = deque[_Waiting](), 0, threading.Lock()
+        self._queue, self._load = deque[_Waiting](), 0
         self._writer: asyncio.Task[None] | None = None
 
     async def commit(self, work: FeedRequest | list[Any], n_bytes: int) -> Any:
         """The session's result for `work`, once it is durable. After `OSError` nothing was kept."""
         load, reply = 1 + n_bytes // _LOAD_BYTES, asyncio.get_running_loop().create_future()
-        with self._lock:
-            if self._load + load > _WAITING_LOAD:
-                raise OSError("The service is overloaded: too many requests are waiting")
-            self._queue.append(_Waiting(work, load, time.monotonic() + _PATIENCE, reply))
-            self._load += load
+        if self._load + load > _WAITING_LOAD:
+            raise OSError("The service is overloaded: too many requests are waiting")
+        self._queue.append(_Waiting(work, load, time.monotonic() + _PATIENCE, reply))
+        self._load += load
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write())
         if isinstance(result := await asyncio.shield(reply), OSError):
@@ -46,27 +48,26 @@ class Groups:
 
     async def _write(self) -> None:
         while self._queue:
-            transaction = asyncio.get_running_loop().run_in_executor(None, self._transact)
-            while not transaction.done():  # which takes long while a command has the ledger
-                await asyncio.wait([transaction], timeout=_PATIENCE / 10)
-                for late in self._take(due_by=time.monotonic()):
-                    late.reply.set_result(OSError(f"The ledger was busy for {_PATIENCE} seconds"))
-            for waiting, result in transaction.result():
+            before = self._load
+            for _ in range(_TURNS):
+                await asyncio.sleep(0)
+            if before < self._load < _GROUP_LOAD:  # requests are still coming in
+                continue
+            for waiting, result in self._transact():
                 waiting.reply.set_result(result)
 
     def _take(self, due_by: float = float("inf")) -> list[_Waiting]:
         group, load = [], 0
-        with self._lock:
-            while self._queue and load < _GROUP_LOAD and self._queue[0].deadline <= due_by:
-                group.append(self._queue.popleft())
-                load += group[-1].load
-            self._load -= load
+        while self._queue and load < _GROUP_LOAD and self._queue[0].deadline <= due_by:
+            group.append(self._queue.popleft())
+            load += group[-1].load
+        self._load -= load
         return group
 
     def _transact(self) -> list[tuple[_Waiting, Any]]:
         group = []
         try:
-            with self._session.together():
+            with self._session.together(wait=False):
                 group = self._take()  # only now, so that a request can give up until it is written
                 feeds = [one for one in group if isinstance(one.work, FeedRequest)]
                 reports = [one for one in group if isinstance(one.work, list)]
@@ -75,6 +76,9 @@ class Groups:
                 outcomes = iter(self._session.record(events, self._reward))
                 results += [list(itertools.islice(outcomes, len(one.work))) for one in reports]
             return list(zip(feeds + reports, results, strict=True))
+        except TimeoutError:  # a command has the ledger
+            busy = f"The ledger was busy for {_PATIENCE} seconds"
+            return [(late, OSError(busy)) for late in group or self._take(due_by=time.monotonic())]
         except Exception as error:
             expected = isinstance(error, OSError | ValueError)
             logging.getLogger("sfv_gym").error("Nothing was kept: %s", error, exc_info=not expected)

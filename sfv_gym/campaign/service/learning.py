@@ -4,6 +4,7 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable
@@ -15,10 +16,11 @@ from typing import Any
 from sfv_gym.campaign.campaign import Campaign
 from sfv_gym.campaign.session import Session
 
-_PAUSE = 1.0  # seconds between looks for new views, and for a new model
+_PAUSE, _REFRESH = 1.0, 0.25  # seconds between looks for new views, and for a new model
 # Making and loading a large model slows requests, so learning rests ten times as long as it worked.
 _REST, _LONGEST_REST = 10, 10.0  # the second in seconds
-_NICE = 5  # where cores are short, requests come first, and learning still goes on
+_NICE = 10  # where cores are short, requests come first, and learning still goes on
+_TURN, _BREAK = 0.001, 0.003  # seconds for which the thread that loads a model works, and rests
 
 
 class Learning:
@@ -31,11 +33,13 @@ class Learning:
 
     def __enter__(self) -> "Learning":
         self._start()
-        threading.Thread(target=self._adopt, daemon=True).start()
+        self._adopting = threading.Thread(target=self._adopt, daemon=True)
+        self._adopting.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
+        self._adopting.join()
         self._process.kill()  # which loses nothing: the ledger has all that it was learning
 
     def review(self, page: bool) -> Any:
@@ -56,12 +60,27 @@ class Learning:
         theirs.close()
 
     def _adopt(self) -> None:
-        while not self._stopped.wait(_PAUSE):
+        _give_way()
+        while not self._stopped.wait(_REFRESH):
             self.fault = _attempt(self._session.refresh, self.fault)
             if not (self.fault or self._process.is_alive() or self._stopped.is_set()):
                 logging.getLogger("sfv_gym").error("The learning process stopped. Starting another")
                 with self._turn:
                     self._start()
+
+
+def _give_way() -> None:
+    """Have this thread take frequent breaks. The GIL knows no priorities, so loading a model would
+    otherwise take half of the server's time until it was done, and requests would pile up."""
+    due = 0.0
+
+    def between_calls(*_: object) -> None:
+        nonlocal due
+        if time.thread_time() > due:
+            time.sleep(_BREAK)
+            due = time.thread_time() + _TURN
+
+    sys.setprofile(between_calls)
 
 
 def _learn(folder: Path, agent: str | None, pipe: Connection) -> None:

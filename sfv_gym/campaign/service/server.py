@@ -21,6 +21,7 @@ _UVICORN: dict[str, Any] = {
     "timeout_graceful_shutdown": 10,  # for callers who are slow to send or to read
 }
 _SWITCH = 0.0005  # seconds for which a thread that loads a model may keep the others waiting
+_YOUNG_OBJECTS = 20_000  # more than the open requests hold, which free theirs without a collection
 
 
 def serve(folder: str, *, host: str, port: int, reward: str, agent: str | None) -> None:
@@ -46,7 +47,9 @@ def serve(folder: str, *, host: str, port: int, reward: str, agent: str | None) 
         Learning(campaign.folder, agent, session) as learning,
     ):
         app = Guard(application(campaign.settings, session, learning, reward), token)
+        (config := uvicorn.Config(app, **_UVICORN)).load()
         gc.freeze()  # or a full collection walks every imported module, while requests wait
+        gc.set_threshold(_YOUNG_OBJECTS)
         sys.setswitchinterval(_SWITCH)
         print(f"Serving {folder} at http://{name}:{listener.getsockname()[1]}", flush=True)
-        uvicorn.Server(uvicorn.Config(app, **_UVICORN)).run([listener])
+        uvicorn.Server(config).run([listener])

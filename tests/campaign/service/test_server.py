@@ -10,6 +10,7 @@ import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing, suppress
+from http.client import HTTPConnection
 from pathlib import Path
 
 import pandas as pd
@@ -136,6 +137,21 @@ def test_it_learns_follows_the_catalogue_and_finishes_on_sigterm(start, serve, v
     assert len(waiting.result()) == campaign.views - before == 2
     assert server.wait(60) == 0
     assert ended(learner)
+
+
+def test_callers_on_new_connections_share_a_commit(start, serve):
+    campaign = start()
+    server, client = serve(campaign)
+    rank(client, "ann")
+    body, headers = '{"user": {"user": "bob", "age": 30}}', {"Content-Type": "application/json"}
+    with ExitStack() as stack:
+        server.send_signal(signal.SIGSTOP)  # so that all are waiting when it goes on
+        callers = [HTTPConnection("127.0.0.1", client.base_url.port, 60) for _ in range(40)]
+        for caller in callers:
+            stack.enter_context(closing(caller)).request("POST", "/rank", body, headers)
+        server.send_signal(signal.SIGCONT)
+        assert [caller.getresponse().status for caller in callers] == [200] * 40
+    assert campaign.status()["batches"] <= 4
 
 
 def test_it_says_why_it_does_not_start(start, capsys, monkeypatch):
