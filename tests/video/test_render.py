@@ -20,7 +20,7 @@ def test_text_counts_single_and_batched_steps_until_the_next_reset():
     env.step_batch([0] * 500)
     lines = env.render().splitlines()
     assert lines[0] == "2,000 of 3,000 users served, 2 of 3 cards shown, mean reward 0.438"
-    assert [line.split() for line in lines[3:]] == [
+    assert [line.split() for line in lines[2:]] == [
         ["card", "1", "1,500", "0.5"],
         ["card", "0", "500", "0.25"],
     ]

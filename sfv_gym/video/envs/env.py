@@ -12,9 +12,10 @@ from sfv_gym.core.delay import Feedback
 from sfv_gym.core.description import Description
 from sfv_gym.core.validation import index, indices, one_of, optional_seed, whole_number
 from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.least_squares import Tally
 from sfv_gym.video.envs import description, scoring
 from sfv_gym.video.envs.dynamics import Dynamics
-from sfv_gym.video.envs.render import Display
+from sfv_gym.video.envs.render import frame
 from sfv_gym.video.envs.settings import Settings
 from sfv_gym.video.envs.traffic import Traffic
 from sfv_gym.video.envs.wrapped_users import scored_users_through
@@ -107,8 +108,8 @@ class VideoEnv(gym.Env[Any, Any]):
             action = index("action", action, self._n_cards)
         reward, following = self._traffic.serve_one(action)
         self._left = left = self._left - 1
-        if self._display:
-            self._display.add_one(action, reward)
+        if self._tally:
+            self._tally.add(np.array([action]), np.array([reward]))
         if not self.delayed or self.own_rewards:
             return following, reward, not left, False, {}
         arrived = self._traffic.arrived
@@ -176,8 +177,8 @@ class VideoEnv(gym.Env[Any, Any]):
         shown = indices("actions", actions, self._n_cards, n)
         rewards, places = self._traffic.serve(shown)
         self._left -= n
-        if self._display:
-            self._display.add(shown, rewards)
+        if self._tally:
+            self._tally.add(shown, rewards)
         if places is None or self.own_rewards:
             return rewards
         return np.bincount(places, self.feedback[2], n).astype(float)
@@ -242,14 +243,14 @@ class VideoEnv(gym.Env[Any, Any]):
         return description.floor(self._dynamics)
 
     def render(self) -> Any:
-        return self._display and self._display.render(self.render_mode)
+        return self._tally and frame(self.render_mode, self._tally, self.problem)
 
     def _enter(self, dynamics: Dynamics, source: np.random.Generator) -> None:
         """Start afresh in the world of `dynamics`, with arrivals and luck drawn from `source`."""
         self._dynamics, self._traffic = dynamics, Traffic(dynamics, source)
         self.world, self.problem, self.horizon = dynamics.world, dynamics.problem, dynamics.budget
         self._n_cards = len(self.problem.explore_cards)
-        self._display = Display(self.problem, self.horizon) if self.render_mode else None
+        self._tally = Tally.empty(self._n_cards) if self.render_mode else None
         self.delayed, self.own_rewards = bool(dynamics.delay), False
 
     def _refuse(self, n: int) -> None:

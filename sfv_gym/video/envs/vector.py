@@ -11,10 +11,11 @@ from gymnasium.vector.utils import batch_space
 from sfv_gym.core.delay import COLUMNS, Feedback
 from sfv_gym.core.validation import indices, one_of, optional_seed, whole_number
 from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.least_squares import Tally
 from sfv_gym.video.envs import scoring
 from sfv_gym.video.envs.dynamics import Dynamics
 from sfv_gym.video.envs.env import VideoEnv
-from sfv_gym.video.envs.render import Display
+from sfv_gym.video.envs.render import frame
 from sfv_gym.video.envs.settings import Settings
 from sfv_gym.video.envs.traffic import Traffic
 
@@ -45,7 +46,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
     metadata = {**VideoEnv.metadata, "autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 
     _ended: bool
-    _displays: list[Display]
+    _tallies: list[Tally]
 
     def __init__(
         self,
@@ -95,8 +96,8 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
             return self._restart(), np.zeros(n), terminated, truncated, info
         shown = indices("actions", actions, self._n_cards, n)
         (rewards, episodes), info, self._scored = traffic.serve(shown), {}, traffic
-        for row, display in enumerate(self._displays):
-            display.add_one(shown[row], rewards[row])
+        for row, tally in enumerate(self._tallies):
+            tally.add(shown[[row]], rewards[[row]])
         if episodes is not None:
             rewards = np.bincount(episodes, traffic.arrived[2], n).astype(float, copy=False)
             info = _by_episode(traffic.arrived, episodes, n)
@@ -121,7 +122,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
         return scoring.evaluate(self._scored, agent, None)
 
     def render(self) -> Any:
-        return tuple(display.render(self.render_mode) for display in self._displays) or None
+        return tuple(frame(self.render_mode, one, self.problem) for one in self._tallies) or None
 
     def _restart(self) -> Floats:
         """Begin the next episodes, and return their first users."""
@@ -133,7 +134,7 @@ class VideoVectorEnv(VectorEnv[Any, Any, Any]):
         self.world, self.problem, self.horizon = dynamics.world, dynamics.problem, dynamics.budget
         self._n_cards, self._step, self._ended = len(self.problem.explore_cards), 0, False
         watched = self.num_envs if self.render_mode else 0
-        self._displays = [Display(self.problem, self.horizon) for _ in range(watched)]
+        self._tallies = [Tally.empty(self._n_cards) for _ in range(watched)]
 
 
 def _by_episode(arrived: Feedback, episodes: Ints, n: int) -> dict[str, Any]:
