@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from sfv_gym.logs.models.noise import MAX_KEPT, thinned
-from sfv_gym.logs.models.truths import Truth
+from sfv_gym.logs.models.truths import Truth, paired_means
 from sfv_gym.logs.reading.dataset import Dataset
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.stats.arrays import Floats, distinct_rows
 from sfv_gym.stats.span import Span
+from sfv_gym.video.worlds.checks import PAPER_BUDGET
 from sfv_gym.video.worlds.preferences import Preferences
 from sfv_gym.video.worlds.scenarios import draw_scenarios
-from sfv_gym.video.worlds.world import PAPER_BUDGET, World
+from sfv_gym.video.worlds.world import World
 
 MAX_USERS = 150_000  # saved in a world; the rows of all users count in the fit
 MAX_SCORED = 50_000  # about the paper's number
@@ -72,7 +73,7 @@ def assemble_linear_world(
     shifts, scales = _reward_scales(means, float(rows.rewards.std()))
     thetas = truth.thetas / scales[:, None]
     thetas[:, 0] += shifts
-    residuals = (rows.rewards - truth.means(rows)) / scales[segment[rows.users]]
+    residuals = (rows.rewards - paired_means(truth.model, rows)) / scales[segment[rows.users]]
     noise, weights = float(residuals.std()), len(thetas) * Span.of(cards).rank
     called_for = round(PAPER_BUDGET * (noise / REFERENCE_NOISE) ** 2 * weights / REFERENCE_WEIGHTS)
     users = data.users[:MAX_USERS]

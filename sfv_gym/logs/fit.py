@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -39,43 +40,15 @@ _FEATURE_OPTIONS = ("user_features", "card_features", "kinds", "min_share")
 
 
 def infer_log_schema(
-    log: Source,
-    users: Source | None = None,
-    cards: Source | None = None,
-    *,
-    card_id: str,
-    reward: str,
-    user_id: str | None = None,
-    propensity: str | None = None,
-    time: str | None = None,
-    position: str | None = None,
-    user_features: Sequence[str] | None = None,
-    card_features: Sequence[str] | None = None,
-    kinds: Mapping[str, str] | None = None,
-    min_share: float | None = None,
-    encoding: Encoding = None,
-    decimal: str | None = None,
-    seed: int = 0,
+    log: Source, users: Source | None = None, cards: Source | None = None, **options: Any
 ) -> LogSchema:
     """Decide what each column means, as `fit_world` does, without fitting anything.
 
     Args:
-        log: As for `fit_world`, and so are all the others.
+        log: One row a view.
         users: One row a user.
         cards: One row a card.
-        card_id: The column that names the card.
-        reward: The column of rewards.
-        user_id: The column that names the user.
-        propensity: The column with the probability of each view.
-        time: The column with the time of each view, or `"none"`.
-        position: The column with the position of each view, or `"none"`.
-        user_features: The users' columns to use.
-        card_features: The cards' columns to use.
-        kinds: Overrides the kinds of columns.
-        min_share: Keep every level that is this common.
-        encoding: That of text files that are not UTF-8.
-        decimal: The decimal mark.
-        seed: Chooses the users who are looked at, where there are over 150,000.
+        **options: The keywords of `fit_world`. `card_id` and `reward` are needed.
 
     Returns:
         A schema to print, save, edit and pass to `fit_world`.
@@ -91,9 +64,9 @@ def infer_log_schema(
         >>> infer_log_schema(log, user_id="u", card_id="c", reward="r").cards.names
         ['constant', 'new']
     """
-    options = Options.of(locals())
+    checked = Options(**options)
     with open_engine() as engine:
-        return infer(LogTables(engine, log, users, cards, options), options)
+        return infer(LogTables(engine, log, users, cards, checked), checked)
 
 
 def fit_world(
@@ -198,10 +171,8 @@ def _fit(
 ) -> World:
     choice = select(data, options)
     chosen, context, model = choice.fit, choice.context, options.model
-    segment, influences = (
-        segments_of(data.users, chosen.segmenter),
-        context.influences if context else [],
-    )
+    segment = segments_of(data.users, chosen.segmenter)
+    influences = context.influences if context else []
     if model == "auto":
         biased = any(one.clear and one.tied > TIED for one in influences)
         model = "table" if is_table(data) and not biased else "effects"

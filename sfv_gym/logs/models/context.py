@@ -86,9 +86,8 @@ class Context:
             codes["time", "three hours"] = np.floor(days * 8) % 8
         if (places := rows.context.get("position")) is not None:
             doublings = np.log2(np.maximum(places / OWN_POSITIONS, 1))
-            codes["position", ""] = np.minimum(places.round(), OWN_POSITIONS) + np.ceil(
-                4 * doublings
-            )
+            own = np.minimum(places.round(), OWN_POSITIONS)
+            codes["position", ""] = own + np.ceil(4 * doublings)
         return codes
 
     def _design(self, rows: LogRows) -> sparse.csr_array:

@@ -30,9 +30,9 @@ class Effects:
         self.data, self.segment, self.link = data, segment, link
         self.shares = np.bincount(segment) / len(segment)
         self._exposure = Exposure(data)
-        self.levels = Term.zero(link, self._exposure.users(data.views))
-        self.common = Term.zero(link, self._exposure.cards)
-        self.tastes = [Term.zero(link, self._exposure.cards) for share in self.shares if share < 1]
+        self.levels = Term(link, self._exposure.users(data.views))
+        self.common = Term(link, self._exposure.cards)
+        self.tastes = [Term(link, self._exposure.cards) for share in self.shares if share < 1]
         mean = np.array(data.views.rewards.mean())
         self._base = float(link.inverse(mean))
         self.noise = float(np.sqrt(np.mean((data.sample.views.rewards - mean) ** 2)))
@@ -84,7 +84,7 @@ class Effects:
     def levels_from(self, rows: LogRows, used: Bools | slice, table: Floats) -> Term:
         """The levels of users who were not fitted, from the `used` of their `rows`."""
         users = self._exposure.users(rows)
-        levels, rows = Term.zero(self.link, users), rows[used]
+        levels, rows = Term(self.link, users), rows[used]
         levels.shrinkage = self.levels.shrinkage
         levels.expected[:] = levels.values[:] = levels.shrinkage.predict(users)
         for _ in range(1 if self.link is SHIFT else NEWTON_STEPS):  # a sum is solved at once

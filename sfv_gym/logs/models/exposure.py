@@ -21,7 +21,7 @@ class Exposure:
     """For each card of `data`, how much its viewers respond to what else they see.
 
     A user is told this of the viewers in the other folds, so that their own rewards stay out.
-    `cards` are the cards' covariates.
+    `cards` are the cards' covariates. They include the count of views, which follows appeal.
     """
 
     def __init__(self, data: Dataset) -> None:
@@ -35,7 +35,7 @@ class Exposure:
             np.add.at(counts, _cells(rows), 1.0)
         sums, counts = (one.reshape(-1, N_FOLDS) for one in (sums, counts))
         audiences = sums.sum(axis=1) / (data.card_counts + PRIOR_VIEWS)
-        self.cards = Covariates(data.cards, data.card_counts, [audiences])
+        self.cards = Covariates(data.cards, np.c_[np.log1p(data.card_counts), audiences])
         sums, counts = (one.sum(axis=1, keepdims=True) - one for one in (sums, counts))
         self._audiences = sums / (counts + PRIOR_VIEWS)
 
@@ -45,7 +45,7 @@ class Exposure:
         for rows in views.parts():
             np.add.at(sums, rows.users, self._audiences.take(_cells(rows)))
             np.add.at(counts, rows.users, 1.0)
-        return Covariates(self._users, counts, [sums / np.maximum(counts, 1)])
+        return Covariates(self._users, np.c_[np.log1p(counts), sums / np.maximum(counts, 1)])
 
 
 def _cells(rows: LogRows) -> Ints:

@@ -6,13 +6,11 @@ own effects e are Gaussian, and their two variances are fitted by restricted max
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats
 
 MAX_FITTED = 10_000  # more estimates would hardly move the weights or the variances
 MAX_STRETCH = 1.5  # posterior standard deviations
@@ -20,16 +18,10 @@ MAX_STRETCH = 1.5  # posterior standard deviations
 
 @dataclass(frozen=True, eq=False)
 class Covariates:
-    """Each item's `features`, its `counts` of views, which follow its appeal, and any `others`."""
+    """Each item's `features`, and what the log has `added` to them, each with a row an item."""
 
     features: Floats
-    counts: Floats | Ints
-    others: Sequence[Floats] = ()
-
-    @cached_property
-    def added(self) -> Floats:
-        """The covariates that follow the features, shape (items, covariates)."""
-        return np.column_stack([np.log1p(self.counts), *self.others])
+    added: Floats
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,10 +32,6 @@ class Shrinkage:
     intercept: float = 0.0
     variance: float = 0.0
     weight_variance: float | None = None
-
-    @classmethod
-    def flat(cls, items: Covariates) -> Shrinkage:
-        return cls(np.zeros(items.features.shape[1] + items.added.shape[1]))
 
     def predict(self, items: Covariates) -> Floats:
         first, added = np.split(self.weights, [items.features.shape[1]])

@@ -53,7 +53,6 @@ class ScoreSums:
         return replace(self, scores=scores, squares=squares)
 
 
-@dataclass(eq=False)
 class Term:
     """The levels of users, or the effects of cards: a number for each of the `items`.
 
@@ -62,18 +61,11 @@ class Term:
     by `leverage` times its score.
     """
 
-    link: Link
-    items: Covariates
-    shrinkage: Shrinkage
-    expected: Floats
-    values: Floats
-    varied: Floats
-    reliability: Floats
-    leverage: Floats
-
-    @classmethod
-    def zero(cls, link: Link, items: Covariates) -> Term:
-        return cls(link, items, Shrinkage.flat(items), *np.zeros((5, len(items.counts))))
+    def __init__(self, link: Link, items: Covariates) -> None:
+        self.link, self.items = link, items
+        self.shrinkage = Shrinkage(np.zeros(items.features.shape[1] + items.added.shape[1]))
+        zeros: Floats = np.zeros((5, len(items.features)))
+        self.expected, self.values, self.varied, self.reliability, self.leverage = zeros
 
     def update(self, evidence: ScoreSums, refit: bool = True) -> None:
         """Move the values towards their posterior means, after a `refit` of their prior."""

@@ -31,11 +31,8 @@ class Truth:
     noise: dict[str, Any]
     thetas: Floats = field(default_factory=lambda: np.empty(0))  # of a linear model's segments
 
-    def means(self, rows: LogRows) -> Floats:
-        return _paired_means(self.model, rows)
 
-
-def _paired_means(model: RewardModel, rows: LogRows) -> Floats:
+def paired_means(model: RewardModel, rows: LogRows) -> Floats:
     """The means of `rows`, each at its own time and position."""
     tastes = model.paired_tastes(model.kinds[rows.users], rows.cards)
     if rows.offsets is not None:
@@ -71,7 +68,7 @@ def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
         low=low,
         high=high,
     )
-    return Truth(model, noise_like(rows, _paired_means(model, rows), model, effects.noise))
+    return Truth(model, noise_like(rows, paired_means(model, rows), model, effects.noise))
 
 
 def is_table(data: Dataset) -> bool:
@@ -95,9 +92,8 @@ def table_truth(effects: Effects) -> Truth:
     table.clip(views.rewards.min(), views.rewards.max(), out=table)
     starts = _cell_starts(views)
     counts = np.diff(starts, append=len(views))
-    table[views.users[starts], views.cards[starts]] = (
-        np.add.reduceat(views.rewards, starts) / counts
-    )
+    cells = views.users[starts], views.cards[starts]
+    table[cells] = np.add.reduceat(views.rewards, starts) / counts
     clicks = {"rewards": "clicks", "noise": float(views.rewards.std())}
     model = RewardModel(table, np.arange(shape[0]))
     return Truth(model, clicks if effects.link is ODDS else {"noise": 0.0})
@@ -114,7 +110,7 @@ def linear_truth(data: Dataset, segment: Ints) -> Truth:
     pooled, own = (counts.sum(axis=0), sums.sum(axis=0)), zip(counts, sums, strict=True)
     thetas = np.array([lasso(cards, *(totals if totals[0].any() else pooled)) for totals in own])
     model, rows = RewardModel(thetas @ cards.T, segment), data.sample.views
-    return Truth(model, residual_noise(rows, _paired_means(model, rows)), thetas)
+    return Truth(model, residual_noise(rows, paired_means(model, rows)), thetas)
 
 
 def lasso(cards: Floats, counts: Floats, sums: Floats) -> Floats:

@@ -104,9 +104,8 @@ class LogTables:
         table = self.tables.get(role, self.log)
         columns = tuple(dict.fromkeys(map(table.column, names)))
         query = (self._listed if role in self.tables else self._logged)(role, columns)
-        order = (
-            f"md5_number(id || ' {self._seed}')" if role == "user" else "try_cast(id AS HUGEINT)"
-        )
+        shuffled = f"md5_number(id || ' {self._seed}')"
+        order = shuffled if role == "user" else "try_cast(id AS HUGEINT)"
         view = self.engine.store(
             f"SELECT (row_number() OVER (ORDER BY {order}, id) - 1)::INTEGER AS position, * "
             f"FROM ({query}) WHERE id IS NOT NULL"

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from sfv_gym.logs.models.truths import Truth
+from sfv_gym.logs.models.truths import Truth, paired_means
 from sfv_gym.logs.reading.views import LogRows
 from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.video.worlds.scenarios import Scenario
@@ -45,7 +45,7 @@ class Resemblance:
 
 def compare(truth: Truth, rows: LogRows, seed: int) -> Resemblance:
     """Show the users of `rows` the same cards in the world of `truth`."""
-    means, rng = truth.means(rows), np.random.default_rng([seed, 3])
+    means, rng = paired_means(truth.model, rows), np.random.default_rng([seed, 3])
     n_users, n_cards = len(truth.model.kinds), truth.model.table.shape[1]
     world = World(
         np.ones((n_cards, 1)),

@@ -62,21 +62,21 @@ def text(report: Findings, next_step: str) -> str:
     parts = [_wrapped(report.verdict), f"Next: {next_step}", *[""] * bool(report.caveats)]
     parts += [_wrapped(f"- {caveat}", "  ") for caveat in report.caveats]
     for section in _sections(report):
-        table = Table(
-            *section.header, box=None, show_header=bool(section.header), padding=(0, 0, 0, 2)
-        )
-        for row in section.rows:
-            table.add_row(*map(Text, row))
-        for column in table.columns:
-            column.overflow = "fold"
-        console = Console(
-            file=(out := io.StringIO()), width=LINE_WIDTH, color_system=None, force_jupyter=False
-        )
-        console.print(table)
-        parts += ["", section.title, *map(str.rstrip, out.getvalue().splitlines())]
+        parts += ["", section.title, *_lines(section)]
         parts += [_wrapped(f"  {section.note}", "  ")] * bool(section.note)
     # A name or a level may hold control characters, which a terminal would obey.
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]", " ", "\n".join(parts))
+
+
+def _lines(section: Section) -> list[str]:
+    table = Table(*section.header, box=None, show_header=bool(section.header), padding=(0, 0, 0, 2))
+    for row in section.rows:
+        table.add_row(*map(Text, row))
+    for column in table.columns:
+        column.overflow = "fold"
+    out = io.StringIO()
+    Console(file=out, width=LINE_WIDTH, color_system=None, force_jupyter=False).print(table)
+    return [line.rstrip() for line in out.getvalue().splitlines()]
 
 
 def _sections(report: Findings) -> list[Section]:
