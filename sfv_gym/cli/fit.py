@@ -14,12 +14,8 @@ from sfv_gym.logs.options import CHOICES, Options
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     def choice(name: str, words: str) -> None:
         option, default = "--" + name.replace("_", "-"), getattr(Options, name)
-        add(
-            option,
-            choices=CHOICES[name],
-            default=default,
-            help=words + f" (default: {default})" * bool(default),
-        )
+        words += f" (default: {default})" if default else ""
+        add(option, choices=CHOICES[name], default=default, help=words)
 
     add = parser.add_argument_group("tables").add_argument
     add("log", nargs="+", metavar="LOG", help="CSV, Excel, JSON Lines or Parquet, one row a view")

@@ -41,9 +41,8 @@ class Tally:
         self.squares += float(rewards @ rewards)
 
     def __add__(self, other: Tally) -> Tally:
-        return Tally(
-            self.counts + other.counts, self.sums + other.sums, self.squares + other.squares
-        )
+        squares = self.squares + other.squares
+        return Tally(self.counts + other.counts, self.sums + other.sums, squares)
 
     @property
     def samples(self) -> float:
@@ -121,9 +120,8 @@ class Moments:
 
     @classmethod
     def of(cls, cards: Floats, tally: Tally) -> Moments:
-        return cls(
-            information(cards, tally.counts), tally.sums @ cards, tally.squares, tally.samples
-        )
+        gram = information(cards, tally.counts)
+        return cls(gram, tally.sums @ cards, tally.squares, tally.samples)
 
     def __add__(self, other: Moments) -> Moments:
         return Moments(*map(operator.add, self._sums(), other._sums()))

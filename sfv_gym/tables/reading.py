@@ -148,9 +148,8 @@ class Engine:
     def frame(self, table: Table, order: str = "") -> pd.DataFrame:
         """The cells of `table` as text in a data frame, sorted by the SQL `order` if given."""
         cells = "".join(f", {column.raw}" for column in table.columns)
-        ones, *columns = self.arrays(
-            f"SELECT 1 {cells} FROM {table.view} {order and f'ORDER BY {order}'}"
-        )
+        ordering = order and f"ORDER BY {order}"
+        ones, *columns = self.arrays(f"SELECT 1 {cells} FROM {table.view} {ordering}")
         texts = np.empty((len(columns), len(ones)), object)
         for row, column in zip(texts, columns, strict=True):
             np.copyto(row, np.ma.getdata(column), where=~np.ma.getmaskarray(column))

@@ -36,9 +36,7 @@ def history_frame(history: History | None, problem: Problem) -> pd.DataFrame:
     if history is None:
         raise ValueError("history is None: call run(..., history=True) to keep the steps")
     steps = len(history.rewards)
-    users = problem.check_users(
-        history.observations if steps else np.empty((0, problem.n_user_features))
-    )
+    users = problem.check_users(history.observations if steps else [])
     shown = indices("the history's actions", history.actions, len(problem.explore_cards), steps)
     columns = {
         "step": np.arange(steps),

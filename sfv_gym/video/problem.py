@@ -103,9 +103,8 @@ class Problem:
         ):
             checked[name] = labels(name, getattr(self, name), count)
         if not self.relative:
-            checked |= {
-                eps: real_number(eps, getattr(self, eps)) for eps in ("eps_high", "eps_low")
-            }
+            checked["eps_high"] = real_number("eps_high", self.eps_high)
+            checked["eps_low"] = real_number("eps_low", self.eps_low)
         if self.noise is not None:
             checked["noise"] = real_number("noise", self.noise)
         if self.budget is not None:
@@ -258,9 +257,8 @@ class Problem:
     @cached_property
     def goal(self) -> Goal:
         """The rule that says which sets are valid."""
-        return Goal(
-            self.k, float(self.eps_high), float(self.eps_low), self.among_top, self.relative
-        )
+        eps_high, eps_low = float(self.eps_high), float(self.eps_low)
+        return Goal(self.k, eps_high, eps_low, self.among_top, self.relative)
 
     @cached_property
     def ids_only(self) -> bool:

@@ -227,12 +227,9 @@ class _Pairs(_Directions):
     def _farthest(self, root: Floats) -> tuple[Ints, Floats]:
         """For each target, the one whose difference from it has the largest variance."""
         whitened = self.targets @ root
-        partners = np.concatenate(
-            [
-                squared_distances(whitened[block], whitened).argmax(axis=1)
-                for block in blocks(len(whitened), len(whitened), 1 << 21)
-            ]
-        )
+        partners = np.empty(len(whitened), np.intp)
+        for block in blocks(len(whitened), len(whitened), 1 << 21):
+            partners[block] = squared_distances(whitened[block], whitened).argmax(axis=1)
         return partners, squared_norms(whitened - whitened[partners])
 
 

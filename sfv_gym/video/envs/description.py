@@ -96,6 +96,8 @@ def describe(dynamics: Dynamics, settings: Settings) -> Description:
         "noise": dynamics.rewards.noise if isinstance(dynamics.rewards, Gaussian) else None,
         "budget": dynamics.budget,
     }
+    # Without a preset, the seed changes nothing but a drift.
+    loaded = {"world": world} if dynamics.drift else {"world": world, "world_seed": None}
     return Description(
         metrics=metrics,
         leading=leading,
@@ -107,9 +109,7 @@ def describe(dynamics: Dynamics, settings: Settings) -> Description:
         shown=shown,
         about=_about(dynamics, preset(str(settings.world))[0] if built_in else world.name),
         choices={"scenario": list(world.scenarios)},
-        loaded={}
-        if built_in
-        else {"world": world} | ({} if dynamics.drift else {"world_seed": None}),
+        loaded={} if built_in else loaded,
     )
 
 

@@ -79,13 +79,10 @@ class Dynamics:
         """The features of the users who are scored."""
         return self.world.users.take(self.scored, axis=0)
 
-    def progress(self, served: Any) -> Any:
-        """How far tastes have moved at these times."""
-        return self.drift.progress(served, self.budget) if self.drift else 0.0
-
     def truth(self, served: int) -> RewardModel:
         """The model of all the world's cards at this time."""
-        if not (progress := self.progress(served)):
+        progress = self.drift.progress(served, self.budget) if self.drift else 0.0
+        if not progress:
             return self._start
         return replace(self._start, table=self._start.table + progress * self._moves)
 
@@ -111,14 +108,12 @@ class Dynamics:
 
     def _problem(self) -> Problem:
         world, settings, ids = self.world, self.settings, self.world.card_ids
-        goal = {
-            x: settings.chosen(x, world.goal) for x in ("k", "eps_high", "eps_low", "among_top")
-        }
+        goal = ("k", "eps_high", "eps_low", "among_top")
         return Problem(
             world.cards[self.scenario.explore],
             world.cards[self.scenario.targets],
             world.users.shape[1],
-            **goal,
+            **{name: settings.chosen(name, world.goal) for name in goal},
             delta=settings.delta,
             noise=self.rewards.noise if settings.chosen("noise_known", world) else None,
             budget=settings.chosen("budget", world),

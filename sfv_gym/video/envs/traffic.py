@@ -135,9 +135,10 @@ class Traffic:
 
     def _drift(self, first: int, n: int) -> Floats:
         """How far tastes have moved at `n` views from number `first` on. Empty without drift."""
-        if not self.dynamics.drift:
+        if not (drift := self.dynamics.drift):
             return np.empty(0)
-        return np.asarray(self.dynamics.progress(np.arange(first, first + n) // self.width))
+        steps = np.arange(first, first + n) // self.width
+        return np.asarray(drift.progress(steps, self.dynamics.budget))
 
 
 def _joined(old: Column, new: Column) -> Column:

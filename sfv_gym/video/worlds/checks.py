@@ -72,13 +72,12 @@ def _check_cards_and_users(world: Any) -> None:
     if len(users) < 2 or not users.size:
         raise ValueError("users needs two rows or more: one to explore and one to score on")
     n_scored = len(users) // 2 if world.n_scored is None else world.n_scored
+    n_scored = whole_number("n_scored, the users to score agents on,", n_scored, 1, len(users) - 1)
     vars(world).update(
         cards=cards,
         users=users,
         user_bounds=np.array([(column.min(), column.max()) for column in users.T]).T,
-        n_scored=whole_number(
-            "n_scored, the users to score agents on,", n_scored, 1, len(users) - 1
-        ),
+        n_scored=n_scored,
         user_feature_names=labels("user_feature_names", user_names, users.shape[1]),
         card_feature_names=labels("card_feature_names", card_names, cards.shape[1]),
         card_ids=labels("card_ids", ids, len(cards)),

@@ -46,11 +46,8 @@ def read_means(means: Any, cards: object, users: object, given_ids: Names) -> tu
     ids = row_labels(cards) if given_ids is None else list(map(str, given_ids))
     own = list(map(str, means.columns)) if hasattr(means, "columns") else None
     if own is not None:
-        rows, columns = (
-            _order("users", row_labels(means), row_labels(users)),
-            _order("cards", own, ids),
-        )
-        means = np.asarray(means)[rows][:, columns]
+        rows = _order("users", row_labels(means), row_labels(users))
+        means = np.asarray(means)[rows][:, _order("cards", own, ids)]
     table = np.array(as_matrix("means", means), order="C")
     if given_ids is not None:
         return table, ids

@@ -16,12 +16,11 @@ from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints, as_cards
 from sfv_gym.stats.goal import Goal
 from sfv_gym.video.worlds import record
-from sfv_gym.video.worlds.checks import PAPER_BUDGET as PAPER_BUDGET
 from sfv_gym.video.worlds.checks import PAPER_GOAL, check_world, named, require_shape, user_rows
 from sfv_gym.video.worlds.delay import DelaySetting
 from sfv_gym.video.worlds.drift import DriftSetting
 from sfv_gym.video.worlds.model import RewardModel
-from sfv_gym.video.worlds.preferences import Preferences as Preferences
+from sfv_gym.video.worlds.preferences import Preferences
 from sfv_gym.video.worlds.rewards import Gaussian, card_pools, kind_of_rewards
 from sfv_gym.video.worlds.scenarios import Scenario, catalogue_scenarios
 from sfv_gym.video.worlds.tables import (
