@@ -119,11 +119,12 @@ def _terms(report: Findings) -> Section:
 def _resemblance(report: Findings) -> Section:
     if (alike := report.resemblance) is None:
         return Section("", [])
-    rows = [
-        (one.name, number(one.log), number(one.world), "yes" if one.alike else "NO")
-        for one in alike.measures
-    ]
+    rows = []
+    for one in alike.measures:
+        shown = "{:.1%}".format if one.name.startswith("share") else number
+        rows.append((one.name, shown(one.log), shown(one.world), "yes" if one.alike else "NO"))
     note = "The held-out users were shown the same cards in a world fitted without them."
+    note += " Two figures are alike if they differ little, or as chance can explain."
     if report.trust != "no" and alike.correlation is not None:
         note += (
             f" For the {len(alike.card_means)} most viewed cards, the world's means and the log's "
@@ -140,7 +141,7 @@ def _world(report: Findings) -> Section:
         ("cards", f"{report.n_cards:,}"),
         ("noise", f"{number(report.noise)} (a standard deviation)"),
         ("default budget", f"{report.budget:,} views"),
-        ("explorable cards", "; ".join(f"{name} {n:,}" for name, n in report.scenarios.items())),
+        ("explorable cards", "\n".join(f"{name} {n:,}" for name, n in report.scenarios.items())),
     ]
     if report.model == "effects" and report.trust != "no":
         rows.insert(3, ("settled by the log", f"{report.known:.0%} of the variance between cards"))
