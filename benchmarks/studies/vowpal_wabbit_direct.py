@@ -1,8 +1,11 @@
-"""Our adapter beside Vowpal Wabbit driven view by view, with the same arguments and features.
+"""Our adapter beside Vowpal Wabbit driven view by view, with the same settings and features.
 
 python benchmarks/studies/vowpal_wabbit_direct.py FOLDER
 
 FOLDER holds classification tables as CSV files, each with a column `label`.
+
+Vowpal Wabbit divides a view's weight by the number of cards that are listed when it learns. The
+adapter lists the shown card alone, for a weight of 1, and so does `direct`. `all_listed` does not.
 """
 
 import sys
@@ -17,14 +20,14 @@ from vowpalwabbit import Workspace
 import sfv_gym
 from agents.adapters import VowpalWabbit
 
-SEEDS, VIEWS = 10, 4_000
+SEEDS, VIEWS = 30, 4_000
 
 
 def text(values):
     return " ".join(f"f{i}:{value:.6g}" for i, value in enumerate(values))
 
 
-def direct(env, seed):
+def direct(env, seed, alone=True):
     """The accuracy on held-out rows and the regret a view.
 
     Vowpal Wabbit is sensitive to units, so it is told at once those on which the adapter settles.
@@ -50,10 +53,14 @@ def direct(env, seed):
         user, click = env.step(card)[:2]
         cost, lines = (level - click) / spread, list(cards)
         lines[card] = f"0:{cost}:{chances[card]} {lines[card]}"
-        learner.learn([shared, *lines])
+        learner.learn([shared, lines[card]] if alone else [shared, *lines])
         misses += 1 - click
     truth = world.means(slice(world.n_explored, None)).argmax(axis=1)
     return np.mean([ask(user)[1].argmax() for user in world.scored_users] == truth), misses / VIEWS
+
+
+def all_listed(env, seed):
+    return direct(env, seed, alone=False)
 
 
 def adapted(env, seed):
@@ -66,7 +73,7 @@ if __name__ == "__main__":
         rows = pd.read_csv(path)
         world = sfv_gym.World.from_labels(rows.drop(columns="label"), rows["label"], n_scored=1_000)
         env = gym.make("SFVTransductive-v0", world=world, budget=VIEWS).unwrapped
-        for way in (direct, adapted):
+        for way in (adapted, direct, all_listed):
             runs = pd.DataFrame([way(env, seed) for seed in range(SEEDS)])
             accuracy, regret = (f"{x.mean():.3f} ± {x.sem():.3f}" for _, x in runs.items())
-            print(f"{path.stem:<10} {way.__name__:<8} accuracy {accuracy}, regret {regret}")
+            print(f"{path.stem:<10} {way.__name__:<10} accuracy {accuracy}, regret {regret}")
