@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 from scipy.linalg import blas, cho_solve, cholesky
-from scipy.sparse import csr_array
 from scipy.special import chdtrc
 
 from agents.base import CardAgent
@@ -15,10 +15,11 @@ from agents.baselines.card_means import CardLookup
 from agents.baselines.ridges import (
     MAX_SHARED,
     CardSums,
-    kronecker_sum,
+    add_kronecker_sum,
     quadratic_forms,
     standardiser,
 )
+from agents.baselines.wide_posterior import WidePosterior
 from agents.basis import Basis
 from sfv_gym import Problem, Recommendation
 from sfv_gym.core.records import Record, Saved, private
@@ -28,6 +29,8 @@ from sfv_gym.stats.samples import HeldExtremes, Samples
 from sfv_gym.stats.threads import one_thread
 
 _MAX_OWN_CELLS = 1 << 22  # past this many cards × terms², a card has only a level of its own
+# Past both, of card features and of entries of Θ, one draw for all cards is several times slower.
+_WIDE_FEATURES, _WIDE_ENTRIES = 256, 1_500
 _GROWTH = 1.1  # the posterior is renewed when the data has grown this much
 _PARAMETERS_PER_SAMPLE = 16  # and not sooner than would let a renewal outweigh the steps between
 _BLOCK_CELLS = 1 << 20
@@ -35,6 +38,8 @@ _JITTER = 10  # times the rounding error, which could otherwise make the precisi
 _LEAST_NOISE = 1e-6  # of the rewards' variance; keeps the posterior proper when there is no noise
 _OFFSET_BELOW = 0.001  # the p-value at which the rewards show an offset
 _USUAL_RATIO = 0.25  # of own weights' variance to the noise's; this guess counts as one weight
+
+Solve = Callable[[Floats], Floats]  # Θ's unit-noise covariance times a vector, or times each column
 
 
 @dataclass
@@ -59,7 +64,8 @@ class LinTS(CardAgent):
     card's own, and each user gets a draw of their own. The Gaussian priors take their centre and
     scale from the data, so neither units nor an offset matter, and w fades where Θ explains the
     rewards. The published regret bound is for a fixed prior and a wider posterior than this, and is
-    not claimed. A few wild rewards are capped. It never stops by itself.
+    not claimed. With hundreds of card features, each card is drawn apart, with about its posterior
+    variance. A few wild rewards are capped. It never stops by itself.
 
     Args:
         problem: The cards and the goal. Cards may have ids alone.
@@ -82,7 +88,7 @@ class LinTS(CardAgent):
     """
 
     saved = Saved(
-        version=4,
+        version=5,
         options={"exploration": "exploration"},
         state=private("origin user_gram gram moment reward_sum reward_squares extremes")
         | private("mean factor spread noise_variance sums own ratios"),
@@ -111,12 +117,16 @@ class LinTS(CardAgent):
         # Sums over samples. Users and rewards are measured from the first, so that offsets cancel.
         self._origin = np.zeros(terms - 1)
         self._user_gram = np.zeros((terms, terms))
-        self._gram = np.zeros((size, size))  # symmetric, so only its lower triangle is kept up
+        # The cards' own sums give Θ's Gram matrix if they have every term and every view. If not,
+        # its lower triangle is kept up here.
+        self._gram = None if own == terms else np.zeros((size, size))
         self._moment, self._sums = np.zeros(size), CardSums.empty(n, own, terms)
         self._reward_sum = self._reward_squares = 0.0
         self._extremes = HeldExtremes(Samples.empty(terms - 1))  # outside the sums of rewards
         # The posterior in use: Θ = `_mean` + `_spread` × `_factor`⁻¹ z, for standard normal z.
-        self._mean, self._factor = np.zeros(size), np.eye(size, dtype=np.float32, order="F")
+        # Without a factor, the covariances of `_own` include each card's share of that.
+        self._mean = np.zeros(size)
+        self._factor: Floats | None = np.eye(size, dtype=np.float32, order="F")
         self._spread = np.eye(terms)[0]  # one for each row of Θ
         self._noise_variance, self._ratios = np.inf, np.full(2, _USUAL_RATIO)
         self._own = OwnWeights(
@@ -156,18 +166,23 @@ class LinTS(CardAgent):
     def _draw(self, terms: Floats) -> Floats:
         """Each card's mean reward for each user, under that user's draw: of Θ, and then of w."""
         own, first = self._own, terms[:, : self._own.means.shape[1]]
+        scores = terms @ self._mean.reshape(self._shape) @ self._features.T + first @ own.means.T
+        if self._factor is not None:
+            scores += self._shared_departures(terms, first)
+        widths = self._spread[0] * np.sqrt(np.abs(quadratic_forms(first, own.covariances)))
+        return np.asarray(scores + widths * self.rng.standard_normal(scores.shape, np.float32))
+
+    def _shared_departures(self, terms: Floats, first: Floats) -> Floats:
+        """What each user's draw of Θ adds to each card's score, less what it takes from w."""
         normals = self.rng.standard_normal((len(terms), len(self._mean)), np.float32)
         noise = blas.strsm(1.0, self._factor, normals.T, overwrite_b=True).T
         shifts = noise.reshape(-1, self._shape[1]) @ self._features.T.astype(np.float32)
-        pulls = own.pulls.transpose(1, 2, 0).astype(np.float32).reshape(first.shape[1], -1)
+        pulls = self._own.pulls.transpose(1, 2, 0).astype(np.float32).reshape(first.shape[1], -1)
         shape = len(terms), self._shape[0], len(self._cards)
         reach = (first.astype(np.float32) @ pulls).reshape(shape)
         np.subtract(terms[:, :, None].astype(np.float32), reach, out=reach)
         reach *= shifts.reshape(shape)
-        scores = terms @ self._mean.reshape(self._shape) @ self._features.T + first @ own.means.T
-        scores += self._spread.astype(np.float32) @ reach
-        widths = self._spread[0] * np.sqrt(np.abs(quadratic_forms(first, own.covariances)))
-        return np.asarray(scores + widths * self.rng.standard_normal(scores.shape, np.float32))
+        return np.asarray(self._spread.astype(np.float32) @ reach)
 
     @one_thread()
     def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
@@ -176,7 +191,7 @@ class LinTS(CardAgent):
             self._basis = replace(self._basis, level=float(rewards[np.abs(rewards).argmin()]))
         usual = self._extremes.exchange(Samples(users, shown, rewards - self._basis.level))
         for block in blocks(len(users), len(self._mean), _BLOCK_CELLS):
-            self._add_to_gram(self._terms(users[block]), shown[block])
+            self._add_to_grams(self._terms(users[block]), shown[block])
             self._estimate = None
         sums = self._sums_with(usual)
         self._moment, self._sums.moments, self._reward_sum, self._reward_squares = sums
@@ -191,22 +206,17 @@ class LinTS(CardAgent):
         total, squares = float(rewards.sum()), float(rewards @ rewards)
         return moment, moments, self._reward_sum + total, self._reward_squares + squares
 
-    def _add_to_gram(self, terms: Floats, shown: Ints) -> None:
-        """Add the outer products of the features (1, u) ⊗ x. Views of one card are summed first."""
-        used, which = np.unique(shown, return_inverse=True)
-        by_card = csr_array((np.ones(len(shown)), (which, np.arange(len(shown)))))
-        cards, rank = self._features[used], self._shape[1]
+    def _add_to_grams(self, terms: Floats, shown: Ints) -> None:
+        """Add the outer products of the terms, and of the features (1, u) ⊗ x."""
         self._user_gram += terms.T @ terms
-        for end, term in enumerate(terms.T, 1):
-            weights = by_card @ (terms * term[:, None])
-            self._sums.grams[used, end - 1 : end] += weights[:, None]
-            weighted = (weights[:, :end, None] * cards[:, None, :]).reshape(len(cards), -1)
-            self._gram[(end - 1) * rank : end * rank, : end * rank] += cards.T @ weighted
+        self._sums.add(terms, shown, np.zeros(len(shown)))
+        if self._gram is not None:
+            rows = (terms[:, :, None] * self._features[shown, None]).reshape(len(terms), -1)
+            self._gram = blas.dsyrk(1.0, rows.T, 1.0, self._gram.T, overwrite_c=True).T
 
     def _review(self) -> None:
         self._ratios = self._own.ratios
-        self._mean, factor, self._noise_variance, self._own = self._posterior()
-        self._factor = np.asarray(factor, np.float32)
+        self._mean, self._factor, _, self._noise_variance, self._own = self._posterior()
         varied = standardiser(self._user_gram).diagonal() > 0
         self._spread = self.exploration * np.sqrt(self._noise_variance) * varied
         self._next_review = max(int(_GROWTH * self.samples), self.samples + self._least_batch)
@@ -227,7 +237,7 @@ class LinTS(CardAgent):
 
         Its weight would only add noise, and much of it for targets unlike the explorable cards.
         """
-        mean, factor, noise, own = self._posterior()
+        mean, _, solve, noise, own = self._posterior()
         if not self._basis.intercept:
             return mean, own.means
         terms, rank = self._shape
@@ -235,7 +245,7 @@ class LinTS(CardAgent):
         weights, picks = mean[added].copy(), np.zeros((len(mean), terms))
         weights[0] += self._basis.level * self._features[:, -1].mean()
         picks[added] = np.eye(terms)
-        covariances = cho_solve((factor, False), picks, check_finite=False)
+        covariances = solve(picks)
         pull = np.linalg.solve(covariances[added], weights)
         change = covariances @ pull * (chdtrc(terms, weights @ pull / noise) >= _OFFSET_BELOW)
         return mean - change, own.means + _each(own.pulls, self._by_card(change))
@@ -259,8 +269,8 @@ class LinTS(CardAgent):
         """(1, u) for each user."""
         return np.column_stack([np.ones(len(users)), users - self._origin])
 
-    def _posterior(self) -> tuple[Floats, Floats, float, OwnWeights]:
-        """The mean of Θ, the upper Cholesky factor of its unit-noise precision, the noise, and w.
+    def _posterior(self) -> tuple[Floats, Floats | None, Solve, float, OwnWeights]:
+        """The mean of Θ, the factor to draw it with, its covariance, the noise, and w.
 
         Under the prior of Θ, rewards vary about their observed mean by their observed variance:
         once between cards for the average user, and once more between users.
@@ -279,23 +289,28 @@ class LinTS(CardAgent):
         root = np.sqrt(self._ratios[kinds, None]) * standard[:own, :own]
         inverses = np.linalg.inv(root @ grams[:, :, :own] @ root.T + np.eye(own))
         covariances = root.T @ inverses @ root
-        pulls, precision, same = covariances @ grams, self._gram.copy(), np.arange(rank)
-        for part in blocks(len(grams), terms * max(terms, rank), _BLOCK_CELLS):
-            precision -= kronecker_sum(
-                grams[part].swapaxes(1, 2) @ pulls[part], self._features[part]
-            )
-        raw = np.linalg.inv(standard + np.diag(standard.diagonal() == 0))
-        precision.reshape(terms, rank, terms, rank)[:, same, :, same] += ridge * raw @ raw.T
-        rounding = _JITTER * len(precision) ** 0.5 * np.finfo(float).eps
-        np.einsum("ii->i", precision)[:] += rounding * self._gram.diagonal()
-        factor = cholesky(precision.T, overwrite_a=True, check_finite=False)
+        pulls = covariances @ grams
+        invertible = standard + np.diag(standard.diagonal() == 0)
+        if self._gram is None and rank > _WIDE_FEATURES and terms * rank > _WIDE_ENTRIES:
+            wide = WidePosterior(grams - grams @ pulls, self._features, invertible, ridge)
+            reach = (np.eye(terms) - pulls) * (standard.diagonal() > 0)
+            drawn = covariances + reach @ wide.by_card() @ reach.swapaxes(1, 2)
+            factor, solve = None, wide.solve
+        else:
+            exact = self._cholesky(pulls, invertible, ridge)
+            factor, drawn = exact.astype(np.float32), covariances
+            solve = partial(cho_solve, (exact, False), check_finite=False)
 
         centre = np.r_[level * self._features.mean(axis=0), np.zeros((terms - 1) * rank)]
-        surprise = moment - blas.dsymv(1.0, self._gram.T, centre)
-        errors = moments - _each(grams, self._by_card(centre))
+        expected = _each(grams, self._by_card(centre))
+        errors = moments - expected
+        if self._gram is None:
+            surprise = moment - (expected.T @ self._features).ravel()
+        else:
+            surprise = moment - blas.dsymv(1.0, self._gram.T, centre)
         squares -= float(centre @ (moment + surprise) + np.vdot(errors, _each(covariances, errors)))
         surprise -= (_each(pulls.swapaxes(1, 2), errors).T @ self._features).ravel()
-        shift = cho_solve((factor, False), surprise, check_finite=False)
+        shift = solve(surprise)
         if known is None:
             noise = (max(squares - shift @ surprise, 0.0) + variance) / (n + 1)
 
@@ -303,10 +318,27 @@ class LinTS(CardAgent):
         weights = _each(inverses, (errors - _each(grams, self._by_card(shift))) @ root.T)
         sizes = self._ratios * np.bincount(kinds, (weights**2).sum(axis=0), 2) / noise
         settled = np.bincount(kinds, len(grams) - inverses.sum(axis=0).diagonal(), 2)
-        fitted = OwnWeights(
-            weights @ root, covariances, pulls, (sizes + _USUAL_RATIO) / (settled + 1)
-        )
-        return centre + shift, factor, float(noise), fitted
+        fitted = OwnWeights(weights @ root, drawn, pulls, (sizes + _USUAL_RATIO) / (settled + 1))
+        return centre + shift, factor, solve, float(noise), fitted
+
+    def _cholesky(self, pulls: Floats, standard: Floats, ridge: float) -> Floats:
+        """The upper factor of Θ's precision: the prior's and the Gram matrix, less what w takes."""
+        (terms, rank), seen = self._shape, np.flatnonzero(self._sums.grams[:, 0, 0])
+        grams, pulls, features = self._sums.grams[seen], pulls[seen], self._features[seen]
+        if self._gram is not None:
+            precision, sizes = self._gram.copy(), self._gram.diagonal()
+            for part in blocks(len(seen), terms * max(terms, rank), _BLOCK_CELLS):
+                taken = grams[part].swapaxes(1, 2) @ pulls[part]
+                add_kronecker_sum(precision, -taken, features[part])
+        else:
+            precision = np.zeros((terms * rank, terms * rank))
+            sizes = (np.einsum("cii->ic", grams) @ features**2).ravel()
+            add_kronecker_sum(precision, grams - grams @ pulls, features)
+        raw, same = np.linalg.inv(standard), np.arange(rank)
+        precision.reshape(terms, rank, terms, rank)[:, same, :, same] += ridge * raw @ raw.T
+        rounding = _JITTER * len(precision) ** 0.5 * np.finfo(float).eps
+        np.einsum("ii->i", precision)[:] += rounding * sizes
+        return np.asarray(cholesky(precision.T, overwrite_a=True, check_finite=False))
 
 
 def _each(matrices: Floats, vectors: Floats) -> Floats:

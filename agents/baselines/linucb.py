@@ -11,10 +11,13 @@ import numpy as np
 from agents.base import CardAgent
 from agents.baselines.card_means import CardLookup, Units
 from agents.baselines.ridges import (
+    MANY_TERMS,
     MAX_SHARED,
     CardSums,
+    add_kronecker_sum,
     add_to_inverses,
-    kronecker_sum,
+    invert,
+    quadratic_bounds,
     quadratic_forms,
     standardiser,
 )
@@ -81,8 +84,8 @@ class RidgeAgent(CardAgent):
         return max(int(_BATCH_SHARE * self.samples), 1)
 
     @abstractmethod
-    def _priorities(self, terms: Floats) -> Floats:
-        """Of shape (users, cards). Each user is shown the allowed card with the highest."""
+    def _priorities(self, terms: Floats, means: Floats) -> Floats:
+        """Each user is shown the card with the highest. A card that is barred has the mean −∞."""
 
     def _choose(self, users: Floats) -> Ints:
         return self._choose_allowed(users, np.ones(len(self._cards), bool))
@@ -90,10 +93,11 @@ class RidgeAgent(CardAgent):
     @one_thread()
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
         self._flush()
-        shown, (n, d) = np.empty(len(users), np.intp), self._weights.shape
-        for block in blocks(len(users), max(n, d * min(n, d)), _BLOCK_CELLS):
-            scores = self._priorities(self._terms(users[block]) @ self._prior.transform.T)
-            np.copyto(scores, -np.inf, where=~(allowed if allowed.ndim == 1 else allowed[block]))
+        shown = np.empty(len(users), np.intp)
+        for block in blocks(len(users), max(self._weights.shape), _BLOCK_CELLS):
+            terms = self._in_units(users[block])
+            mask = allowed if allowed.ndim == 1 else allowed[block]
+            scores = self._priorities(terms, np.where(mask, terms @ self._weights.T, -np.inf))
             tied = scores == scores.max(axis=1, keepdims=True)
             shown[block] = (tied * (1 + self.rng.random(tied.shape, np.float32))).argmax(axis=1)
         return shown
@@ -104,17 +108,17 @@ class RidgeAgent(CardAgent):
             self._origin, self._first_reward = users[0].astype(float), float(rewards[0])
         rewards = rewards - self._first_reward
         self._squares += float(rewards @ rewards)
-        terms, prior = self._terms(users), self._prior
-        cards = self._sums.add(terms, shown, rewards)
+        cards, prior = self._sums.add(self._terms(users), shown, rewards), self._prior
         if len(cards) and 2 * np.bincount(shown).max() < len(prior.transform):
-            inverses = add_to_inverses(self._inverses[cards], terms @ prior.transform.T, shown)
+            inverses = add_to_inverses(self._inverses[cards], self._in_units(users), shown)
         else:  # with so many views of one card, inverting anew is faster
             inverses = self._invert(prior, cards)
         self._inverses[cards] = inverses
         self._weights[cards], self._covariances[cards] = self._posteriors(prior, cards, inverses)
 
     def _review(self) -> None:
-        self._prior, self._next_review = self._fit_prior(), int(_GROWTH * self.samples) + 1
+        self._prior, fitted = self._fit_prior(), self.scale or self.hybrid
+        self._next_review = int(_GROWTH * self.samples) + 1 if fitted else np.inf
         self._inverses = self._invert(self._prior, slice(None))
         self._weigh_all()
 
@@ -135,8 +139,9 @@ class RidgeAgent(CardAgent):
 
     def _invert(self, prior: RidgePrior, cards: Ints | slice) -> Floats:
         """The paper's A⁻¹ for these cards, in the prior's units."""
-        grams = prior.transform @ self._sums.grams[cards] @ prior.transform.T
-        return np.linalg.inv(grams + self.l2_lambda * np.eye(len(prior.transform)))
+        grams, transform = self._sums.grams[cards], prior.transform
+        grams = transform @ grams @ transform.T if self.scale else grams[:, 1:, 1:]
+        return invert(grams + self.l2_lambda * np.eye(len(transform)))
 
     def _moments(self, prior: RidgePrior, cards: Ints | slice) -> Floats:
         """The paper's b for these cards, in the prior's units."""
@@ -167,8 +172,9 @@ class RidgeAgent(CardAgent):
         if self.hybrid:
             seen = self._sums.grams[:, 0, 0].nonzero()[0]
             inverses, moments = self._invert(prior, seen), self._moments(prior, seen)
-            taught = kronecker_sum(np.eye(d) - penalty * inverses, features[seen])
-            covariance = np.linalg.inv(penalty * (np.eye(d * q) + taught))
+            precision = np.eye(d * q)
+            add_kronecker_sum(precision, np.eye(d) - penalty * inverses, features[seen])
+            covariance = np.linalg.inv(penalty * (np.tril(precision) + np.tril(precision, -1).T))
             moment = penalty * (inverses @ moments[:, :, None])[:, :, 0].T @ features[seen]
             prior.weights = (covariance @ moment.ravel()).reshape(d, q)
             halves = ((features @ part).reshape(-1, d, q) for part in np.split(covariance, d))
@@ -176,7 +182,11 @@ class RidgeAgent(CardAgent):
         return prior
 
     def _terms(self, users: Floats) -> Floats:
-        return np.column_stack([np.ones(len(users)), users - self._origin])
+        return np.column_stack([np.ones(len(users)), users - self._origin if self.scale else users])
+
+    def _in_units(self, users: Floats) -> Floats:
+        """What the ridges regress on."""
+        return self._terms(users) @ self._prior.transform.T if self.scale else users
 
     def _features(self, cards: Floats) -> Floats:
         """If `scale`, a constant and standardised features with a total variance of 1."""
@@ -232,9 +242,20 @@ class LinUCB(RidgeAgent):
         super().__init__(problem, seed, l2_lambda, hybrid, scale)
         self.alpha = real_number("alpha", alpha)
 
-    def _priorities(self, terms: Floats) -> Floats:
-        widths = np.sqrt(np.abs(quadratic_forms(terms, self._covariances)))
-        return np.asarray(terms @ self._weights.T + self.alpha * self._prior.unit * widths)
+    def _priorities(self, terms: Floats, means: Floats) -> Floats:
+        """Rough widths settle most users' choice, and only the others get exact ones."""
+        radius, covariances = self.alpha * self._prior.unit, self._covariances
+
+        def bounds(rows: Bools | slice, variances: Floats) -> Floats:
+            return np.asarray(np.add(means[rows], radius * np.sqrt(np.abs(variances)), order="F"))
+
+        if min(terms.shape) < MANY_TERMS:
+            return bounds(slice(None), quadratic_forms(terms, covariances))
+        low, high = (bounds(slice(None), x) for x in quadratic_bounds(terms, covariances))
+        beaten = high < low.max(axis=1, keepdims=True)
+        unsure = (~beaten).sum(axis=1) > 1
+        high[unsure] = bounds(unsure, quadratic_forms(terms[unsure], covariances))
+        return high
 
 
 class EpsilonGreedy(RidgeAgent):
@@ -267,6 +288,6 @@ class EpsilonGreedy(RidgeAgent):
         super().__init__(problem, seed, l2_lambda, hybrid, scale)
         self.epsilon = real_number("epsilon", epsilon, 0, 1)
 
-    def _priorities(self, terms: Floats) -> Floats:
+    def _priorities(self, terms: Floats, means: Floats) -> Floats:
         exploring = self.rng.random((len(terms), 1)) < self.epsilon
-        return np.where(exploring, 0.0, terms @ self._weights.T)
+        return np.where(exploring & np.isfinite(means), 0.0, means)

@@ -8,10 +8,12 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.linalg import blas, lapack
 
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats, Ints, blocks
 
 MAX_SHARED = 4_096  # weights: a square matrix of this side takes 134 MB
+MANY_TERMS = 32  # from here on, a call to LAPACK for each card costs less than it saves
 
 
 @dataclass
@@ -53,6 +55,20 @@ def standardiser(gram: Floats) -> Floats:
     return matrix
 
 
+def invert(matrices: Floats) -> Floats:
+    """The inverses of positive definite matrices."""
+    if matrices.shape[1] < MANY_TERMS:
+        return np.linalg.inv(matrices)
+    inverses = np.empty_like(matrices)
+    for matrix, inverse in zip(matrices, inverses, strict=True):
+        factor, failed = lapack.dpotrf(matrix.T)
+        if failed:  # rounding has left it indefinite, as where features are large and collinear
+            return np.linalg.inv(matrices)
+        root = lapack.dtrtri(factor, overwrite_c=True)[0]
+        np.matmul(root, root.T, out=inverse)
+    return inverses
+
+
 def add_to_inverses(inverses: Floats, terms: Floats, shown: Ints) -> Floats:
     """(A + Σ x xᵀ)⁻¹ from A⁻¹, by Woodbury's identity, for each card in `shown` in rising order."""
     order = shown.argsort(kind="stable")
@@ -65,20 +81,34 @@ def add_to_inverses(inverses: Floats, terms: Floats, shown: Ints) -> Floats:
     return np.asarray(inverses - gains.swapaxes(1, 2) @ (weights @ gains))
 
 
-def kronecker_sum(matrices: Floats, features: Floats) -> Floats:
-    """Σ M ⊗ f fᵀ over the cards, for their `matrices` of shape (cards, d, d)."""
+def add_kronecker_sum(total: Floats, matrices: Floats, features: Floats) -> None:
+    """Add Σ M ⊗ f fᵀ over the cards to the lower triangle of `total`. Each M has shape (d, d)."""
     (n, d, _), q = matrices.shape, features.shape[1]
-    total = np.empty((d, q, d * q))
-    for term in range(d):
-        weighted = matrices[:, term, :, None] * features[:, None, :]
-        total[term] = features.T @ weighted.reshape(n, d * q)
-    return total.reshape(d * q, d * q)
+    for end in range(1, d + 1):
+        weighted = matrices[:, end - 1, :end, None] * features[:, None, :]
+        total[(end - 1) * q : end * q, : end * q] += features.T @ weighted.reshape(n, end * q)
 
 
 def quadratic_forms(terms: Floats, matrices: Floats) -> Floats:
     """xᵀ M x for each user and card, through the smaller of two intermediate arrays."""
     n, d, _ = matrices.shape
-    if d < n:
-        products = terms[:, :, None] * terms[:, None, :]
-        return np.asarray(products.reshape(-1, d * d) @ matrices.reshape(n, d * d).T)
-    return np.asarray(np.einsum("cud,ud->uc", terms @ matrices, terms))
+    forms = np.empty((len(terms), n))
+    for block in blocks(len(terms), d * min(n, d)):
+        x = terms[block]
+        if d < n:
+            products = x[:, :, None] * x[:, None, :]
+            forms[block] = products.reshape(-1, d * d) @ matrices.reshape(n, d * d).T
+        else:
+            forms[block] = np.einsum("cud,ud->uc", x @ matrices, x)
+    return forms
+
+
+def quadratic_bounds(terms: Floats, matrices: Floats) -> tuple[Floats, Floats]:
+    """Bounds on `quadratic_forms` of covariances, from one triangle in single precision."""
+    x, triangles = terms.T.astype(np.float32, order="F"), matrices.astype(np.float32)
+    diagonals = np.einsum("cii->ci", triangles)
+    sizes = (np.sqrt(np.abs(diagonals)) @ np.abs(x)) ** 2  # at least |x|ᵀ |M| |x|
+    diagonals /= 2
+    forms = np.array([np.einsum("du,du->u", blas.strmm(2.0, m.T, x), x) for m in triangles])
+    errors = (len(x) + 2) * np.finfo(np.float32).eps * sizes
+    return np.maximum(forms - errors, 0).T, (forms + errors).T

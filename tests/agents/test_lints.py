@@ -168,3 +168,31 @@ def test_without_an_offset_the_added_constant_does_not_blur_distant_targets():
     targets = np.array([[3.0, 0], [0, 2]])
     scores = play_linear(cards, targets, theta, 0, 0.2).recommend([[0.0]]).scores
     assert scores[0] == pytest.approx(targets @ theta, abs=0.2)
+
+
+def test_on_wide_cards_the_mean_is_exact_and_the_spreads_are_close(monkeypatch, tmp_path):
+    rng = np.random.default_rng(0)
+    cards, users = rng.normal(size=(60, 40)), rng.normal(5, [1, 100], (300, 2))
+    shown = rng.integers(60, size=300)
+    rewards = cards[shown, 0] * (users[:, 0] - 5) + rng.normal(size=300)
+
+    def taught():
+        agent = LinTS(Problem(cards, cards, 2), seed=0)
+        agent.observe(users, shown, rewards)
+        agent.save(tmp_path / "agent.npz")
+        agent = LinTS.load(tmp_path / "agent.npz")
+        draws = agent._draw(agent._terms(np.tile([6.0, 50], (4_000, 1))))
+        return agent, agent.recommend(users).scores, draws.std(axis=0)
+
+    _, means, spreads = taught()
+    monkeypatch.setattr("agents.lints._WIDE_FEATURES", 0)
+    monkeypatch.setattr("agents.lints._WIDE_ENTRIES", 0)
+    wide, wide_means, wide_spreads = taught()
+    assert wide._factor is None
+    assert wide_means == pytest.approx(means, abs=0.01)
+    assert wide_spreads == pytest.approx(spreads, rel=0.2)
+
+
+def test_with_only_a_level_for_each_card_it_still_ranks_like_least_squares(monkeypatch):
+    monkeypatch.setattr("agents.lints._MAX_OWN_CELLS", 0)
+    test_with_much_data_it_ranks_like_least_squares(None)

@@ -75,7 +75,7 @@ def test_units_do_not_matter():
 
 def test_epsilon_is_the_share_of_random_cards():
     agent = taught(EpsilonGreedy, epsilon=0.3)
-    shares = np.bincount(agent.act(NEW[:1].repeat(20_000, axis=0))) / 20_000
+    shares = np.bincount(agent.act(NEW[:1].repeat(80_000, axis=0))) / 80_000
     best = np.arange(6) == agent.recommend(NEW[:1]).best
     assert shares == pytest.approx(0.05 + 0.7 * best, abs=0.01)
 
@@ -122,3 +122,17 @@ def test_small_batches_give_the_same_bounds_as_one_large_one():
     for part in np.split(np.arange(440), [400, 425]):
         parts.observe(users[part], shown[part], rewards[part])
     assert (whole.act(users) == parts.act(users)).all()
+
+
+@pytest.mark.parametrize("offset", [0, 300])
+def test_large_batches_of_many_features_get_mabwiser_s_choices(offset):
+    rng = np.random.default_rng(2)
+    ours = LinUCB(Problem(CARDS, CARDS, 40), hybrid=False, scale=False)
+    theirs = MAB([*range(6)], LearningPolicy.LinUCB())
+    users, shown = rng.normal(offset, 1, (900, 40)), rng.integers(6, size=900)
+    rewards = rng.normal(0, 0.01, 900)  # so that the widths decide
+    ours.observe(users, shown, rewards)
+    theirs.fit(shown, rewards, users)
+    new = rng.normal(offset, 1, (2_000, 40))
+    assert ours.act(new).tolist() == theirs.predict(new)
+    assert set(ours.act(new, allowed=np.arange(6) > 3)) == {4, 5}

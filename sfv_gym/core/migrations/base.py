@@ -55,3 +55,9 @@ def without_constant(old: Record) -> Record:
 def without_own_weights(old: Record) -> Record:
     """Version 3 kept no sums for each card. Own weights are 0 until the views to come say more."""
     return old | {"ratios": np.zeros(2)}
+
+
+@migration("LinTS", to=5)
+def with_gram(old: Record) -> Record:
+    """Version 4 always kept the `gram` and the `factor` that version 5 may do without."""
+    return old
