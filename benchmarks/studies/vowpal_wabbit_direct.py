@@ -4,8 +4,8 @@ python benchmarks/studies/vowpal_wabbit_direct.py FOLDER
 
 FOLDER holds classification tables as CSV files, each with a column `label`.
 
-Vowpal Wabbit divides a view's weight by the number of cards that are listed when it learns. The
-adapter lists the shown card alone, for a weight of 1, and so does `direct`. `all_listed` does not.
+Vowpal Wabbit weighs a view by its probability, and by the number of cards that are listed when it
+learns. The adapter gives every view the weight 1, and so does `direct`. `weighted` does not.
 """
 
 import sys
@@ -27,7 +27,7 @@ def text(values):
     return " ".join(f"f{i}:{value:.6g}" for i, value in enumerate(values))
 
 
-def direct(env, seed, alone=True):
+def direct(env, seed, weigh=False):
     """The accuracy on held-out rows and the regret a view.
 
     Vowpal Wabbit is sensitive to units, so it is told at once those on which the adapter settles.
@@ -52,15 +52,15 @@ def direct(env, seed, alone=True):
         card = rng.choice(n, p=chances)
         user, click = env.step(card)[:2]
         cost, lines = (level - click) / spread, list(cards)
-        lines[card] = f"0:{cost}:{chances[card]} {lines[card]}"
-        learner.learn([shared, lines[card]] if alone else [shared, *lines])
+        lines[card] = f"0:{cost}:{chances[card] if weigh else 1} {lines[card]}"
+        learner.learn([shared, *lines] if weigh else [shared, lines[card]])
         misses += 1 - click
     truth = world.means(slice(world.n_explored, None)).argmax(axis=1)
     return np.mean([ask(user)[1].argmax() for user in world.scored_users] == truth), misses / VIEWS
 
 
-def all_listed(env, seed):
-    return direct(env, seed, alone=False)
+def weighted(env, seed):
+    return direct(env, seed, weigh=True)
 
 
 def adapted(env, seed):
@@ -73,7 +73,7 @@ if __name__ == "__main__":
         rows = pd.read_csv(path)
         world = sfv_gym.World.from_labels(rows.drop(columns="label"), rows["label"], n_scored=1_000)
         env = gym.make("SFVTransductive-v0", world=world, budget=VIEWS).unwrapped
-        for way in (adapted, direct, all_listed):
+        for way in (adapted, direct, weighted):
             runs = pd.DataFrame([way(env, seed) for seed in range(SEEDS)])
             accuracy, regret = (f"{x.mean():.3f} ± {x.sem():.3f}" for _, x in runs.items())
-            print(f"{path.stem:<10} {way.__name__:<10} accuracy {accuracy}, regret {regret}")
+            print(f"{path.stem:<10} {way.__name__:<8} accuracy {accuracy}, regret {regret}")
