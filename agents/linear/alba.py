@@ -16,7 +16,7 @@ from sfv_gym import Problem
 from sfv_gym.core.records import Saved, private
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Floats, Ints, squared_distances, squared_norms
-from sfv_gym.stats.design import direction_design
+from sfv_gym.stats.design.solver import direction_design
 from sfv_gym.stats.least_squares import information
 from sfv_gym.stats.span import RANK_TOLERANCE
 

@@ -19,7 +19,7 @@ from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats import Design, Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
-from sfv_gym.stats.design import pair_design
+from sfv_gym.stats.design.solver import pair_design
 from sfv_gym.stats.span import Constant
 from sfv_gym.stats.threads import one_thread
 

@@ -24,7 +24,7 @@ from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
 from sfv_gym.stats.assumptions import lack_of_fit, user_effect
-from sfv_gym.stats.design import direction_design
+from sfv_gym.stats.design.solver import direction_design
 from sfv_gym.stats.least_squares import TINY_RIDGE, Fit, information, inverse_root
 from sfv_gym.stats.noise import noise_ceiling
 from sfv_gym.stats.rewards import cap_outliers

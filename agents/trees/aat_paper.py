@@ -12,7 +12,7 @@ from agents.basis import Basis
 from agents.trees.bins import Bin, BinTree, judge
 from sfv_gym.stats import Schedule, round_design
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.stats.design import pair_design
+from sfv_gym.stats.design.solver import pair_design
 from sfv_gym.stats.least_squares import Fit
 from sfv_gym.stats.samples import Samples
 from sfv_gym.stats.trees.node import Node

@@ -21,7 +21,7 @@ from agents.trees.bins import Bin, BinTree, Widths
 from sfv_gym.core.records import Record
 from sfv_gym.stats import Schedule
 from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.stats.design import pair_design
+from sfv_gym.stats.design.solver import pair_design
 from sfv_gym.stats.goal import Verdict
 from sfv_gym.stats.least_squares import Fit, Moments
 from sfv_gym.stats.noise import noise_bound
