@@ -1,16 +1,22 @@
+import collections
 import dataclasses
 import enum
+import functools
 import linecache
 import runpy
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
+from sklearn.linear_model import Ridge
+from sklearn.pipeline import make_pipeline
 
 from agents import Uniform
 from sfv_gym.bench import Experiment, catalogue
 from sfv_gym.bench.experiment.agents import agent_name
 from sfv_gym.bench.experiment.plan import make_plan
+from sfv_gym.bench.experiment.snapshot import Snapshot
 
 COMMUNITY = {"id": "CommunityAllocation-v0"}
 
@@ -260,3 +266,26 @@ def test_a_script_s_class_counts_by_its_source_and_the_values_that_it_uses(desk)
     assert key() == key(comment="# Why")
     assert key() != key(limit="7")
     assert key() != key(sign="<")
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        lambda n: np.arange(2_000) == 1_000 + n,
+        lambda n: pd.DataFrame({"a": ["x", str(n)]}),
+        lambda n: make_pipeline(Ridge(n)),
+        lambda n: collections.deque([n]),
+        lambda n: collections.OrderedDict(a=n),
+        lambda n: functools.partial(np.add, n),
+        lambda n: np.random.default_rng(n),
+        lambda n: lambda: [n for _ in "a"],
+        lambda n: [np.exp, np.log][n],
+    ],
+)
+def test_an_option_that_is_an_object_counts_by_its_content(option):
+    first, again, other = (Snapshot.of("it", option(n)).key for n in (0, 0, 1))
+    assert first == again != other
+
+
+def test_what_cannot_be_looked_into_is_never_reused():
+    assert Snapshot.of("it", {"a": 1}.values()).key != Snapshot.of("it", {"a": 1}.values()).key

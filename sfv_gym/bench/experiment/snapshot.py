@@ -2,24 +2,17 @@
 
 from __future__ import annotations
 
-import dataclasses
-import hashlib
 import pickle
-import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from types import CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import cloudpickle
 
-from sfv_gym.core.agent import Agent
-from sfv_gym.core.sources import SourceFiles, digest, is_installed
-
-# What a function does, apart from where it was written.
-_CODE = "code consts names varnames freevars cellvars argcount kwonlyargcount flags exceptiontable"
+from sfv_gym.bench.experiment.identity import Identity
+from sfv_gym.core.sources import SourceFiles, digest
 
 
 @dataclass(frozen=True)
@@ -38,8 +31,8 @@ class Snapshot:
     def of(cls, what: str, value: object) -> Snapshot:
         modules: dict[str, SourceFiles] = {}
         try:
-            pickled, key = cloudpickle.dumps(value), _Hasher(modules).key(value)
-        except (pickle.PicklingError, TypeError) as error:
+            pickled, key = cloudpickle.dumps(value), Identity(modules).key(value)
+        except (pickle.PicklingError, TypeError, RecursionError) as error:
             raise ValueError(
                 f"{what} cannot be sent to a worker ({error}). Put it in a file of its own, "
                 "and name it as file.py:Name"
@@ -66,54 +59,3 @@ class Snapshot:
     def rebuild(self) -> Any:
         """A new copy of the value."""
         return pickle.loads(self.pickled)
-
-
-class _Hasher(cloudpickle.Pickler):  # type: ignore[misc]
-    """Hashes a value's pickle, and gathers in `modules` the user's modules that it refers to.
-
-    What differs from one process to the next is left out: the order of a set, caches, and the
-    random id of a script's class. A script's code has no module that a worker could import, so it
-    counts as part of the value.
-    """
-
-    def __init__(self, modules: dict[str, SourceFiles]) -> None:
-        self._hash, self._modules = hashlib.sha256(), modules
-        super().__init__(SimpleNamespace(write=self._hash.update))
-
-    def key(self, value: object) -> str:
-        self.dump(value)
-        return self._hash.hexdigest()
-
-    def persistent_id(self, item: Any) -> Any:
-        if type(item) is str:
-            return item.encode(errors="backslashreplace")  # whether or not equal strings are one
-        if type(item) in (set, frozenset):
-            return sorted(_Hasher(self._modules).key(member) for member in item)
-        if isinstance(item, CodeType):
-            return [getattr(item, f"co_{part}", None) for part in _CODE.split()]
-        if type(item).__module__.startswith("sfv_gym.") and dataclasses.is_dataclass(item):
-            return [type(item), *(getattr(item, field.name) for field in dataclasses.fields(item))]
-        return None
-
-    def reducer_override(self, item: Any) -> Any:
-        reduced = super().reducer_override(item)
-        if isinstance(item, type):
-            if reduced is not NotImplemented and len(reduced) > 2:
-                return str, reduced[1][:-2], reduced[2]  # its arguments end with that id
-            for base in item.__mro__:
-                self._note(base.__module__, is_agent=issubclass(base, Agent))
-        elif isinstance(item, ModuleType):
-            self._note(item.__name__)
-        elif isinstance(item, FunctionType) and reduced is NotImplemented:
-            self._note(item.__module__)
-        return reduced
-
-    def _note(self, name: str, *, is_agent: bool = False) -> None:
-        """Libraries are not followed, but for those that hold the agent."""
-        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
-        top = name.partition(".")[0]
-        if file.suffix != ".py" or top in ("sfv_gym", "__main__", *sys.stdlib_module_names):
-            return
-        if top not in self._modules and (is_agent or not is_installed(file)):
-            home = file.parent if file.stem == "__init__" else file
-            self._modules[top] = SourceFiles.read([home, *home.parents][name.count(".")])
