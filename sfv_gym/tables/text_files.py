@@ -118,10 +118,10 @@ def find_header(text: Path, label: str, needs: Sequence[str]) -> Header:
 
 
 def refuse_units(text: Path, label: str, header: Header, needs: Sequence[str]) -> None:
-    """Refuse a first row that has a word above a column of numbers, and nothing that data have.
+    """Refuse a first row with a word above a column of numbers, unless it looks like data.
 
-    The first of `needs` is an id. With a digit it is a real one, and without any text the table's
-    reader knows the row for no data.
+    Data have a number, a value that recurs below, or a digit in their id, which is the first of
+    `needs`. A row without an id is left to the caller, which drops or refuses it.
     """
     rows: list[list[str]] = []
     with text.open(encoding="utf-8") as file, suppress(csv.Error):  # a cell past the parser's limit

@@ -61,6 +61,9 @@ class Term:
     by `leverage` times its score.
     """
 
+    values: Floats
+    varied: Floats
+
     def __init__(self, link: Link, items: Covariates) -> None:
         self.link, self.items = link, items
         self.shrinkage = Shrinkage(np.zeros(items.features.shape[1] + items.added.shape[1]))
