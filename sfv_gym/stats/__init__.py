@@ -3,6 +3,7 @@
 Each module is public. The design solver is also exported here.
 """
 
-from sfv_gym.stats.design import Design, Schedule, minimax_design, round_design, xy_design
+from sfv_gym.stats.design.rounding import Schedule, round_design
+from sfv_gym.stats.design.solver import Design, minimax_design, xy_design
 
 __all__ = ["Design", "Schedule", "minimax_design", "round_design", "xy_design"]

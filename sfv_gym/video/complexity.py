@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike
 
 from sfv_gym.core.validation import probability
 from sfv_gym.stats.arrays import Floats, as_matrix, distinct_rows
-from sfv_gym.stats.design import direction_design, pair_design
+from sfv_gym.stats.design.solver import direction_design, pair_design
 from sfv_gym.stats.goal import TIE
 from sfv_gym.video.problem import Problem
 
