@@ -1,6 +1,8 @@
+import numpy as np
 import pandas as pd
 import pytest
 
+from sfv_gym.community import plan_reach
 from sfv_gym.community.planning.visits import read_visits
 
 LOG = "site,who,basket\nb,007,1\nb,007,1\nb,007,2\nb,7,\nb,7,\na,7,1\na,,3\na,NA,4\n,7,5\n"
@@ -49,3 +51,17 @@ def test_ids_and_names_match_across_files_however_they_were_saved(tmp_path):
     tuesday.write_text("site,who\nKo\u0308ln,7.0\nKo\u0308ln,\n", "utf-8")
     audience = read_visits([monday, tuesday], community="site", member="who")
     assert (audience.names, pairs(audience)) == (("K\u00f6ln",), [(0, 0, 2), (0, 1, 1)])
+
+
+def test_a_community_in_another_case_is_the_same_one():
+    log = pd.DataFrame({"site": ["Köln", "Köln", "b", "Köln"] * 9, "basket": np.arange(36) // 2})
+    log["who"] = log.basket % 7
+    columns = {"community": "site", "member": "who", "visit": "basket", "budget": 12}
+    clean = plan_reach(log, costs={"Köln": 1, "b": 2}, **columns)
+    log.loc[[0, 7], "site"] = "KÖLN", "köln"
+    typed = plan_reach(log, costs={"köln": 1, "B": 2}, **columns)
+    pd.testing.assert_frame_equal(typed.to_frame(), clean.to_frame())
+    assert typed.forecast({"KÖLN": 3}) == clean.forecast({"Köln": 3})
+    assert (clean.notes, "'KÖLN', 'köln'" in typed.notes[0]) == ((), True)
+    with pytest.raises(ValueError, match="disagree for: 'Köln'"):
+        plan_reach(log, costs={"Köln": 1, "köln": 3, "b": 2}, **columns)

@@ -22,7 +22,8 @@ class Audience:
 
     The pairs are distinct and sorted by community, and people are numbered from 0. `rows` is how
     many rows the log had, and `dropped` how many of them were left out, by reason. `source` names
-    the log, and `visit` the column whose rows together were one visit.
+    the log, and `visit` the column whose rows together were one visit. `respelled` has the names
+    that were taken for one of `names` in another letter case.
     """
 
     names: tuple[str, ...]
@@ -33,6 +34,7 @@ class Audience:
     dropped: dict[str, int] = field(default_factory=dict)
     source: str = "a visitor log"
     visit: str | None = None
+    respelled: tuple[str, ...] = ()
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Audience:
         """Gymnasium copies an environment's arguments, and nothing changes an audience."""

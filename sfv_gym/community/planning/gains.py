@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,20 +19,6 @@ _OUTLIER = 3.0  # standard errors from its peers, past which a community is shru
 _PAST_HORIZON = 0.01  # the weight of a gain that the log cannot vouch for
 _CAUTION = 6.0  # with so many people seen once, a log's worth of visits beyond it counts 2/3
 _MOST_UNEVEN = 0.8  # flatter curves would let noise swing the plan too far
-_POOLED = 20.0  # the fewest people that the overall rate of unseen overlap is worth
-
-
-@dataclass(frozen=True)
-class Overlap:
-    """What the other communities' visits leave for each community.
-
-    `missed` is the chance, for each pair of the audience, that they miss the person within the log.
-    `met_once` is the chance that they would, but for one visit to a community that is stretched,
-    times how much further that one goes. It shows how fast they meet people beyond the log.
-    """
-
-    missed: Floats
-    met_once: Floats | None = None
 
 
 class Gains:
@@ -57,75 +43,48 @@ class Gains:
         self._columns = max(int(_COUNTS.searchsorted(audience.visits.max())) + 1, RARE)
         self._cells = self._cell(audience.community, audience.visits)
         self._band = np.unique(np.floor(np.log2(traffic) * _PEERS), return_inverse=True)[1]
-        self.first_overlap = self.overlap(start)
+        self.first_missed = self.missed(start)
         self._prior_visits = self._shrinkage(start)
         self._lean = np.maximum(self.visits / np.maximum(start, traffic)[:, None] - 1, 0)
         trusted = self._points <= audience.horizon_multiples[:, None]
         self._discount = np.where(trusted, 1, _PAST_HORIZON)
 
-    def overlap(self, allocation: Floats) -> Overlap:
-        """What each community is left while the others keep to `allocation`."""
+    def missed(self, allocation: Floats) -> Floats:
+        """For each pair of the audience, the chance that the other communities miss the person."""
         audience = self._audience
-        stretch = np.minimum(allocation, audience.horizons) / audience.traffic
-        stretched = stretch >= 1
-        logs = np.log1p(-np.where(stretched, 0, stretch))
-        missed = np.exp(audience.elsewhere(logs))
-        if not stretched.any():
-            return Overlap(missed)
-        seen = audience.elsewhere(stretched)
-        once = audience.elsewhere(np.maximum(stretch - 1, 0))
-        once *= missed * (seen == 1)
-        missed *= seen == 0
-        return Overlap(missed, once)
+        stretch = allocation / audience.traffic
+        whole = stretch >= 1  # such a community meets everyone in its log
+        missed = np.exp(audience.elsewhere(np.log1p(-np.where(whole, 0, stretch))))
+        if whole.any():
+            missed *= audience.elsewhere(whole) == 0
+        return np.asarray(missed)
 
-    def curves(self, overlap: Overlap) -> Floats:
-        """The gains after each of `visits`."""
-        return next(self.curves_without(overlap, [(np.empty(0, int), np.empty(0, int))]))
+    def curves(self, missed: Floats) -> Floats:
+        """The gains after each of `visits`, among the people whom the others have `missed`."""
+        return self._curves(self._table(missed), self._audience.traffic)
 
     def curves_without(
-        self, overlap: Overlap, folds: Iterable[tuple[Ints, Ints]]
+        self, missed: Floats, folds: Iterable[tuple[Ints, Ints]]
     ) -> Iterator[Floats]:
         """The same without each of `folds` in turn: some pairs, and how many of their visits."""
-        audience = self._audience
-        # The visits by people whom the others miss, by community and by the person's visits there.
-        whole = self._sum(self._cells, overlap.missed * audience.matrix.data)
-        all_hits, usual, pooled = self._further_overlap(overlap, whole[:, 0])
+        audience, whole = self._audience, self._table(missed)
         for pair, size in folds:
             community, visits = audience.community[pair], audience.visits[pair]
-            missed, left = overlap.missed[pair], visits - size
-            table = whole - self._sum(self._cells[pair], missed * visits)
-            table = np.maximum(table + self._sum(self._cell(community, left), missed * left), 0)
-            hits = all_hits
-            if overlap.met_once is not None:
-                change = overlap.met_once[pair] * (1.0 * (left == 1) - (visits == 1))
-                hits = hits + np.bincount(community, change, len(hits))
-            rate = np.maximum(hits + pooled * usual, 0) / (table[:, 0] + pooled)
+            left = visits - size
+            table = whole - self._sum(self._cells[pair], missed[pair] * visits)
+            table += self._sum(self._cell(community, left), missed[pair] * left)
             logged = audience.traffic - np.bincount(community, size, len(whole))
-            yield self._curves(table, logged) * (1 + rate[:, None] / 2) ** -2
-
-    def _further_overlap(self, overlap: Overlap, people: Floats) -> tuple[Floats, float, float]:
-        """How often the others' visits beyond the log meet the `people` whom a community saw once.
-
-        Returns each community's count, the overall rate, and the people that this rate is worth.
-        """
-        audience = self._audience
-        if overlap.met_once is None:
-            return np.zeros(len(people)), 0.0, _POOLED
-        single = audience.visits == 1
-        hits = audience.total(overlap.met_once * single)
-        usual = hits.sum() / (people.sum() + 1)
-        noise = (
-            float(np.square((overlap.met_once - float(usual) * overlap.missed) * single).sum())
-            + 1e-12
-        )
-        real = max(np.square(hits - usual * people).sum() - noise, 0.01 * noise)
-        return hits, usual, _POOLED + noise / real * (people @ people) / (people.sum() + 1)
+            yield self._curves(np.maximum(table, 0), logged)
 
     def at(self, curves: Floats, visits: Floats) -> Floats:
         """`curves` after other numbers of `visits`, of shape (communities, any)."""
         points = self._points
         places = np.interp(visits / self._others[:, None], points, np.arange(len(points)))
         return _interpolate(curves, places)
+
+    def _table(self, missed: Floats) -> Floats:
+        """The visits by people who are `missed`, by community and by the person's visits there."""
+        return self._sum(self._cells, missed * self._audience.matrix.data)
 
     def _cell(self, community: Ints, visits: Ints) -> Ints:
         return community * self._columns + _COUNTS.searchsorted(visits)
@@ -167,7 +126,7 @@ class Gains:
         audience, logged = self._audience, self._audience.traffic
         stretch = np.minimum(start.sum() / logged.sum(), 1)
         unmet = (1 - stretch) ** (_COUNTS[: self._columns] - 1)
-        new = self.first_overlap.missed * np.tile(unmet, len(logged))[self._cells]
+        new = self.first_missed * np.tile(unmet, len(logged))[self._cells]
         gain = audience.total(new * audience.visits) / logged
         count = self._among_peers(np.ones(len(logged)))
         mean = self._among_peers(gain) / count

@@ -12,13 +12,13 @@ from sfv_gym.community.planning import frequency
 from sfv_gym.community.planning.audience import Audience
 from sfv_gym.community.planning.budgets import Planner
 from sfv_gym.community.planning.split import CONFIDENCE, JudgedSplit
-from sfv_gym.community.planning.terms import listed, read_terms
+from sfv_gym.community.planning.terms import listed, read_terms, spelled_as
 from sfv_gym.community.planning.unseen import count_table, least_sizes
 from sfv_gym.community.planning.visits import read_visits
 from sfv_gym.community.problem import as_counts
 from sfv_gym.core.validation import real_number, whole_number
 from sfv_gym.stats.arrays import Ints
-from sfv_gym.tables import Encoding, Source, canonical_ids
+from sfv_gym.tables import Encoding, Source
 
 _NO_REPEATS = (
     "Nobody comes twice to one community, although many come to several, so this log lists members "
@@ -66,6 +66,8 @@ class ReachPlan:
         self.lower_bound = bool((split.allocation > self.audience.horizons).any())
         dropped = (f"Rows left out for {x}: {n:,}." for x, n in self.audience.dropped.items())
         self.notes = (*dropped, *planner.terms.notes)
+        if respelled := listed(self.audience.respelled):
+            self.notes += (f"Counted with the same name in another letter case: {respelled}.",)
         if self.audience.lacks_repeats:
             self.notes += (_NO_REPEATS,)
 
@@ -87,7 +89,7 @@ class ReachPlan:
             ValueError: If a label is unknown or repeated, or visits are not whole numbers.
         """
         if isinstance(allocation, Mapping | pd.Series):
-            labels = pd.Index(canonical_ids(list(allocation.keys())))
+            labels = pd.Index(spelled_as(list(allocation.keys()), self.names))
             places = pd.Index(self.names).get_indexer(labels)
             for bad, problem in (places < 0, "not in the log"), (labels.duplicated(), "repeated"):
                 if bad.any():

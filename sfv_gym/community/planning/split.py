@@ -10,7 +10,7 @@ from scipy import optimize, special
 
 from sfv_gym.community.knapsack import knapsack, slack
 from sfv_gym.community.planning.forecast import Forecaster
-from sfv_gym.community.planning.gains import Gains, Overlap
+from sfv_gym.community.planning.gains import Gains
 from sfv_gym.community.planning.terms import Terms
 from sfv_gym.stats.arrays import Floats, Ints
 
@@ -94,13 +94,13 @@ class _Search:
 
     def __init__(self, gains: Gains, terms: Terms, budget: float, start: Floats) -> None:
         self._gains, self._terms, self._budget, self.visits = gains, terms, budget, start
-        self._revise(gains.first_overlap)
+        self._revise(gains.first_missed)
         self._sweeps, improvement = 0, np.inf
         while self._sweeps < _SWEEPS and improvement > _SETTLED * self.visits @ self._curves[:, 0]:
             visits = self._equalise(self._curves, self._pull, terms)[0]
             improvement = float(self.gain_after(self.visits - 0.5) @ (visits - self.visits))
             self.visits, self._sweeps = visits, self._sweeps + 1
-            self._revise(gains.overlap(visits))
+            self._revise(gains.missed(visits))
 
     def gain_after(self, visits: Floats) -> Floats:
         """Each community's gain after its number of `visits`."""
@@ -110,7 +110,7 @@ class _Search:
         """How `visits` would change without each of `folds`, and the last gain per cost."""
         pull = self._pull / self._sweeps  # the sweeps together follow noise further than one does
         centre, price = self._equalise(self._curves, pull, self._terms)
-        curves = self._gains.curves_without(self._overlap, folds)
+        curves = self._gains.curves_without(self._missed, folds)
         return np.array([self._equalise(x, pull, self._terms)[0] for x in curves]) - centre, price
 
     def whole_visits(self) -> Ints:
@@ -142,8 +142,8 @@ class _Search:
         rounding = self.gain_after((visits + allocation - 1) / 2) @ (visits - allocation)
         return max(float(best - slopes @ (visits - terms.least) + rounding), 0.0)
 
-    def _revise(self, overlap: Overlap) -> None:
-        self._overlap, self._curves = overlap, self._gains.curves(overlap)
+    def _revise(self, missed: Floats) -> None:
+        self._missed, self._curves = missed, self._gains.curves(missed)
         # Gains fall faster when the others grow too: the more so, the more of them they take.
         damping = _LEAST_DAMPING - _DAMPING * np.log(np.clip(self._curves[:, :1], 1e-3, 1))
         self._pull = damping * np.log((self._gains.visits + 1) / (self.visits[:, None] + 0.5))

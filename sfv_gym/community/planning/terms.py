@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -93,13 +93,13 @@ def read_terms(
     table = read_table(source, "costs table", needs=[column, "cost"], encoding=encoding)
     table = table.rename(columns=fold)
     notes = _check_columns(table, [fold(column), "cost", "min", "max"])
-    given = pd.DataFrame({"name": canonical_ids(table[fold(column)])})
+    given = pd.DataFrame({"name": spelled_as(table[fold(column)], names)})
     for key, default in ("cost", np.nan), ("min", 0), ("max", np.inf):
         values = (
             as_numbers(table[key], key, decimal) if key in table else np.full(len(table), np.nan)
         )
         given[key] = np.where(np.isnan(values), default, values)
-    given = given.drop_duplicates().fillna({"name": ""}).set_index("name")
+    given = given.drop_duplicates().set_index("name")
 
     def refuse(bad: Bools, problem: str) -> None:
         if bad.any():
@@ -144,6 +144,12 @@ def _check_columns(table: pd.DataFrame, known: Sequence[str]) -> list[str]:
             )
         unused.append(name)
     return [f"These columns of the costs table were not used: {listed(unused)}."] if unused else []
+
+
+def spelled_as(labels: Iterable[object], names: Sequence[str]) -> list[str]:
+    """`labels` as canonical ids, in the letter case of those of `names` that they stand for."""
+    spellings = {name.lower(): name for name in names}
+    return [spellings.get(one.lower(), one) if one else "" for one in canonical_ids(labels)]
 
 
 def listed(names: Sequence[object]) -> str:

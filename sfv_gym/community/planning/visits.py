@@ -6,7 +6,7 @@ import numpy as np
 
 from sfv_gym.community.planning.audience import Audience
 from sfv_gym.stats.arrays import Ints
-from sfv_gym.tables import Encoding, Engine, Source, fold, open_engine
+from sfv_gym.tables import Column, Encoding, Engine, Source, fold, open_engine
 
 
 def read_visits(
@@ -21,7 +21,8 @@ def read_visits(
 
     Args:
         log: A path, several paths or a data frame. An `Audience` is returned as it is.
-        community: The column of sites, stores or groups.
+        community: The column of sites, stores or groups. Names that differ only in letter case
+            are one community, under the commonest spelling.
         member: The column of visitor ids. Ids are text: `007` and `7` differ, but `7.0` is `7`.
         visit: A column whose rows together are one visit, such as a basket. Without it, or where
             it is empty, each row is a visit.
@@ -47,12 +48,9 @@ def read_visits(
         # Ids are made canonical and numbered once each, and then the rows hold only numbers.
         cells = f"{place.raw}, {person.raw}, {basket[0].id if basket else 'NULL'} AS basket"
         lines = engine.store(f"SELECT {cells} FROM {table.view}")
-        places = engine.store(f"SELECT DISTINCT {place.raw} FROM {lines}")
-        # Among numbers NA is a gap. Among names it is one of them, such as North America.
-        named = engine.rows(f"FROM {places} WHERE regexp_matches({place.value}, '\\pL') LIMIT 1")
-        name = f"if({place.text} = 'NA', 'NA', {place.id})" if named else place.id
-        places = _numbered(engine, places, place.raw, name)
-        people = _numbered(engine, lines, person.raw, person.id)
+        places, respelled = _places(engine, lines, place)
+        distinct = f"(SELECT DISTINCT {person.raw} FROM {lines})"
+        people = _numbered(engine, f"SELECT {person.raw}, {person.id} AS id FROM {distinct}")
         [(rows, no_member)] = engine.rows(
             f"SELECT count(*), count(*) - count(number) FROM {lines} LEFT JOIN {people} "
             f"USING ({person.raw})"
@@ -76,12 +74,26 @@ def read_visits(
     reasons = {"no member id": no_member, "no community": no_community}
     dropped = {reason: count for reason, count in reasons.items() if count}
     i, j, counts = _without_gaps(i), _without_gaps(j), np.asarray(counts, np.int64)
-    return Audience(names, i, j, counts, rows, dropped, table.label, visit)
+    return Audience(names, i, j, counts, rows, dropped, table.label, visit, respelled)
 
 
-def _numbered(engine: Engine, table: str, raw: str, canonical: str) -> str:
-    """A table of the distinct `raw` cells that hold an `id`, with that id's `number`."""
-    ids = engine.store(f"SELECT {raw}, {canonical} AS id FROM (SELECT DISTINCT {raw} FROM {table})")
+def _places(engine: Engine, lines: str, place: Column) -> tuple[str, tuple[str, ...]]:
+    """The communities as `_numbered` gives them, and the spellings that were taken for another."""
+    cells = engine.store(f"SELECT {place.raw}, count(*) AS lines FROM {lines} GROUP BY 1")
+    # Among numbers NA is a gap. Among names it is one of them, such as North America.
+    named = engine.rows(f"FROM {cells} WHERE regexp_matches({place.value}, '\\pL') LIMIT 1")
+    name = f"if({place.text} = 'NA', 'NA', {place.id})" if named else place.id
+    commonest = "first(name) OVER (PARTITION BY lower(name) ORDER BY lines DESC, name)"
+    places = _numbered(
+        engine, f"SELECT *, {commonest} AS id FROM (SELECT *, {name} AS name FROM {cells})"
+    )
+    others = engine.rows(f"SELECT DISTINCT name FROM {places} WHERE name <> id ORDER BY 1")
+    return places, tuple(name for (name,) in others)
+
+
+def _numbered(engine: Engine, query: str) -> str:
+    """A table of the rows of `query` that hold an `id`, with that id's `number`."""
+    ids = engine.store(query)
     return engine.store(
         f"SELECT *, dense_rank() OVER (ORDER BY id)::INTEGER AS number FROM {ids} WHERE id NOT NULL"
     )
