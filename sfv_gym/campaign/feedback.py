@@ -19,7 +19,7 @@ from sfv_gym.campaign.ledger.ledger import Ledger
 from sfv_gym.campaign.ledger.view_ids import batches_of, view_numbers
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import UNSEEN, person_numbers
-from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
 from sfv_gym.tables import canonical_ids
 
 RECORDED, REPEAT, BLANK = "recorded", "repeat", "blank"
@@ -201,7 +201,11 @@ class Recording:
             )
         new[np.isnan(new)] = UNSEEN
         np.maximum.at(times, which, self._times[rows])
-        news = (new != old)[which] & ((rule == "sum") | _first_of_each(which, values, old))
+        news = (new != old)[which]
+        if rule != "sum":  # of the rows that give a view a value, only the first adds anything
+            first = np.zeros(len(rows), bool)
+            first[distinct_rows(np.column_stack([which, values]))[0]] = True
+            news &= first & (values != old[which])
         self.outcomes[rows[news & self._good[rows]]] = RECORDED
         written = (new != old) | (rule == "last")
         return views[written], old[written], new[written], times[written]
@@ -236,11 +240,3 @@ class Recording:
         reports = self._reports
         pair = f"The view of {reports.cards[row]!r} by {reports.users[row]!r}"
         return f"{VIEW_ID} {reports.ids[row]}" if reports.ids[row] else pair
-
-
-def _first_of_each(which: Ints, values: Floats, known: Floats) -> Bools:
-    """Whether each row is the first to give its view that value."""
-    order = np.lexsort((values, which))
-    views, ordered, first = which[order], values[order], np.ones(len(which), bool)
-    first[order[1:]] = (views[1:] != views[:-1]) | (ordered[1:] != ordered[:-1])
-    return np.asarray(first & (values != known[which]))

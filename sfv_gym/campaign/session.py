@@ -105,10 +105,7 @@ class Session:
         settings, slots = self._settings, requests[0].slots
         slots = whole_number("slots", slots, 1, serving.MAX_SLOTS)
         names = [settings.user_id, *settings.users.columns, *filter(None, [settings.incumbent])]
-        for request in requests:
-            if missing := {*map(fold, names)} - {*map(fold, request.user)}:
-                raise ValueError(f"The user lacks {min(missing)!r}. Send null if it is not known")
-        table = _columns([request.user for request in requests], names)
+        table = _columns([request.user for request in requests], names, required=True)
         people, model = _READER.arrivals(table, settings, settings.incumbent), self._model
         cards = np.array([str(card) for request in requests for card in request.exclude], object)
         lists = np.arange(len(requests))
@@ -140,14 +137,16 @@ def _apart(
             yield from _apart(work, rows[len(rows) // 2 :])
 
 
-def _columns(rows: Sequence[Mapping[str, Any]], names: Sequence[str]) -> dict[str, Any]:
+def _columns(
+    rows: Sequence[Mapping[str, Any]], names: Sequence[str], *, required: bool = False
+) -> dict[str, Any]:
     """Those of `names` that some row has, as arrays of numbers where they hold nothing else."""
-    keys, columns = {key: fold(key) for row in rows for key in row}, {}
-    for name in names:
-        if spellings := [key for key, folded in keys.items() if folded == fold(name)]:
-            cells: list[Any] = [row.get(spellings[0]) for row in rows]
-            for key in spellings[1:]:
-                cells = [row.get(key, cell) for row, cell in zip(rows, cells, strict=True)]
+    rows, columns = [{fold(key): cell for key, cell in row.items()} for row in rows], {}
+    for name, key in zip(names, map(fold, names), strict=True):
+        if required and not all(key in row for row in rows):
+            raise ValueError(f"The user lacks {key!r}. Send null if it is not known")
+        if any(key in row for row in rows):
+            cells: list[Any] = [row.get(key) for row in rows]
             plain = all(type(one) in (int, float) and abs(one) < 2**53 for one in cells)
             columns[name] = np.array(cells) if plain else np.fromiter(cells, object, len(cells))
     return columns

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import sqlite3
-from functools import lru_cache
 from pathlib import Path
 
 from sfv_gym.campaign.views import FOLDS, person_numbers
@@ -94,15 +93,11 @@ def upgrade(db: sqlite3.Connection, path: Path) -> None:
         return
     entries = {name: json.loads(text) for name, text in db.execute("SELECT * FROM entries")}
     counts, seed = entries["counts"], entries["settings"]["seed"]
-
-    @lru_cache(maxsize=2**18)
-    def person(user: str | int) -> int:
-        plain = str(user).isascii() and str(user).isalnum()
-        return int(person_numbers([str(user)] if plain else canonical_ids([user]), seed)[0])
-
+    users = [user for (user,) in db.execute("SELECT DISTINCT user FROM views")]
+    persons = dict(zip(users, person_numbers(canonical_ids(users), seed).tolist(), strict=True))
     for statement in _SINCE_FORMAT_3.split(";"):
         db.execute(statement)
-    db.create_function("person_of", 1, person)
+    db.create_function("person_of", 1, persons.get)
     db.execute("UPDATE views SET person = person_of(user)")
     db.execute("UPDATE batches SET first_id = first_view + ?", (counts.pop("id_offset", 0),))
     if first := db.execute("SELECT person FROM views WHERE view = 1").fetchone():
