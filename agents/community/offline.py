@@ -63,10 +63,8 @@ class Proportional(CommunityAgent):
         order = owner[np.argsort((nth + 0.5) / self._allocation[owner], kind="stable")]
         costs = problem.prices[order]
         # Whatever the split leaves goes to the cheapest community.
-        self._order, self._spent = (
-            np.append(order, problem.prices.argmin()),
-            costs.cumsum() - costs / 2,
-        )
+        self._order = np.append(order, problem.prices.argmin())
+        self._spent = costs.cumsum() - costs / 2
 
     def _visit(self, met: Floats, left: float, explore: bool) -> int:
         return int(self._order[self._spent.searchsorted(self.problem.budget - left)])

@@ -105,11 +105,10 @@ class Recording:
             query = f"SELECT {column} FROM json_each(?) CROSS JOIN views ON view = value"
             found = self._ledger.db.execute(query, (json.dumps(views[rows].tolist()),))
             stored, shown = [one for (one,) in found], np.full(len(ids), None)
-            shown[rows] = (
-                canonical_ids(stored) if column == "user" else self._ledger.cards.canonical[stored]
-            )
+            cards = None if column == "user" else self._ledger.cards
+            shown[rows] = cards.canonical[stored] if cards else canonical_ids(stored)
             rows = rows[shown[rows] != keys[rows]]
-            known = KnownIds(pd.unique(shown[rows])) if column == "user" else self._ledger.cards
+            known = cards or KnownIds(pd.unique(shown[rows]))
             self._refuse(
                 rows[known.meant_by(keys[rows]) != known.meant_by(shown[rows])],
                 lambda row, name=name, keys=keys, shown=shown: (  # type: ignore[misc]
@@ -125,10 +124,8 @@ class Recording:
             return
         run(PAIR_INDEX)
         persons = person_numbers(reports.users[rows], settings.seed).tolist()
-        cards, times = (
-            self._ledger.cards.meant_by(reports.cards[rows]).tolist(),
-            reports.times[rows],
-        )
+        cards = self._ledger.cards.meant_by(reports.cards[rows]).tolist()
+        times = reports.times[rows]
         # A time in whole seconds may stand for any moment of that second.
         limits = np.where(np.isnan(times), np.inf, times + np.where(times % 1, 1e-6, 1)).tolist()
         query = (

@@ -78,9 +78,8 @@ class Model:
 
     def narrow(self, live: Bools, catalogue: int) -> None:
         """Drop the targets that a later catalogue has removed."""
-        self._columns = np.flatnonzero(
-            live[self._explorable[: len(self.agent.problem.target_cards)]]
-        )
+        targets = self._explorable[: len(self.agent.problem.target_cards)]
+        self._columns = np.flatnonzero(live[targets])
         self.live, self.catalogue = self._explorable[self._columns], catalogue
         self.targets = self._inverse(self.live)
         vars(self).pop("chooser", None)

@@ -118,9 +118,8 @@ def _by_score(chooser: Chooser, users: UserRows, k: int) -> tuple[Ints, Floats]:
         cases = np.arange(len(block.groups))
         depths = np.minimum(k + block.exclusions.counts(cases), block.table.shape[1])
         rows = np.repeat(cases, depths)
-        cards = _cards_at(
-            block.table, block.groups[rows], places_in_runs(rows), block.persons[rows]
-        )
+        groups, persons = block.groups[rows], block.persons[rows]
+        cards = _cards_at(block.table, groups, places_in_runs(rows), persons)
         allowed = ~block.exclusions.bar(rows, cards)
         rows, cards = rows[allowed], cards[allowed]
         ranks = places_in_runs(rows)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -49,6 +49,7 @@ class Session:
         self._settings, self._ids = settings, IdSource()
         self._loader = CampaignLearner(reading, settings, agent)
         self._model = self._loader.learn(wholly=False)
+        self._model.warm_up()
         with writing.transaction() as ledger:
             ledger.db.execute(PAIR_INDEX)
             ledger.db.execute(f"PRAGMA wal_autocheckpoint = {_LONGEST_LOG}")
@@ -61,18 +62,19 @@ class Session:
         """
         return self._database.transaction(wait=wait)
 
-    def refresh(self) -> bool:
-        """Do what requests should not wait for: checkpoint the ledger, and adopt the model that was
-        saved last. Say whether that is new. Call it from another thread than the requests'."""
+    def refresh(self, loading: Callable[[], AbstractContextManager[None]] = nullcontext) -> bool:
+        """Do what requests should not wait for, from another thread: checkpoint the ledger, and
+        adopt the model that was saved last, within the block `loading`. Say whether it is new."""
         self._reading.checkpoint()
         self._database.checkpoint()  # the few pages that came meanwhile, so that the log restarts
         with self._reading.transaction(write=False) as ledger:
-            model = self._loader.saved(ledger)
-        if model is None or model is self._model:
-            return False
-        model.warm_up()
-        self._model = model
-        return True
+            if ledger.get("cache") == vars(self._model.mark):
+                return False
+            with loading():
+                if model := self._loader.saved(ledger):
+                    model.warm_up()
+                    self._model = model
+        return model is not None
 
     def assign(self, requests: Sequence[FeedRequest]) -> list[list[dict[str, Any]] | ValueError]:
         """For each request its views, each with its id, card, position and probability."""

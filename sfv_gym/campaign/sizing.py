@@ -116,9 +116,8 @@ def _play(agent: Agent, world: World, ends: list[int], seed: int) -> Iterator[fl
     scored = np.arange(world.n_explored, len(world.users))[:_SCORED_USERS]
     for start, stop in zip([0, *ends], ends, strict=False):
         rows = rng.integers(world.n_explored, size=stop - start)
-        users = UserRows(
-            world.users[rows], rng.integers(2**62, size=len(rows)), np.arange(len(rows))
-        )
+        persons = rng.integers(2**62, size=len(rows))
+        users = UserRows(world.users[rows], persons, np.arange(len(rows)))
         chooser = Chooser(agent, np.arange(len(world.cards)), informed=start > 0)
         nothing, learned = np.full((len(rows), 1), NO_CARD), users.persons % FOLDS > 0
         shown = draw(chooser, users, nothing, ~learned, np.ones_like(learned), rng)[0][:, 0]

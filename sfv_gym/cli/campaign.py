@@ -135,12 +135,10 @@ def _record(args: argparse.Namespace) -> str:
 def _cards(args: argparse.Namespace) -> str:
     """Replace the catalogue."""
     change = _open(args).set_cards(args.cards)
-    return (
-        f"The catalogue has {change.cards:,} cards: {change.added:,} added, "
-        f"{change.removed:,} removed."
-        + f" New features: {', '.join(change.new_features)}."
-        * bool(change.new_features)
-    )
+    changes = f"{change.added:,} added, {change.removed:,} removed"
+    features = ", ".join(change.new_features)
+    text = f"The catalogue has {change.cards:,} cards: {changes}."
+    return f"{text} New features: {features}." if features else text
 
 
 def _status(args: argparse.Namespace) -> str:

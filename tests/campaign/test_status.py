@@ -241,6 +241,16 @@ def test_a_guardrail_is_measured_like_the_lift(start, users, worse, truth):
     assert status["advice"].startswith("The guardrail hate is clearly worse") == (truth > 0)
 
 
+def test_a_page_that_says_to_stop_does_not_ask_for_more_views(start, users, videos, tmp_path):
+    campaign = start(guardrail=["hate"])
+    shown = campaign.assign(users(3000))
+    campaign.record(shown.assign(reward=shown.video.map(RATES), hate=shown.video == "c"))
+    campaign.set_cards(pd.concat([videos, videos[:1].assign(video="new")]))
+    assert "More views are needed" in campaign.status(page=tmp_path / "page.html")["advice"]
+    page = (tmp_path / "page.html").read_text("utf-8")
+    assert ("Stop assigning" in page, "More views" in page) == (True, False)
+
+
 @pytest.mark.parametrize("slots", [None, 2])
 @pytest.mark.parametrize("usual", ["c,f", "a,e"])
 def test_a_limit_on_loss_holds_every_day_and_gives_way_to_better_cards(

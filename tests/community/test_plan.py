@@ -110,6 +110,14 @@ def test_far_beyond_the_log_the_forecast_is_a_lower_bound():
     assert plan_reach(disjoint([9, 99, 999], 50), budget=10**15).allocation.sum() == 10**15
 
 
+def test_a_lower_bound_is_not_far_below_the_people_already_seen():
+    rng = np.random.default_rng(0)
+    for _ in range(10):
+        audience = counted(rng.integers(3, size=60), rng.integers(100, size=60))
+        low = plan_reach(audience, budget=10**6).reach_interval[0]
+        assert 0.7 * audience.people < low < 100
+
+
 def test_a_small_community_is_not_starved():
     people = [*range(5)] * 200 + [*range(5, 13)]
     plan = plan_reach(counted([0] * 1_000 + [1] * 8, people), budget=20)

@@ -126,8 +126,9 @@ def ledger_tables(ledger: Ledger, settings: CampaignSettings) -> Iterator[pd.Dat
             "position": records["position"],
             "held_out": ledger.counts.holds_out(records["person"]),
         }
-        first = _shown(ledger, settings, records).iloc[:, :-1]
-        first = first.assign(**{x: as_text(first[x]) for x in (settings.user_id, settings.card_id)})
+        first = _shown(ledger, settings, records).iloc[:, :-1].copy()
+        for name in settings.user_id, settings.card_id:
+            first[name] = as_text(first[name])
         more = {_unused(name, first): one for name, one in columns.items()}
         more |= {
             f"guardrail:{x}": one for x, one in zip(settings.guardrails, guardrails, strict=True)

@@ -225,9 +225,8 @@ class Ledger:
                 keys.append(_unpack(excluded, "<i8") + (row << 32))
         guardrails = np.full((len(found), len(settings.get("guardrails", ()))), np.nan)
         if guardrails.size:
-            stored = select(
-                "view, guardrail, value", f"CROSS JOIN guardrails ON view {inside('p')}"
-            )
+            joined = f"CROSS JOIN guardrails ON view {inside('p')}"
+            stored = select("view, guardrail, value", joined)
             cells = np.fromiter(stored, [("view", np.int64), ("column", np.intp), ("value", float)])
             guardrails[numbers.searchsorted(cells["view"]), cells["column"]] = cells["value"]
         exclusions = Exclusions(np.sort(np.concatenate(keys), kind="stable"))

@@ -124,9 +124,8 @@ class Review:
         for name, lifts in guardrails.items():
             if worse := [x for x, lift in zip(rivals, lifts, strict=True) if lift["low"] > 0]:
                 found.append(f"The guardrail {name} is clearly worse than with {worse[-1]}.")
-        for rival, lift in zip(
-            rivals, (self.gains.lift, self.gains.lift_over_incumbent), strict=True
-        ):
+        gains = self.gains.lift, self.gains.lift_over_incumbent
+        for rival, lift in zip(rivals, gains, strict=True):
             if lift["high"] < 0:
                 loss = f"{number(-lift['value'])} {self.reward} a view"
                 found.append(f"The recommendations lose {loss} to {rival}.")
@@ -168,9 +167,8 @@ class Review:
     def _notes(self) -> list[str]:
         gains, counts = self.gains, self._counts
         patchy = self.model.cards.written(np.flatnonzero(gains.evidence.doubts)).tolist()
-        named = (
-            f"{self.settings.card_id} {', '.join(map(str, patchy[:5]))}{', …' * (len(patchy) > 5)}"
-        )
+        listed = ", ".join(map(str, patchy[:5])) + ", …" * (len(patchy) > 5)
+        named = f"{self.settings.card_id} {listed}"
         old = (gains.views.records["view"] <= counts.before_holdout).sum()
         notes = {
             "The latest views disagree with the earlier ones, so the lift rests on the latest "

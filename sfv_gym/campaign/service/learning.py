@@ -1,5 +1,6 @@
 """Learning off the request path: a process refits and reviews, and a thread adopts its models."""
 
+import gc
 import logging
 import multiprocessing
 import os
@@ -7,8 +8,8 @@ import signal
 import sys
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -60,27 +61,32 @@ class Learning:
         theirs.close()
 
     def _adopt(self) -> None:
-        _give_way()
         while not self._stopped.wait(_REFRESH):
-            self.fault = _attempt(self._session.refresh, self.fault)
+            self.fault = _attempt(lambda: self._session.refresh(_giving_way), self.fault)
             if not (self.fault or self._process.is_alive() or self._stopped.is_set()):
                 logging.getLogger("sfv_gym").error("The learning process stopped. Starting another")
                 with self._turn:
                     self._start()
 
 
-def _give_way() -> None:
+@contextmanager
+def _giving_way() -> Iterator[None]:
     """Have this thread take frequent breaks. The GIL knows no priorities, so loading a model would
     otherwise take half of the server's time until it was done, and requests would pile up."""
     due = 0.0
 
-    def between_calls(*_: object) -> None:
+    def between_calls(_frame: object, event: str, _result: object) -> None:
         nonlocal due
-        if time.thread_time() > due:
+        if event == "return" and time.thread_time() > due:
             time.sleep(_BREAK)
             due = time.thread_time() + _TURN
 
     sys.setprofile(between_calls)
+    try:
+        yield
+    finally:
+        sys.setprofile(None)
+        gc.collect()  # the server seldom does, and the replaced model may refer to itself
 
 
 def _learn(folder: Path, agent: str | None, pipe: Connection) -> None:

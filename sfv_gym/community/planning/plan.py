@@ -67,7 +67,7 @@ class ReachPlan:
         dropped = (f"Rows left out for {x}: {n:,}." for x, n in self.audience.dropped.items())
         self.notes = (*dropped, *planner.terms.notes)
         if respelled := listed(self.audience.respelled):
-            self.notes += (f"Counted with the same name in another letter case: {respelled}.",)
+            self.notes += (f"Names in another letter case count as one community: {respelled}.",)
         if self.audience.lacks_repeats:
             self.notes += (_NO_REPEATS,)
 

@@ -15,6 +15,7 @@ from sfv_gym.community.planning.terms import Terms
 from sfv_gym.stats.arrays import Floats, Ints
 
 CONFIDENCE = 0.95
+_ERRORS = special.ndtri(0.5 + CONFIDENCE / 2)  # standard errors on each side
 _SWEEPS = 10  # at most; each community's gains depend on the others' visits
 _SETTLED = 3e-4  # the share of the reach, roughly, that a last sweep adds
 _DAMPING = 0.6  # over a half, so that communities that share an audience cannot swing to and fro
@@ -73,15 +74,18 @@ def best_split(forecaster: Forecaster, terms: Terms, budget: float) -> JudgedSpl
     # Few repeats understate their own variance, so the effect of one more in each is added.
     one_repeat = last * counted**2.0 / (audience.traffic**2.0 * last + counted + 1)
     variance = forecast.error**2 + one_repeat @ one_repeat + (_OPTIMISM_ERROR * optimism) ** 2
-    margin = special.ndtri(0.5 + CONFIDENCE / 2) * np.sqrt(variance)
-    # Each visit past a horizon may meet one more person.
-    high = min(reach + margin + (allocation - counted).sum(), allocation.sum())
+    low, high = reach + _ERRORS * np.sqrt(variance) * np.array([-1, 1])
+    if uncounted := (allocation - counted).sum():
+        # So far out, the visits within the log may promise more than the extrapolation does.
+        within = forecaster.forecast(np.minimum(allocation, audience.traffic))
+        low = max(low, within.reach - optimism - _ERRORS * within.error)
+    high = min(high + uncounted, allocation.sum())  # each such visit may meet one more person
     return JudgedSplit(
         budget,
         allocation,
         min(round(float(allocation @ terms.costs), 9), float(budget)),
         reach,
-        (float(max(reach - margin, min(reach, 1))), float(max(high, reach))),
+        (float(min(max(low, 1), reach)), float(max(high, reach))),
         optimism,
         float(np.sqrt(counted @ (last * (1 - last)))),  # Efron and Stein's bound
         search.headroom(allocation, audience.horizons),

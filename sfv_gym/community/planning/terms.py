@@ -95,9 +95,7 @@ def read_terms(
     notes = _check_columns(table, [fold(column), "cost", "min", "max"])
     given = pd.DataFrame({"name": spelled_as(table[fold(column)], names)})
     for key, default in ("cost", np.nan), ("min", 0), ("max", np.inf):
-        values = (
-            as_numbers(table[key], key, decimal) if key in table else np.full(len(table), np.nan)
-        )
+        values = as_numbers(table[key], key, decimal) if key in table else np.nan
         given[key] = np.where(np.isnan(values), default, values)
     given = given.drop_duplicates().set_index("name")
 
@@ -115,9 +113,8 @@ def read_terms(
         notes.append(f"The log has no visits to {listed(given.index[unknown])}, so they get none.")
     given = given.reindex(names)
     costs, least, most = given.to_numpy(float).T
-    refuse(
-        np.isnan(costs), "needs a cost for each community (a max of 0 leaves one out), and lacks"
-    )
+    missing = np.isnan(costs)
+    refuse(missing, "needs a cost for each community (a max of 0 leaves one out), and lacks")
     refuse((costs < 0) | np.isinf(costs), "has a negative or infinite cost for")
     limits = np.stack([least, most])
     broken = ((limits < 0) | (limits != np.floor(limits))).any(axis=0) | np.isinf(least)

@@ -20,7 +20,8 @@ def reach(plan: ReachPlan, curve: pd.DataFrame, width: float) -> Figure:
     axes.plot("budget", "reach", ".-", data=curve, color=BLUE, label="best plan")
     axes.plot(plan.budget, plan.reach, "o", color=ORANGE, label="this plan")
     axes.plot(plan.budget, plan.proportional_reach, "x", color="0.3", label=rule_of_thumb(plan))
-    axes.set(xlim=(0, None), ylim=(0, None))
+    # Past a horizon the interval has hardly any upper end, and would flatten the curve.
+    axes.set(xlim=(0, None), ylim=(0, min(axes.get_ylim()[1], 2 * curve["reach"].max())))
     axes.legend(loc="lower right")
     return figure
 

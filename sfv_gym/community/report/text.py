@@ -39,6 +39,8 @@ def more_budget(plan: ReachPlan, curve: pd.DataFrame) -> str:
                 f"{budget / plan.budget - 1:.0%} more budget, {amount(budget)} in all, would reach "
                 f"about {gain:,} more ({gain / plan.reach:+.1%})."
             )
+    if plan.lower_bound:
+        return "The log is too short to say whom more budget would reach."
     return "The log shows nobody else whom more budget would reach within the caps."
 
 
