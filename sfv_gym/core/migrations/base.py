@@ -6,17 +6,16 @@ import numpy as np
 
 from sfv_gym.core.migrations.registry import Record, migration, public
 
+# In these versions, what a record lacks means what the constructor's defaults do.
+migration("World", to=2)(dict)  # it gained `one_pass` and `pool_sizes`
+migration("LinTS", "SuccessiveHalving", "Thompson", to=2)(dict)  # they gained `extremes`
+migration("LinTS", to=5)(dict)  # its `gram` and `factor` may be None
+
 
 @migration("World")
 def world(old: Record) -> Record:
     """Every world was linear, and had Gaussian noise or its own residuals."""
     return {**old, "model": None}
-
-
-@migration("World", to=2)
-def without_replay(old: Record) -> Record:
-    """Version 1 had neither `one_pass` nor `pool_sizes`, whose defaults are what it meant."""
-    return old
 
 
 @migration("CardAgent")
@@ -39,12 +38,6 @@ def lints(old: Record) -> Record:
     return kept | {"exploration": old["exploration"], "factor": factor, "spread": spread}
 
 
-@migration("LinTS", "SuccessiveHalving", "Thompson", to=2)
-def without_held_extremes(old: Record) -> Record:
-    """Version 1 summed every reward, so `extremes` starts empty, as the constructor makes it."""
-    return old
-
-
 @migration("LinTS", to=3)
 def without_constant(old: Record) -> Record:
     """Version 2 added no constant feature, and its sums cannot be given one."""
@@ -55,9 +48,3 @@ def without_constant(old: Record) -> Record:
 def without_own_weights(old: Record) -> Record:
     """Version 3 kept no sums for each card. Own weights are 0 until the views to come say more."""
     return old | {"ratios": np.zeros(2)}
-
-
-@migration("LinTS", to=5)
-def with_gram(old: Record) -> Record:
-    """Version 4 always kept the `gram` and the `factor` that version 5 may do without."""
-    return old

@@ -13,6 +13,8 @@ _LOWER_IS_BETTER = ("spotlight_regret", "outside_high", "samples", "exploration_
 _SHARES = ("best_card_rate", "spotlight_auc", "set_auc", "f1", "valid_share")
 _FIGURES = ("spotlight", "sets", "learning", "samples", "regret")
 
+migration("results run", to=3)(dict)  # only the manifest changed
+
 
 @migration("results manifest", to=2)
 def _manifest(old: Record) -> Record:
@@ -41,11 +43,6 @@ def _run(old: Record) -> Record:
 def _undescribed(old: Record) -> Record:
     """Format 2 described neither agents nor settings."""
     return old | {"about": {}, "settings": [one | {"about": ""} for one in old["settings"]]}
-
-
-@migration("results run", to=3)
-def _same_run(old: Record) -> Record:
-    return old
 
 
 def _scoring(video: bool, rank_by: str) -> Record:
