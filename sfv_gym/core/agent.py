@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import inspect
+import math
 from abc import ABC, abstractmethod
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, Protocol
@@ -13,13 +14,15 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sfv_gym.core import records, storage
-from sfv_gym.core.delay import given_late_feedback
+from sfv_gym.core.delay import Feedback, given_late_feedback
 from sfv_gym.core.episode import Episode
 from sfv_gym.core.files import PathLike
+from sfv_gym.core.validation import whole_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 Action = int | NDArray[Any]
 Info = dict[str, Any] | None
+MAX_BATCH = 65_536  # bounds the memory of one batch, whatever the agent asks for
 
 
 class Answer(Protocol):
@@ -145,7 +148,20 @@ class Agent(ABC):
             steps: The most steps to take.
         """
         episode = env if isinstance(env, Episode) else Episode(env)
-        episode.play(self, steps)
+        last = math.inf if steps is None else episode.steps + whole_number("steps", steps, 0)
+        while not (episode.ended or self.done or episode.steps >= last):
+            wanted = self.batch_size
+            if episode.takes_batches and not (wanted == 1 and self.single_steps):
+                size = min(whole_number("batch_size", wanted), MAX_BATCH, last - episode.steps)
+                tell(self, episode.serve(self.act, int(size)))
+                continue
+            observation = episode.observation
+            action = self.act(observation)
+            _, reward, _, _, info = episode.step(action)
+            if episode.delayed:
+                tell(self, episode.arrived(([observation], [action], [reward])))
+            else:
+                self.observe(observation, action, reward, info)  # type: ignore[arg-type]
 
     def predict(
         self,
@@ -236,6 +252,12 @@ class Agent(ABC):
     def _from_record(self, record: records.Record) -> None:
         """Run the constructor with the record's options, and assign its state."""
         records.restore(self, record)
+
+
+def tell(agent: Agent, feedback: Feedback) -> None:
+    """Let the agent observe this feedback, if there is any."""
+    if len(feedback[2]):
+        agent.observe(*feedback, {})
 
 
 def _best_explorable(problem: Any, advice: Answer) -> Ints:

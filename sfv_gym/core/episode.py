@@ -4,30 +4,14 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, Protocol, SupportsFloat
+from typing import Any, SupportsFloat
 
 import gymnasium as gym
 import numpy as np
 from gymnasium.wrappers import OrderEnforcing, PassiveEnvChecker
 
 from sfv_gym.core.delay import Feedback, joined
-from sfv_gym.core.validation import indices, optional_seed, whole_number
-
-# Bounds the memory of one batch, whatever the agent asks for.
-MAX_BATCH = 65_536
-
-
-class Player(Protocol):
-    """What the loop asks of an agent."""
-
-    single_steps: bool
-
-    @property
-    def done(self) -> bool: ...
-    @property
-    def batch_size(self) -> int: ...
-    def act(self, users: Any, /) -> Any: ...
-    def observe(self, users: Any, actions: Any, rewards: Any, info: Any = None, /) -> None: ...
+from sfv_gym.core.validation import indices, optional_seed
 
 
 class Episode(gym.Wrapper[Any, Any, Any, Any]):
@@ -40,8 +24,8 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
     and that the agent has not been told yet. `on_feedback` is told every (observations, actions,
     rewards), always as a batch.
 
-    Where the environment has a delay, `play` tells the agent each reward once it is due, and never
-    those that are still out at the end. An agent that calls `step` itself gets them at once.
+    Where the environment is `delayed`, `step` gives the view's own reward at once, which suits an
+    agent that owns its loop. Any other is told only what has `arrived`.
     """
 
     def __init__(
@@ -49,15 +33,16 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
         env: gym.Env[Any, Any],
         seed: int | None = None,
         checkpoints: Iterable[int] = (),
-        on_checkpoint: Callable[[list[Feedback]], None] = lambda untold: None,
+        on_checkpoint: Callable[[Feedback], None] = lambda untold: None,
         on_feedback: Callable[[Feedback], None] | None = None,
     ) -> None:
         super().__init__(env)
         self.observation, self._info = env.reset(seed=optional_seed(seed))
         self.steps, self.ended = 0, False
         base: Any = env.unwrapped
-        self._base, self._delayed = base, getattr(base, "delayed", False)
-        if self._delayed:
+        self._base, self.delayed = base, getattr(base, "delayed", False)
+        self.takes_batches = _takes_batches(env)
+        if self.delayed:
             base.own_rewards = True
         # By number, each view whose reward is still out, as it looked through the wrappers.
         self._as_seen: dict[int, Feedback] = {}
@@ -79,7 +64,7 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
             raise ValueError("The episode has ended: an agent gets one episode in a run")
         if self.steps == self._checkpoints[-1]:
             self._checkpoints.pop()
-            self._on_checkpoint([])
+            self._on_checkpoint(joined([]))
         outcome = self.env.step(action)
         if self._on_feedback:
             self._on_feedback(([self.observation], [action], [outcome[1]]))
@@ -89,65 +74,40 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
             self._watch()
         return outcome
 
-    def play(self, agent: Player, steps: int | None = None) -> None:
-        """The act and observe loop; in batches when no wrapper needs to see each step."""
-        last = math.inf if steps is None else self.steps + whole_number("steps", steps, 0)
-        batched = _takes_batches(self.env)
-        while not (self.ended or agent.done or self.steps >= last):
-            wanted = agent.batch_size
-            if batched and not (wanted == 1 and agent.single_steps):
-                size = min(whole_number("batch_size", wanted), MAX_BATCH, last - self.steps)
-                self._play_batch(agent, int(size))
-            else:
-                observation = self.observation
-                action = agent.act(observation)
-                _, reward, _, _, info = self.step(action)
-                if not self._delayed:
-                    agent.observe(observation, action, reward, info)
-                    continue
-                view = [observation], [action], [reward]
-                tell(agent, [self._base.feedback] if batched else self._arrived_as_seen(view))
-
-    def _arrived_as_seen(self, view: Feedback) -> list[Feedback]:
+    def arrived(self, view: Feedback) -> Feedback:
         """The views that the environment reports after this one, as the wrappers showed them."""
+        if self.takes_batches:
+            return joined([self._base.feedback])
         number, arrived = self._base.view_numbers
         self._as_seen[number] = view
-        return [self._as_seen.pop(x) for x in arrived if x in self._as_seen]
+        return joined(self._as_seen.pop(x) for x in arrived if x in self._as_seen)
 
     def _watch(self) -> None:
         if not np.array_equal(self.observation, self._base.observation()):
             self.altered, self._watching = True, False
 
-    def _play_batch(self, agent: Player, size: int) -> None:
+    def serve(self, act: Callable[[Any], Any], size: int) -> Feedback:
+        """Show up to `size` users what `act` chooses, and give the feedback that is due."""
         env = self._base
         users = env.upcoming(size)
-        actions = indices(
-            "actions", np.atleast_1d(agent.act(users)), env.action_space.n, len(users)
-        )
+        actions = indices("actions", np.atleast_1d(act(users)), env.action_space.n, len(users))
         rewards, due = np.empty(len(users)), []
 
-        def serve(part: slice) -> None:
+        def step(part: slice) -> None:
             rewards[part] = env.step_batch(actions[part])
-            due.append(
-                env.feedback if self._delayed else (users[part], actions[part], rewards[part])
-            )
+            views = users[part], actions[part], rewards[part]
+            due.append(env.feedback if self.delayed else views)
 
         served = 0
         while self._checkpoints[-1] < self.steps + len(users):
-            serve(slice(served, served := int(self._checkpoints.pop()) - self.steps))
-            self._on_checkpoint(due)
-        serve(slice(served, None))
+            step(slice(served, served := int(self._checkpoints.pop()) - self.steps))
+            self._on_checkpoint(joined(due))
+        step(slice(served, None))
         self.steps += len(users)
         self.observation, self.ended = env.observation(), env.ended
         if self._on_feedback:
             self._on_feedback((users.copy(), actions.copy(), rewards.copy()))
-        tell(agent, due)
-
-
-def tell(agent: Player, batches: Iterable[Feedback]) -> None:
-    """Let the agent observe all of this feedback at once, if there is any."""
-    if len((feedback := joined(batches))[2]):
-        agent.observe(*feedback, {})
+        return joined(due)
 
 
 def _takes_batches(env: gym.Env[Any, Any]) -> bool:

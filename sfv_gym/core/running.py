@@ -12,9 +12,9 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from sfv_gym.core.agent import Agent
+from sfv_gym.core.agent import Agent, tell
 from sfv_gym.core.delay import Feedback, joined
-from sfv_gym.core.episode import Episode, tell
+from sfv_gym.core.episode import Episode
 from sfv_gym.core.validation import whole_number
 from sfv_gym.stats.arrays import Floats
 
@@ -108,7 +108,7 @@ def run(
             return dict(base.evaluate_through(env, subject, episode.altered))
         return dict(base.evaluate(subject))
 
-    def score_a_copy(untold: list[Feedback]) -> None:
+    def score_a_copy(untold: Feedback) -> None:
         began = _clocks()
         try:
             twin = copy.deepcopy(agent, {id(episode): episode})
