@@ -312,7 +312,7 @@ class LinTS(CardAgent):
         surprise -= (_each(pulls.swapaxes(1, 2), errors).T @ self._features).ravel()
         shift = solve(surprise)
         if known is None:
-            noise = (max(squares - shift @ surprise, 0.0) + variance) / (n + 1)
+            noise = (max(squares - float(shift @ surprise), 0.0) + variance) / (n + 1)
 
         # One step of MacKay's (1992) update: squared weights over the number that the data settle.
         weights = _each(inverses, (errors - _each(grams, self._by_card(shift))) @ root.T)

@@ -52,10 +52,8 @@ class ALBA(StoppingAgent, SharedPolicyAgent):
         options={"sets": "_sets", "L": "_given_norm"},
         state={name: name for name in ("survivors", "round", "step")}
         | private("at_start usable weights root base_size size"),
-        rebuilt=("_cumulative",),
     )
     _in_rounds = True
-    _cumulative: tuple[object, Floats]  # the latest weights, and their `_edges`
 
     def __init__(
         self,
@@ -69,21 +67,15 @@ class ALBA(StoppingAgent, SharedPolicyAgent):
         super().__init__(problem, seed=seed, sets=sets)
 
     def _probabilities(self) -> Floats:
-        return np.diff(self._edges(), prepend=0)
+        weights = self._weights if self._answer is None else self._schedule.weights
+        return np.asarray(weights / weights.sum())
 
     def _choose(self, users: Floats) -> Ints:
-        return self._edges().searchsorted(self.rng.random(len(users)), side="right")
+        edges = self._probabilities().cumsum()
+        points = edges[-1] * self.rng.random(len(users))
+        return np.asarray(edges.searchsorted(points, side="right"))
 
-    def _choose_one(self, user: list[float]) -> int:
-        return int(self._edges().searchsorted(self.rng.random(), side="right"))
-
-    def _edges(self) -> Floats:
-        """The cumulative probabilities of the cards."""
-        weights = self._weights if self._answer is None else self._schedule.weights
-        if self._cumulative[0] is not weights:
-            totals = np.cumsum(weights)
-            self._cumulative = weights, totals / totals[-1]
-        return self._cumulative[1]
+    _choose_one = SharedPolicyAgent._choose_one  # its cards are drawn, and follow no schedule
 
     def _reset(self) -> None:
         self.survivors: Ints = np.arange(len(self._targets))
@@ -92,7 +84,6 @@ class ALBA(StoppingAgent, SharedPolicyAgent):
         self._base_size = 0.0  # the paper's l
         self._usable: Ints = np.empty(0, np.intp)
         self._weights = self._root = np.empty(0)
-        self._cumulative = None, self._weights
 
     def _plan(self, pooled: Regression) -> None:
         d = self._cards.shape[1]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import astuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,7 +16,6 @@ from agents.linear.evidence import (
     pair_evidence,
     strongest_opponents,
 )
-from agents.linear.feedback import RecentViews, solicited
 from agents.linear.gaps import HUGE, Proposal, direction_variances, unit_direction
 from agents.linear.regression import Regression
 from sfv_gym import Problem
@@ -28,12 +28,15 @@ from sfv_gym.stats.design.solver import direction_design
 from sfv_gym.stats.least_squares import TINY_RIDGE, Fit, information, inverse_root
 from sfv_gym.stats.noise import noise_ceiling
 from sfv_gym.stats.rewards import cap_outliers
+from sfv_gym.stats.samples import SampleStore
 from sfv_gym.stats.threads import one_thread
 
 NOISE_SHARE = UNIT_SHARE = 0.1  # of δ, for a noise that is not given and for a relative goal's unit
 REJECT_BELOW = 0.01  # the p-value at which an assumption fails; a false alarm only delays the stop
 FEWEST_TO_TEST = 300  # views, without which the tests of the assumptions would miss too much
 PRECISE = 4  # the range of the cards' means, in standard deviations, at which few views test them
+# The most views, and the most values of user features, that are kept to test whether users differ.
+MOST_VIEWS, MOST_CELLS = 100_000, 2_000_000
 
 # These set the pace. The proof holds for any values.
 SMALLEST = 2.5  # samples a feature in the smallest batch: fewer would round too coarsely
@@ -84,17 +87,17 @@ class GapDesign(StoppingAgent):
     saved = Saved(
         options={"sets": "_sets"},
         state={"unsolicited": "unsolicited"}
-        | private("pending n_pending recent used rss freedom weights aims")
+        | private("pending n_pending used rss freedom weights aims")
         | private("opponents dropped defeats means batches"),
-        rebuilt=("_smallest", "_best_only", "_to_drop", "_to_keep", "_for_unit"),
-        parts={"recent": RecentViews, "defeats": GapEvidence, "means": GapEvidence, "batches": Fit},
+        rebuilt=("_smallest", "_best_only", "_to_drop", "_to_keep", "_for_unit", "_recent"),
+        parts={"defeats": GapEvidence, "means": GapEvidence, "batches": Fit},
     )
 
     def __init__(self, problem: Problem, *, seed: int | None = None, sets: str = "valid") -> None:
         super().__init__(problem, seed=seed, sets=sets)
         self.unsolicited = self._n_pending = 0
         self._pending = np.zeros(len(self._cards), np.int64)  # showings that await their feedback
-        self._recent = RecentViews([])
+        self._recent = SampleStore(problem.n_user_features)
 
     def warm_start(
         self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
@@ -248,8 +251,10 @@ class GapDesign(StoppingAgent):
     def _object(self, pooled: Regression) -> str:
         if objection := super()._object(pooled):
             return objection
-        users, shown, rewards = self._recent.table(self.problem.n_user_features)
-        residuals = cap_outliers(rewards - pooled.fitted[shown])
+        self._recent.trim(self._most_recent)
+        recent = self._recent.all()
+        users, shown = recent.users, recent.shown
+        residuals = cap_outliers(recent.rewards - pooled.fitted[shown])
         p_value, features = user_effect(self._cards, users, shown, residuals)
         if p_value < REJECT_BELOW:
             names = self.problem.user_feature_names
@@ -295,10 +300,37 @@ class GapDesign(StoppingAgent):
         self.unsolicited += int((~own).sum())
         self._fresh.add(shown[own], rewards[own])
         self._recent.add(users[own], shown[own], rewards[own])
+        if self._log.samples % self._most_recent < len(shown):
+            self._recent.trim(self._most_recent)
+
+    @property
+    def _most_recent(self) -> int:
+        return min(MOST_VIEWS, MOST_CELLS // self.problem.n_user_features)
+
+    def _to_record(self) -> Record:
+        return super()._to_record() | {"recent": {"blocks": [astuple(self._recent.all())]}}
 
     def _from_record(self, record: Record) -> None:
         super()._from_record(record)
         self._share_delta()
+        for block in record["recent"]["blocks"] if "recent" in record else ():
+            self._recent.add(*block)
+
+
+def solicited(pending: Ints, shown: Ints) -> Bools:
+    """Marks the feedback that answers `pending` showings, and takes it off those counts.
+
+    For each card that is the earliest feedback, whatever its reward.
+    """
+    own = np.ones(len(shown), bool)
+    np.subtract.at(pending, shown, 1)
+    if (pending[shown] < 0).any():
+        order = np.argsort(shown, kind="stable")
+        cards = shown[order]
+        later = cards.searchsorted(cards, side="right") - 1 - np.arange(len(cards))
+        own[order] = pending[cards] + later >= 0
+        pending[cards] = np.maximum(pending[cards], 0)
+    return own
 
 
 def round_for(

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from agents import RAGE, GapDesign
-from agents.linear.feedback import solicited
+from agents.linear.gap_design import solicited
 from sfv_gym import Problem
 from sfv_gym.stats.sequential import boundary
 
@@ -153,3 +153,14 @@ def test_an_easy_answer_waits_until_a_minority_could_have_shown_itself(noise):
             shown = agent.act(users)
             agent.observe(users, shown, rng.normal(shown == (users[:, 0] < 0.2), 0.1))
             assert not agent.done
+
+
+def test_only_the_latest_views_are_kept_and_saved(monkeypatch, tmp_path):
+    monkeypatch.setattr("agents.linear.gap_design.MOST_VIEWS", 50)
+    agent = GapDesign(Problem.best_card(np.eye(3), np.eye(3), 1, noise=1e3), seed=0)
+    for users in np.arange(700.0).reshape(100, 7, 1):
+        agent.observe(users, agent.act(users), np.sin(users[:, 0]))
+    agent.save(tmp_path / "agent.npz")
+    kept = GapDesign.load(tmp_path / "agent.npz")._recent.all().users[:, 0]
+    assert 50 <= len(kept) < 107
+    assert kept.tolist() == list(range(700 - len(kept), 700))
