@@ -1,5 +1,6 @@
 """The ledger under a kill, a full disk and commands at once, and in later releases."""
 
+import errno
 import itertools
 import json
 import os
@@ -129,6 +130,19 @@ def test_a_full_disk_changes_nothing(scene):
             refused += 1
         assert contents(folder) == after
     assert refused >= 2
+
+
+def test_views_are_kept_only_once_their_file_is_on_the_disk(start, users, tmp_path, monkeypatch):
+    campaign, sizes = start(), []
+
+    def full(file):
+        sizes.append(os.fstat(file).st_size)
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(OSError, match=r"No space.*shown\.csv"):
+        campaign.assign(users(3), out=tmp_path / "shown.csv")
+    assert (campaign.views, sizes[0] > 0) == (0, True)
 
 
 def test_commands_at_once_lose_nothing_and_count_nothing_twice(start, users, clicks, tmp_path):
