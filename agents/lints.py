@@ -153,9 +153,8 @@ class LinTS(CardAgent):
     @one_thread()
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
         if not self._user_gram[0, 0] and self.problem.ids_only:  # nothing tells the cards apart
-            return self._replace_barred(
-                self.rng.integers(len(self._cards), size=len(users)), allowed
-            )
+            anything = self.rng.integers(len(self._cards), size=len(users))
+            return self._replace_barred(anything, allowed)
         shown, width = np.empty(len(users), np.intp), len(self._cards) * self._shape[0]
         for block in blocks(len(users), max(len(self._mean), width), _BLOCK_CELLS):
             scores = self._draw(self._terms(users[block]))
@@ -325,15 +324,15 @@ class LinTS(CardAgent):
         """The upper factor of Θ's precision: the prior's and the Gram matrix, less what w takes."""
         (terms, rank), seen = self._shape, np.flatnonzero(self._sums.grams[:, 0, 0])
         grams, pulls, features = self._sums.grams[seen], pulls[seen], self._features[seen]
-        if self._gram is not None:
-            precision, sizes = self._gram.copy(), self._gram.diagonal()
-            for part in blocks(len(seen), terms * max(terms, rank), _BLOCK_CELLS):
-                taken = grams[part].swapaxes(1, 2) @ pulls[part]
-                add_kronecker_sum(precision, -taken, features[part])
-        else:
+        if self._gram is None:
             precision = np.zeros((terms * rank, terms * rank))
             sizes = (np.einsum("cii->ic", grams) @ features**2).ravel()
-            add_kronecker_sum(precision, grams - grams @ pulls, features)
+        else:
+            precision, sizes = self._gram.copy(), self._gram.diagonal()
+        for part in blocks(len(seen), terms * max(terms, rank), _BLOCK_CELLS):
+            taken = grams[part].swapaxes(1, 2) @ pulls[part]
+            left = grams[part] - taken if self._gram is None else -taken
+            add_kronecker_sum(precision, left, features[part])
         raw, same = np.linalg.inv(standard), np.arange(rank)
         precision.reshape(terms, rank, terms, rank)[:, same, :, same] += ridge * raw @ raw.T
         rounding = _JITTER * len(precision) ** 0.5 * np.finfo(float).eps

@@ -59,9 +59,8 @@ class SuccessiveHalving(PerCardAgent):
     ) -> None:
         super().__init__(problem, seed=seed)
         self.factor = real_number("factor", factor, 1.1)
-        self.finalists = whole_number(
-            "finalists", 2 * problem.k if finalists is None else finalists
-        )
+        finalists = 2 * problem.k if finalists is None else finalists
+        self.finalists = whole_number("finalists", finalists)
         n = len(self._lookup.worth_showing)
         last = min(self.finalists, n)
         rounds = 1 + math.ceil(math.log(n / last, self.factor) - 1e-9)

@@ -109,6 +109,8 @@ class RidgeAgent(CardAgent):
         rewards = rewards - self._first_reward
         self._squares += float(rewards @ rewards)
         cards, prior = self._sums.add(self._terms(users), shown, rewards), self._prior
+        if self._sums.grams[:, 0, 0].sum() >= self._next_review:
+            return  # the review that follows inverts them all
         if len(cards) and 2 * np.bincount(shown).max() < len(prior.transform):
             inverses = add_to_inverses(self._inverses[cards], self._in_units(users), shown)
         else:  # with so many views of one card, inverting anew is faster
@@ -117,8 +119,7 @@ class RidgeAgent(CardAgent):
         self._weights[cards], self._covariances[cards] = self._posteriors(prior, cards, inverses)
 
     def _review(self) -> None:
-        self._prior, fitted = self._fit_prior(), self.scale or self.hybrid
-        self._next_review = int(_GROWTH * self.samples) + 1 if fitted else np.inf
+        self._prior, self._next_review = self._fit_prior(), int(_GROWTH * self.samples) + 1
         self._inverses = self._invert(self._prior, slice(None))
         self._weigh_all()
 
@@ -182,11 +183,13 @@ class RidgeAgent(CardAgent):
         return prior
 
     def _terms(self, users: Floats) -> Floats:
-        return np.column_stack([np.ones(len(users)), users - self._origin if self.scale else users])
+        return np.column_stack([np.ones(len(users)), users - self._origin])
 
     def _in_units(self, users: Floats) -> Floats:
         """What the ridges regress on."""
-        return self._terms(users) @ self._prior.transform.T if self.scale else users
+        if self.scale:
+            return self._terms(users) @ self._prior.transform.T
+        return users.astype(float, copy=False)
 
     def _features(self, cards: Floats) -> Floats:
         """If `scale`, a constant and standardised features with a total variance of 1."""
@@ -244,17 +247,20 @@ class LinUCB(RidgeAgent):
 
     def _priorities(self, terms: Floats, means: Floats) -> Floats:
         """Rough widths settle most users' choice, and only the others get exact ones."""
+        if not (self.samples or self.hybrid):  # every card has the same width
+            return means
         radius, covariances = self.alpha * self._prior.unit, self._covariances
 
-        def bounds(rows: Bools | slice, variances: Floats) -> Floats:
-            return np.asarray(np.add(means[rows], radius * np.sqrt(np.abs(variances)), order="F"))
+        def bounds(means: Floats, variances: Floats) -> Floats:
+            # Card by card in memory, which makes the comparisons across cards quick.
+            return np.asarray(np.add(means, radius * np.sqrt(np.abs(variances)), order="F"))
 
         if min(terms.shape) < MANY_TERMS:
-            return bounds(slice(None), quadratic_forms(terms, covariances))
-        low, high = (bounds(slice(None), x) for x in quadratic_bounds(terms, covariances))
+            return bounds(means, quadratic_forms(terms, covariances))
+        low, high = (bounds(means, x) for x in quadratic_bounds(terms, covariances))
         beaten = high < low.max(axis=1, keepdims=True)
         unsure = (~beaten).sum(axis=1) > 1
-        high[unsure] = bounds(unsure, quadratic_forms(terms[unsure], covariances))
+        high[unsure] = bounds(means[unsure], quadratic_forms(terms[unsure], covariances))
         return high
 
 

@@ -136,3 +136,9 @@ def test_large_batches_of_many_features_get_mabwiser_s_choices(offset):
     new = rng.normal(offset, 1, (2_000, 40))
     assert ours.act(new).tolist() == theirs.predict(new)
     assert set(ours.act(new, allowed=np.arange(6) > 3)) == {4, 5}
+
+
+def test_users_in_single_precision_get_the_same_cards():
+    users, new = (np.float32(x + 3_000) for x in (USERS, NEW))
+    agent = taught(users=users, rewards=0 * REWARDS, hybrid=False, scale=False)
+    assert (agent.act(new) == agent.act(new.astype(float))).all()
