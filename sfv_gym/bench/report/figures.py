@@ -57,14 +57,13 @@ class Figures:
         by_name: dict[str, Charts] = defaultdict(list)
         for setting in self._settings:
             # The figures of the ranking metric come first.
-            for chart in sorted(
-                setting.scoring.charts, key=lambda x: setting.rank_by not in x.metrics
-            ):
+            charts = sorted(setting.scoring.charts, key=lambda x: setting.rank_by not in x.metrics)
+            for chart in charts:
                 by_name[chart.name].append((setting, chart))
         kinds = {"bars": self._bars, "curve": self._curves, "stop": self._stops}
-        for name, charts in by_name.items():
-            chart = charts[0][1]
-            for figure, note in kinds[chart.kind](charts):
+        for name, group in by_name.items():
+            chart = group[0][1]
+            for figure, note in kinds[chart.kind](group):
                 yield ReportFigure(file_name(name), chart.title, chart.caption + note, figure)
         yield from self._segments()
 
@@ -167,15 +166,15 @@ class Figures:
                 found.append(panels.LinePanel(title, x_label, y_label, rows))
         if found:
             caption = "The ranking metric against each argument that is swept."
-            yield ReportFigure(
-                "sweeps", "Sweeps", caption, partial(panels.line_figure, found, self._styles)
-            )
+            figure = partial(panels.line_figure, found, self._styles)
+            yield ReportFigure("sweeps", "Sweeps", caption, figure)
 
     def _segments(self) -> Iterator[ReportFigure]:
         rows = self._results.importances
         rows = rows[rows["setting"].isin(rows["setting"].unique()[:MOST_SETTINGS])]
-        if len(rows):
+        if rows["importance"].any():
             table = rows.pivot_table("importance", ["setting", "agent"], "feature", sort=False)
+            table = table.loc[table.any(axis=1), table.any()]  # one segment separates nobody
             leading = table.mean().sort_values(ascending=False).index
             figure = partial(panels.share_figure, table[leading], self._styles)
             caption = (
