@@ -94,9 +94,8 @@ class ScikitLearn(Adapter):
         if self._lookup.target_rows.max() >= 0:
             folds = np.arange(len(samples)) % _FOLDS
             for fold in range(_FOLDS):
-                means[folds == fold] = self._means(samples[folds != fold])[
-                    samples.shown[folds == fold]
-                ]
+                held = folds == fold
+                means[held] = self._means(samples[~held])[samples.shown[held]]
             self._card_means = self._means(samples)
         rows = self._rows(samples.users, self._cards[samples.shown], means)
         self.regressor.fit(rows, samples.rewards)

@@ -84,9 +84,8 @@ class VowpalWabbit(Adapter):
     def _score(self, users: Floats, cards: Floats) -> Floats:
         offers = [np.arange(len(cards))] * len(users)
         answers = self._ask(users, self._card_lines(cards), offers)
-        return -np.array(
-            [[card.get_partial_prediction() for card in offer] for _, offer in answers]
-        )
+        costs = [[card.get_partial_prediction() for card in offer] for _, offer in answers]
+        return -np.array(costs)
 
     def _ask(
         self, users: Floats, lines: list[str], offers: Sequence[Ints]
@@ -98,10 +97,8 @@ class VowpalWabbit(Adapter):
         used = np.unique(np.concatenate(offers)).tolist()
         parsed = dict(zip(used, self.workspace.parse([lines[i] for i in used]), strict=True))
         for user, offer in zip(users, offers, strict=True):
-            shared, cards = (
-                self.workspace.parse(_user_line(user)),
-                [parsed[i] for i in offer.tolist()],
-            )
+            shared = self.workspace.parse(_user_line(user))
+            cards = [parsed[i] for i in offer.tolist()]
             yield self.workspace.predict(shared + cards), cards
             self.workspace.finish_example(shared)
         self.workspace.finish_example(list(parsed.values()))

@@ -127,9 +127,8 @@ class GapDesign(StoppingAgent):
         problem, n, unit = self.problem, len(self._targets), EARLIEST * self._smallest
         spent = RESTART_SHARE + NOISE_SHARE * (problem.noise is None) + UNIT_SHARE * self._relative
         delta, top = self._delta * (1 - spent), problem.among_top
-        self._to_drop = Threshold(
-            delta if self._best_only else delta / (2 * min(problem.k, n)), unit
-        )
+        each = delta if self._best_only else delta / (2 * min(problem.k, n))
+        self._to_drop = Threshold(each, unit)
         self._to_keep = Threshold(delta / max(top * (n - top) if top else 2 * (n - 1), 1), unit)
         self._for_unit = Threshold(UNIT_SHARE * self._delta / (2 * n), unit)
 
@@ -264,9 +263,8 @@ class GapDesign(StoppingAgent):
             return "the cards' mean rewards are not linear in their features"
         # So few views reveal a card's own offset only if the noise is small beside the means.
         precise = np.ptp(pooled.fitted) > PRECISE * pooled.noise
-        testable = (users != users[:1]).any() or (
-            precise and len(self._cards) > len(pooled.fit.theta)
-        )
+        more_cards = len(self._cards) > len(pooled.fit.theta)
+        testable = (users != users[:1]).any() or (precise and more_cards)
         if testable and pooled.sums.samples < FEWEST_TO_TEST:
             return "it needs more views to test that users agree and that the means are linear"
         return ""

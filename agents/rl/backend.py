@@ -78,9 +78,8 @@ def preferences(model: Any, observations: Floats) -> Floats:
 
 def get_weights(model: Any) -> dict[str, Any]:
     """Under the names that they have in a saved file. SAC's entropy coefficient is among them."""
-    return dict(
-        model.get_parameters(), pytorch_variables={_ENTROPY: getattr(model, _ENTROPY, None)}
-    )
+    entropy = {_ENTROPY: getattr(model, _ENTROPY, None)}
+    return dict(model.get_parameters(), pytorch_variables=entropy)
 
 
 def set_weights(model: Any, weights: Mapping[str, Any]) -> None:

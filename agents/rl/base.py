@@ -91,11 +91,8 @@ class RLAgent(Agent):
                 return bool(steps % rollout == 0)
             return not episode.ended
 
-        if (
-            isinstance(self.problem, Problem)
-            and not self._prefers
-            and isinstance(episode.action_space, Box)
-        ):
+        shows_cards = isinstance(self.problem, Problem) and not self._prefers
+        if shows_cards and isinstance(episode.action_space, Box):
             raise ValueError(
                 "This environment takes preference vectors: pass actions='preferences'"
             )
@@ -124,9 +121,8 @@ class RLAgent(Agent):
         if allowed is None:
             return drawn
         advice, shown = self.recommend(users, self.problem.explore_cards), np.atleast_1d(drawn)
-        mask = self.problem.check_allowed(
-            allowed, len(shown), advice.n_cards, self.problem.explore_ids
-        )
+        ids = self.problem.explore_ids
+        mask = self.problem.check_allowed(allowed, len(shown), advice.n_cards, ids)
         kept = np.broadcast_to(mask, advice.scores.shape)[np.arange(len(shown)), shown]
         shown = np.where(kept, shown, np.where(mask, advice.scores, -np.inf).argmax(axis=1))
         return shown if np.ndim(users) == 2 else int(shown[0])
@@ -276,9 +272,8 @@ class RLAgent(Agent):
         batch = as_matrix("observations", rows, *self.model.observation_space.shape)
         seen = standard_observations(self._observations, batch)
         width = len(self.problem.explore_cards) if video else 1
-        chosen = [
-            self._choose(seen[block], deterministic) for block in blocks(len(seen), width, 1 << 22)
-        ]
+        parts = blocks(len(seen), width, 1 << 22)
+        chosen = [self._choose(seen[part], deterministic) for part in parts]
         actions = np.concatenate(chosen) if chosen else np.empty(0, np.intp)
         if np.ndim(users) == 2:
             return actions

@@ -93,9 +93,8 @@ class Manifest:
     def from_json(cls, text: bytes) -> Manifest:
         try:
             fields = json.loads(text)
-            fields = upgrade(
-                "results manifest", fields, fields.pop("sfv_gym_results"), FORMAT_VERSION
-            )
+            version = fields.pop("sfv_gym_results")
+            fields = upgrade("results manifest", fields, version, FORMAT_VERSION)
             scorings = [_scoring(**one) for one in fields.pop("scorings")]
             fields["settings"] = [
                 SettingInfo(**one | {"scoring": scorings[one["scoring"]]})

@@ -11,7 +11,7 @@ from sfv_gym import __version__
 from sfv_gym.bench.experiment.agents import AgentSpec, agent_tables
 from sfv_gym.bench.experiment.definition import Experiment
 from sfv_gym.bench.experiment.labels import setting_labels
-from sfv_gym.bench.experiment.manifest import Manifest, PlannedRun, RunRecord, Scoring, SettingInfo
+from sfv_gym.bench.experiment.manifest import Manifest, PlannedRun, RunRecord, SettingInfo
 from sfv_gym.bench.experiment.recipe import experiment_file, origin
 from sfv_gym.bench.experiment.settings import Setting, SettingReader, for_seed
 from sfv_gym.bench.experiment.snapshot import Snapshot
@@ -170,21 +170,6 @@ def _infos(pairings: list[tuple[Setting, Agents]], rank_by: str | None) -> list[
     for (setting, agents), label in zip(pairings, labels, strict=True):
         if label in infos:  # a default was spelt out in one table and not in another
             label = f"{label} ({len(infos) + 1})"
-        about = setting.description
-        first = one_of(
-            f"metric of {label} for rank_by:", rank_by or about.leading[0], about.metrics
-        )
-        leading = list(dict.fromkeys([first, *about.leading]))
-        scoring = Scoring(about.metrics, leading, list(about.charts), about.unit, about.spent)
         options = {name: spec.options_text for name, spec in agents.items()}
-        infos[label] = SettingInfo(
-            label,
-            setting.env,
-            setting.shown,
-            options,
-            scoring,
-            about.length,
-            setting.horizon,
-            about.about,
-        )
+        infos[label] = setting.info(label, options, rank_by)
     return list(infos.values())

@@ -13,6 +13,7 @@ import numpy as np
 
 from sfv_gym.bench.experiment.environments import Environment
 from sfv_gym.bench.experiment.labels import short_name
+from sfv_gym.bench.experiment.manifest import Scoring, SettingInfo
 from sfv_gym.bench.experiment.snapshot import Snapshot
 from sfv_gym.bench.experiment.sweeps import Table, as_list, combinations, flat
 from sfv_gym.core.description import Description
@@ -51,6 +52,15 @@ class Setting:
     def key(self) -> str:
         objects = sorted((name, snapshot.key) for name, snapshot in self.objects.items())
         return digest(self.environment.key, json.dumps(self.arguments, sort_keys=True), objects)
+
+    def info(self, label: str, agents: dict[str, str], rank_by: str | None) -> SettingInfo:
+        """What the results keep of it, given each agent's options as text."""
+        own = self.description
+        first = one_of(f"metric of {label} for rank_by:", rank_by or own.leading[0], own.metrics)
+        leading = list(dict.fromkeys([first, *own.leading]))
+        scoring = Scoring(own.metrics, leading, list(own.charts), own.unit, own.spent)
+        sizes = own.length, self.horizon
+        return SettingInfo(label, self.env, self.shown, agents, scoring, *sizes, own.about)
 
 
 def for_seed(arguments: Table, seed: int) -> Table:

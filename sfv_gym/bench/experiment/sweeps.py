@@ -28,9 +28,8 @@ def combinations(table: Mapping[str, Any], lists: Collection[str] = ()) -> list[
     choices = []
     for key, given in table.items():
         values = as_list(given)
-        if key in lists and not (
-            values and isinstance(values[0], list | tuple | range | np.ndarray)
-        ):
+        of_lists = values and isinstance(values[0], list | tuple | range | np.ndarray)
+        if key in lists and not of_lists:
             values = [given]
         if not values:
             raise ValueError(f"{key} is an empty list: give it at least one value")

@@ -68,10 +68,8 @@ class Leaderboards:
                 gap = cells.estimate(row.gap, row.gap_low, row.gap_high, self.n_seeds, "+")
                 against = [gap, *cells.significance(row.p_value)]
             rows.append([Cell(agent), rank, *values[:3], *against, *values[3:]])
-        titles, gap_title = (
-            [*map(cells.heading, metrics.values())],
-            f"Gap in {cells.in_sentence(one.metric.label)}",
-        )
+        titles = [*map(cells.heading, metrics.values())]
+        gap_title = f"Gap in {cells.in_sentence(one.metric.label)}"
         head = ["Agent", "Rank", *titles[:3], gap_title, *cells.TEST, *titles[3:]]
         return ResultTable(f"leaderboard-{number}", setting.label, cells.INTERVALS, head, rows)
 

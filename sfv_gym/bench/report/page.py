@@ -33,6 +33,7 @@ def write_report(results: Results) -> None:
             # The page would be several times as large if later figures offered more than a PDF.
             offered = {x: saved[x] for x in FIGURE_FORMATS[: 1 if figures else None]}
             figures.append((figure, Picture(narrow, saved["svg"]), offered))
+    failed = results.failures.groupby("agent", sort=False)
     page = render(
         __package__,
         "page.html.j2",
@@ -43,9 +44,7 @@ def write_report(results: Results) -> None:
         figures=figures,
         most_settings=MOST_SETTINGS,
         segments=_first_segments(results),
-        failures=[
-            (len(runs), runs.iloc[0]) for _, runs in results.failures.groupby("agent", sort=False)
-        ],
+        failures=[(len(runs), runs.iloc[0]) for _, runs in failed],
         needs_python=PYTHON_OBJECT in results.manifest.experiment,
         versions=sorted(set(results.frame["versions"]) - {""}),
     )

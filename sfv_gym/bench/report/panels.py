@@ -249,9 +249,8 @@ def stop_figure(rows: pd.DataFrame, title: str, styles: AgentStyles, width: floa
         axes.annotate(note, (end, y), (4, 0), textcoords="offset points", va="center", size=7.5)
     lowest = min([*rows["mean"], *rows["floor"][rows["floor"] > 0]]) / 10
     highest = rows[["mean", "high", "floor"]].max().max()
-    axes.set(
-        xscale="log", xlim=(lowest, highest * (highest / lowest) ** (0.35 * (WIDE / width) ** 2))
-    )
+    room = (highest / lowest) ** (0.35 * (WIDE / width) ** 2)  # for the notes
+    axes.set(xscale="log", xlim=(lowest, highest * room))
     axes.xaxis.set_major_formatter(brief)
     axes.xaxis.set_minor_locator(NullLocator())
     return figure

@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 
 from rich import box
-from rich.console import Console
+from rich.console import Console, JustifyMethod
 from rich.table import Table
 
 from sfv_gym.bench.report.formats import ResultTable
@@ -56,9 +56,8 @@ def _print_table(console: Console, table: ResultTable) -> None:
     shown = slice(min(max(console.width // _COLUMN_WIDTH, 5), 8))
     text = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
     for place, title in enumerate(table.head[shown]):
-        text.add_column(
-            title.rstrip("\xa0↑↓"), justify="right" if place else "left", overflow="fold"
-        )
+        side: JustifyMethod = "right" if place else "left"
+        text.add_column(title.rstrip("\xa0↑↓"), justify=side, overflow="fold")
     names = [table.head[0], *(row[0].text for row in table.rows)]  # folded only if very long
     text.columns[0].width = min(max(map(len, names)), console.width // 3)
     for row in table.rows:
