@@ -170,9 +170,10 @@ def test_without_an_offset_the_added_constant_does_not_blur_distant_targets():
     assert scores[0] == pytest.approx(targets @ theta, abs=0.2)
 
 
-def test_on_wide_cards_the_mean_is_exact_and_the_spreads_are_close(monkeypatch, tmp_path):
+@pytest.mark.parametrize("width", [40, 15])
+def test_on_wide_cards_the_mean_is_exact_and_the_spreads_are_close(width, monkeypatch, tmp_path):
     rng = np.random.default_rng(0)
-    cards, users = rng.normal(size=(60, 40)), rng.normal(5, [1, 100], (300, 2))
+    cards, users = rng.normal(size=(60, width)), rng.normal(5, [1, 100], (300, 2))
     shown = rng.integers(60, size=300)
     rewards = cards[shown, 0] * (users[:, 0] - 5) + rng.normal(size=300)
 
