@@ -146,6 +146,9 @@ class Agent(ABC):
         Args:
             env: The environment to play.
             steps: The most steps to take.
+
+        Raises:
+            ValueError: `steps` or `batch_size` is not a count, or an action is out of range.
         """
         episode = env if isinstance(env, Episode) else Episode(env)
         last = math.inf if steps is None else episode.steps + whole_number("steps", steps, 0)
