@@ -123,7 +123,7 @@ class CardAgent(Agent):
         if info and (late := late_feedback(info)) is not None:
             if not len(late[2]):
                 return
-            users, actions, rewards = late
+            (users, actions, rewards), info = late, None
         user = self._single(users)
         if user is not None and isinstance(rewards, float) and math.isfinite(rewards):
             if type(actions) is not int or not 0 <= actions < len(self._cards):
@@ -135,7 +135,7 @@ class CardAgent(Agent):
         else:
             feedback = self._check_feedback(users, actions, rewards)
             self._flush()
-            self._record(*feedback)
+            self._record_call(*feedback, info)
             self.samples += len(feedback[0])
         if self.samples >= self._next_review:
             self._decide()
@@ -283,6 +283,10 @@ class CardAgent(Agent):
         if np.atleast_1d(rewards).shape != shown.shape:
             raise ValueError(f"rewards must have shape {shown.shape}, got {np.shape(rewards)}")
         return batch, shown, as_matrix("rewards", np.reshape(rewards, (-1, 1))).ravel()
+
+    def _record_call(self, users: Floats, shown: Ints, rewards: Floats, info: Info) -> None:
+        """`_record` for views that came in one call, with its `info`."""
+        self._record(users, shown, rewards)
 
     def _flush(self) -> None:
         if self._inbox:

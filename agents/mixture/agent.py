@@ -23,7 +23,6 @@ from agents.mixture.record import model_from, model_record
 from agents.mixture.views import CONTEXTS, ViewHistory, contexts_of
 from sfv_gym import Policy, Problem, Recommendation
 from sfv_gym.core.agent import Info
-from sfv_gym.core.delay import late_feedback
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import probability, whole_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
@@ -69,10 +68,10 @@ class SegmentMixture(CardAgent):
     needs_span = False
     reads_late_feedback = True
     saved = Saved(
-        version=3,
+        version=4,
         options=private("stop_at max_segments aim"),
-        state=private("next_revision passes served forgotten recorded in_bulk"),
-        rebuilt=("_store", "_info", "_catalogue", "_model", "_latest", "_sampler"),
+        state=private("next_revision passes served forgotten recorded"),
+        rebuilt=("_store", "_catalogue", "_model", "_latest", "_sampler"),
     )
 
     def __init__(
@@ -92,14 +91,12 @@ class SegmentMixture(CardAgent):
             self._stop_at = probability("stop_at", stop_at)
         self._max_segments = whole_number("max_segments", max_segments, 1, 32)
         self._aim, self._store = aim, [ViewHistory.empty(problem.n_user_features)]
-        self._in_bulk = False
-        self._info: Info = None  # of the batch that is being observed
         with one_thread():
             self._catalogue = Catalogue(problem)
             # `_model` is as of the last review and steers the cards; `_latest` has seen every view.
             self._model = Mixture.blank(self._catalogue.features, problem.n_user_features)
         self._latest: Adviser | None = None
-        self._follow(Plan.first(self._catalogue))
+        self._follow(Plan.first(self._catalogue), in_bulk=False)
         self._served = self._recorded = self._forgotten = self._next_revision = 0
         self._passes = 0  # reviews in a row that met the stopping rule
         self._next_review = self._within_budget(min(4 * len(self._cards) + 20, _FIRST_REVIEW))
@@ -142,19 +139,9 @@ class SegmentMixture(CardAgent):
             ValueError: A shape, index or label is wrong, or a value is not finite. The agent then
                 learns nothing from the call.
         """
-        given = {}
-        if isinstance(info, dict) and late_feedback(info) is None:
-            given = {name: info[name] for name in CONTEXTS if name in info}
-        if not given and isinstance(rewards, float):
-            return super().observe(users, actions, rewards, info)
-        self._flush()
-        self._info = given
-        try:
-            super().observe(
-                users, actions, [rewards] if isinstance(rewards, float) else rewards, info
-            )
-        finally:
-            self._info = None
+        if isinstance(rewards, float) and isinstance(info, dict) and info.keys() & CONTEXTS:
+            rewards = [rewards]  # a lone view would wait for others, without its `info`
+        super().observe(users, actions, rewards, info)
 
     def forecast(self, users: ArrayLike) -> RewardForecast:
         """Forecast the mean reward of showing each of `users` their `best` card.
@@ -237,15 +224,18 @@ class SegmentMixture(CardAgent):
         self._served += len(users)
         return self._sampler.draw(users)
 
-    def _record(self, users: Floats, shown: Ints, rewards: Floats) -> None:
+    def _record(self, users: Floats, shown: Ints, rewards: Floats, info: Info = None) -> None:
         if n := len(shown):
-            contexts = contexts_of(self._recorded, n, self._info)
+            contexts = contexts_of(self._recorded, n, info)
             cards = self._catalogue.explorable[shown]
             self._store.append(ViewHistory(users.astype(float), cards, rewards.copy(), contexts))
             self._latest, self._recorded = None, self._recorded + n
-            self._in_bulk = self._info is not None and n >= _BULK / 2
+            self._sampler.in_bulk = info is not None and n >= _BULK / 2
         if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):
             self._next_review = self.samples
+
+    def _record_call(self, users: Floats, shown: Ints, rewards: Floats, info: Info) -> None:
+        self._record(users, shown, rewards, info if isinstance(info, dict) else {})
 
     def _review(self) -> None:
         # A stop is confirmed only by a revision that finds no further taste to spoil it.
@@ -266,7 +256,7 @@ class SegmentMixture(CardAgent):
         batch = views_to_refit(self._model)
         near = self.samples < self._next_revision < self.samples + 1.4 * batch
         self._next_review = self._next_revision if near else self.samples + batch
-        self._follow(self._planned(views))
+        self._follow(self._planned(views), self._sampler.in_bulk)
 
     def _planned(self, views: ViewHistory) -> Plan:
         """For the views until the next review."""
@@ -283,12 +273,13 @@ class SegmentMixture(CardAgent):
         # A stop must rule out that some users like a poor card, so half of the views go evenly.
         return replace(plan, table=(plan.table + Plan.first(catalogue).table) / 2)
 
-    def _follow(self, plan: Plan, phases: Floats | None = None) -> None:
+    def _follow(self, plan: Plan, in_bulk: bool, phases: Floats | None = None) -> None:
         phases = self.rng.random(len(plan.table)) if phases is None else phases
-        earn = self._aim == "earn"
+        goal, earn = self.problem.goal, self._aim == "earn"
         self._sampler = Sampler(
-            self._model, self._catalogue, self.problem.goal, earn, plan, phases, self._in_bulk
+            self._model, self._views(), self._catalogue, goal, earn, plan, phases
         )
+        self._sampler.in_bulk = in_bulk
 
     def _views(self) -> ViewHistory:
         """The stored views, with cards as rows of the catalogue."""
@@ -354,19 +345,20 @@ class SegmentMixture(CardAgent):
 
     def _from_record(self, record: Record) -> None:
         super()._from_record(record)
-        if "model" not in record:  # an earlier release's, whose views are learned again
+        if "views" in record:
+            self._store = [ViewHistory(*record["views"])]
+        else:
             self._record(**record["kept"])
+        if "model" not in record:  # an earlier release's, whose views are learned again
             if self.samples >= _FIRST_REVIEW:
                 self._decide()
             return
-        self._store = [ViewHistory(*record["views"])]
         if self._catalogue.embedding:
             self._catalogue.embedding.axes, self._catalogue.features = record["embedding"]
         with one_thread():
             self._model = model_from(record["model"], self._catalogue.features)
             table, kinds, phases, in_bulk = record["plan"]
-            self._follow(Plan(table, kinds), phases)
-            self._sampler.in_bulk = in_bulk
+            self._follow(Plan(table, kinds), in_bulk, phases)
             if latest := record["latest"]:
                 features = self._catalogue.features
                 self._latest = self._adviser(

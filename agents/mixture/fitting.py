@@ -19,7 +19,7 @@ from sfv_gym.stats.rewards import cap_outliers
 
 # Fewer cards than this are likelier to be kinds of content that suit different people. The odds of
 # a click are then expected to vary up to the second figure times as much by taste as by card.
-_MANY_CARDS, _STRONGEST = 300, 6.0
+_MANY_CARDS, _STRONGEST = 300, 12.0
 _VIEWS_FOR_LINK = 1_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried

@@ -27,8 +27,8 @@ def model_record(model: Mixture) -> Record:
 
 
 def model_from(record: Record, features: Floats) -> Mixture:
-    scaling, (own, columns, curves), gate, tastes, stretch = record["audience"]
-    inputs = GateInputs(Scaling(*own), columns, Tastes(*curves))
+    scaling, (own, columns), gate, tastes, stretch = record["audience"]
+    inputs = GateInputs(Scaling(*own), columns)
     audience = UserModel(Scaling(*scaling), inputs, Gate(*gate), Tastes(*tastes), stretch)
     name, centre, scale = record["family"]
     parts = [_part_from(part, features) for part in record["parts"]]

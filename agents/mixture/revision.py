@@ -9,11 +9,11 @@ import numpy as np
 from agents.mixture.cards.effects import Priors
 from agents.mixture.cards.shrinkage import KERNEL, LINEAR, N_BLOCKS, SHARED
 from agents.mixture.fitting import MixtureFit, with_audience
-from agents.mixture.model import Mixture
 from agents.mixture.rewards import ClickOdds
 from agents.mixture.users.gate import Gate, between
 from agents.mixture.users.scaling import Scaling
-from agents.mixture.users.segments import MARGIN, SegmentSearch
+from agents.mixture.users.segmentation import MARGIN, SegmentFitter
+from agents.mixture.users.segments import SegmentSearch
 from agents.mixture.users.signs import Signs
 from agents.mixture.users.tastes import Tastes
 from agents.mixture.users.vectors import GateInputs, UserModel
@@ -23,9 +23,8 @@ _LATEST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
 _OUTLYING = 4.0  # standard deviations of the noise
 _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
 _LEAST_VIEWS = 100
-# Boundaries may bend where tastes are this many times as strong as expected, and this much curved.
-_STRONG, _CURVED = 2.0, 0.6
-_GATE_INPUTS, _GATE_CURVES = 12, 30
+_GATE_INPUTS = 48
+_LEFT_OVER = 0.05  # where segments leave this share to kernel features, their boundaries may bend
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
 # The entries of a user's vector are limited by time (cards × entries²) and by memory (views ×
 # entries), and are no use far beyond the views that a card gets.
@@ -82,22 +81,22 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
     if most > 1 and len(rows) >= _LEAST_VIEWS and not bent:
         # Segments that personal tastes have overtaken must earn their place again.
         afresh = model.n_segments == 1 or model.individuality > 0.5
-        inputs = _gate_inputs(model, views.users)
-        users = inputs(views.users)
-        gate = (
-            Gate.single(users.shape[1])
-            if afresh
-            else old.gate.moved(old.inputs(views.users), users)
-        )
+        relevant = np.argsort(-(old.stretch**2).sum(axis=1), kind="stable")[:_GATE_INPUTS]
+        inputs = GateInputs(old.scaling, relevant if afresh else old.inputs.columns)
+        users, gate = inputs(views.users), Gate.single(len(relevant)) if afresh else old.gate
         sample = replace(views, users=users, shown=shown, rewards=values - fit.levels[0, rows])
-        search = SegmentSearch(
-            features[used], sample, weights, values - fit.held_out[0, rows], model.family
+        fitter, errors = (
+            SegmentFitter(features[used], sample, weights),
+            values - fit.held_out[0, rows],
         )
-        best = search.improve(gate, priors[0], min(most, _MAX_COEFFICIENTS // features.shape[1]))
+        most, to_beat = min(most, _MAX_COEFFICIENTS // features.shape[1]), fitter.cost(errors)
+        curved = model.individuality > _LEFT_OVER and bool((old.blocks >= KERNEL).any())
+        search = SegmentSearch(fitter, model.family, most, to_beat)
+        best = search.improve(fitter.first(gate, priors[0], errors), curved)
         new = replace(old, inputs=inputs, gate=best.gate)
         if not afresh:
             return refitted(new, best.priors)
-        if len(best.gate) > 1 and best.cost < search.to_beat - MARGIN:
+        if len(best.gate) > 1 and best.cost < to_beat - MARGIN:
             found = refitted(replace(new, tastes=Tastes.none(len(old.stretch))), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
             gain = len(rows) / 2 * np.log(fit.squares[rows].sum() / found.squares[rows].sum())
@@ -106,29 +105,13 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
     return fit if model.n_segments == 1 else refitted(replace(old, gate=Gate.single(0)), priors[0])
 
 
-def _gate_inputs(model: Mixture, users: Floats) -> GateInputs:
-    """The features that matter most, and kernel features where tastes are mostly not linear."""
-    old, segmented = model.audience, model.n_segments > 1
-    relevance = (old.stretch**2).sum(axis=1)
-    if segmented:
-        slopes = old.gate.weights[:, : len(old.inputs.columns)].std(axis=0)
-        relevance[old.inputs.columns] *= 1 + slopes
-    columns = np.argsort(-relevance, kind="stable")[:_GATE_INPUTS]
-    curves = Tastes.none(len(relevance))
-    sizes = model.sizes[old.tastes.blocks] * old.tastes.variances
-    curved = sizes.sum() > _STRONG and sizes @ (old.tastes.blocks >= KERNEL) > _CURVED * sizes.sum()
-    if model.family.linear and (curved or (segmented and len(old.inputs.curves))):
-        curves = Tastes.of(old.scaling(users), old.stretch, _GATE_CURVES)
-        curves = curves[curves.blocks >= KERNEL]
-    return GateInputs(old.scaling, columns, curves)
-
-
 def _with_tastes(fit: MixtureFit) -> MixtureFit:
     model, old, (rows, values, weights) = fit.model, fit.model.audience, _telling(fit)
     features = model.appeal.features
     shown = fit.views.shown[rows]
     means = model.parts[0].appeal.means
-    scaling, guess, n = Scaling.of(fit.views.users), model.family.spread**2, model.n_segments
+    scaling, n = Scaling.of(fit.views.users), model.n_segments
+    guess = model.parts[0].priors.cards.guesses[LINEAR]
     users = scaling(fit.views.users[rows])
     weights /= 1 + old.gate.sharp * weights * between(
         fit.design.vectors[rows, :n].T, means[shown, :n].T
@@ -144,9 +127,9 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         without = model.family.reward(fit.predictors.sum(axis=0)[rows] - effects)
         gain = len(rows) / 2 * np.log(((fit.views.rewards[rows] - without) ** 2).sum() / squares)
         effects += (fit.held_out - fit.predictors)[0, rows]
-        return max(
-            gain, Signs.of(features, shown, columns, errors, weights, effects).evidence(guess)
-        )
+        signs = Signs.of(features, shown, columns, errors, weights, effects).evidence(guess)
+        # Tastes that have shrunk to nothing neither gain nor lose, which is no reason to keep them.
+        return max(gain, signs) if gain > 1 else signs
 
     strength = max(evidence(users / np.sqrt(users.shape[1]), old.blocks >= LINEAR), 0)
     trust = _MOST_TRUST * strength / (strength + _HALF_TRUST * users.shape[1])
@@ -169,7 +152,9 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
     ]
     audience = replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch)
-    priors = [part.priors.with_tastes(features, audience.blocks) for part in model.parts]
+    first, *later = (part.priors for part in model.parts)
+    later = [x.following(first) for x in later]
+    priors = [x.with_tastes(features, audience.blocks) for x in (first, *later)]
     return with_audience(fit, audience, priors, 2 if len(order) or model.personal else 1)
 
 

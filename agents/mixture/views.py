@@ -57,12 +57,17 @@ class ViewHistory:
         return np.unique(self.people * (self.shown.max() + 1) + self.shown, return_inverse=True)[1]
 
 
+def agreement(groups: Ints, scores: Floats) -> float:
+    """The correlation between the `scores` of two views in one group. Scores of 0 are left out."""
+    others = np.bincount(groups, scores != 0)[groups] - 1
+    products = scores @ (np.bincount(groups, scores)[groups] - scores)
+    return float(np.clip(products / (others @ scores**2 + 1e-30), 0, 1))
+
+
 def design_effects(groups: Ints, errors: Floats, weights: Floats) -> Floats:
     """By how many times each view counts for less, as far as the errors of its group agree."""
-    scores, used = np.sqrt(weights) * errors, weights > 0
-    others = (np.bincount(groups, used)[groups] - 1) * used
-    agreement = scores @ (np.bincount(groups, scores)[groups] - scores)
-    return np.asarray(1 + others * np.clip(agreement / (others @ scores**2 + 1e-30), 0, 1))
+    others = (np.bincount(groups, weights > 0)[groups] - 1) * (weights > 0)
+    return np.asarray(1 + others * agreement(groups, np.sqrt(weights) * errors))
 
 
 def contexts_of(first: int, n: int, info: Info = None) -> Ints:

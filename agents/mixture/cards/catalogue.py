@@ -35,7 +35,8 @@ class Catalogue:
         self.explorable, self.targets = rows[: len(explore)], rows[-len(targets) :]
         self._keys = self._keys[first]
         self.ranked = np.isin(self.explorable, self.targets)
-        self.preferred = self.ranked | ~np.isin(self.targets, self.explorable).all()
+        self.explorable_share = float(np.isin(self.targets, self.explorable).mean())  # of targets
+        self.preferred = self.ranked | (self.explorable_share < 1)
 
         low = np.min([table.min(axis=0) for table in tables], axis=0)
         high = np.max([table.max(axis=0) for table in tables], axis=0)

@@ -50,6 +50,10 @@ class Priors:
             self.cards.resized(n_cards, entries),
         )
 
+    def following(self, first: Priors) -> Priors:
+        features, cards = self.features.following(first.features), self.cards.following(first.cards)
+        return Priors(self.levels, features, cards)
+
     def with_tastes(self, features: Floats, entries: Ints) -> Priors:
         """For the same segments, and other tastes."""
         new = self.resized(features, entries)

@@ -24,6 +24,7 @@ _STEPS = np.array([-3, -2, -1.3, -0.8, -0.45, -0.2, 0, 0.2, 0.45, 0.8, 1.3, 2, 3
 _LOG_WIDTHS = np.log(np.gradient(_STEPS))
 _DAMPING = 0.7
 _EM_STEPS = 40
+_LATER_TASTES = 0.25  # more would let one very long view decide a user's best card
 _UNSEEN = 1e4  # an effect whose data are this much vaguer than the first guess says nothing
 # A mixture's variances as multiples of the normal prior's. One more, a multiple of the guess, is
 # for an effect that stands out however alike the others are.
@@ -69,6 +70,12 @@ class Prior:
             self, means=means, variances=np.c_[old.variances[:, :n], self.variances[:, n:]]
         )
 
+    def following(self, first: Prior) -> Prior:
+        """For a noisier part of the predictor than `first`, with at most a share of its tastes."""
+        tastes, most = np.arange(N_BLOCKS) >= LINEAR, _LATER_TASTES * first.scales
+        scales = np.where(tastes, np.minimum(most, self.scales), self.scales)
+        return replace(self, guesses=np.where(tastes, most, self.guesses), scales=scales)
+
     def moments(self) -> tuple[Floats, Floats]:
         """Each item's mean (items, entries) and covariance (items, entries, entries)."""
         n, axis = np.sum(self.blocks == SEGMENTS), np.arange(len(self.blocks))
@@ -96,8 +103,8 @@ class Prior:
         scales = self.scales.copy()
         parts = {b: np.s_[:, blocks == b] for b in np.unique(blocks) if b != SEGMENTS or n > 1}
         for block, part in parts.items():
-            # A rougher band is expected to matter as much as the one before it.
-            expected = scales[block - 1] if block > KERNEL else self.guesses[block]
+            # Curves are expected to matter as much as slopes, and rough ones as smooth ones.
+            expected = scales[block - 1] if block >= KERNEL else self.guesses[block]
             likely = likely_variance(scales[block], expected, centre[part], spread[part])
             scales[block] *= (likely / scales[block]) ** paces[block]
         prior = Prior.normal(self.guesses, scales, len(centre), self.blocks)

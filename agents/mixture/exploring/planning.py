@@ -17,7 +17,8 @@ from scipy.special import ndtr
 from agents.mixture.cards.catalogue import Catalogue
 from agents.mixture.cards.effects import Appeal, card_forms, feature_sums, user_forms
 from agents.mixture.model import Mixture
-from sfv_gym.stats.arrays import Floats, Ints
+from agents.mixture.users.tastes import centres
+from sfv_gym.stats.arrays import Floats, Ints, squared_distances
 from sfv_gym.stats.goal import Goal
 
 _UNIFORM_SHARE = 0.05  # keeps every card in view, so that a new segment or a change can show itself
@@ -53,7 +54,7 @@ class Plan:
 
     def groups(self, vectors: Floats) -> Ints:
         """Each user's row."""
-        return _nearest(vectors[:, : self.kinds.shape[1]], self.kinds)
+        return squared_distances(vectors[:, : self.kinds.shape[1]], self.kinds).argmin(axis=1)
 
 
 def make_plan(
@@ -63,8 +64,10 @@ def make_plan(
     vectors, n = model.audience.vectors(users), model.n_segments
     kinds: Floats = np.eye(n, vectors.shape[1])
     if model.individuality > _INDIVIDUAL or (n > 1 and not model.audience.gate.sharp):
-        kinds = _kinds(vectors, _KINDS * max(n, 4))
-    sizes = np.bincount(_nearest(vectors, kinds), minlength=len(kinds)) + 0.5
+        kinds = centres(vectors, _KINDS * max(n, 4))
+    sizes = (
+        np.bincount(squared_distances(vectors, kinds).argmin(axis=1), minlength=len(kinds)) + 0.5
+    )
     sizes /= sizes.sum()
     appeal, cards = model.appeal, catalogue.explorable
     means, variances = kinds @ appeal.means.T, user_forms(appeal.covariance, kinds)
@@ -84,20 +87,6 @@ def make_plan(
     doubts = variances + _CROWDING * (variances - user_forms(appeal.own, kinds)).clip(0)
     table = np.array(list(map(_allocation, worth[:, cards], (doubts * precision)[:, cards], views)))
     return Plan((1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE * Plan.first(catalogue).table, kinds)
-
-
-def _kinds(vectors: Floats, count: int) -> Floats:
-    """A few typical users, by k-means from the first ones."""
-    kinds = vectors[:count]
-    for _ in range(5):
-        groups = np.unique(_nearest(vectors, kinds), return_inverse=True)[1]
-        members = 1.0 * (groups == np.arange(groups.max() + 1)[:, None])
-        kinds = members @ vectors / members.sum(axis=1, keepdims=True)
-    return kinds
-
-
-def _nearest(vectors: Floats, kinds: Floats) -> Ints:
-    return np.asarray((vectors @ kinds.T - (kinds**2).sum(axis=1) / 2).argmax(axis=1))
 
 
 def _stakes(model: Mixture, means: Floats, variances: Floats, goal: Goal, ahead: float) -> Floats:

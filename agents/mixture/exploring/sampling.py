@@ -7,12 +7,14 @@ well like best, by their own mean and doubt. Otherwise a `Plan` for their kind o
 from __future__ import annotations
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from agents.mixture.advice.adviser import Adviser
 from agents.mixture.cards.catalogue import Catalogue
+from agents.mixture.exploring.optimism import to_earn, to_learn
 from agents.mixture.exploring.planning import Plan
+from agents.mixture.exploring.returning import OwnLikings
 from agents.mixture.model import Mixture
+from agents.mixture.views import ViewHistory
 from sfv_gym import Policy
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 from sfv_gym.stats.goal import Goal
@@ -20,55 +22,61 @@ from sfv_gym.stats.goal import Goal
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread draws evenly over [0, 1)
 _WHOLLY = 0.8  # where tastes are this individual, no plan is made
 _EVEN_SHARE = 0.02  # keeps every card in view while the aim is to learn
-# To learn: the standard deviations that a bound adds, over which chances fall e-fold behind the
-# leaders, and the leaders for each card of a set.
-_OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
-# To earn: this share of the deviation that the luckiest card would show, and a quicker fall.
-_EARNING_OPTIMISM, _EARNING_SOFTNESS = 0.85, 0.1
-_BULK_SOFTNESS = 0.7
-_RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
 
 
 def personal_share(model: Mixture, catalogue: Catalogue, earn: bool) -> float:
     """The share of the views that go by the user's own hopes. Those cannot help a new target."""
     if earn:
         return float(model.informed)
-    return min(model.individuality / _WHOLLY, 1) * float(
-        np.isin(catalogue.targets, catalogue.explorable).mean()
-    )
+    return min(model.individuality / _WHOLLY, 1) * catalogue.explorable_share
 
 
 class Sampler:
-    """Draws cards from one model and one plan. `phases` has the last draw for each of its rows.
+    """Draws cards from one model of `views`, and one plan.
 
-    If feedback comes `in_bulk`, many views must be chosen before it learns again.
+    `phases` has the last draw for each of the plan's rows.
     """
+
+    in_bulk = False  # whether many views must be chosen before the next feedback
 
     def __init__(
         self,
         model: Mixture,
+        views: ViewHistory,
         catalogue: Catalogue,
         goal: Goal,
         earn: bool,
         plan: Plan,
         phases: Floats,
-        in_bulk: bool,
     ) -> None:
-        self.plan, self.phases, self.in_bulk = plan, phases, in_bulk
+        self.plan, self.phases = plan, phases
         self._model, self._earn, self._share = model, earn, personal_share(model, catalogue, earn)
         if self._share:
             self._offered = np.flatnonzero(catalogue.preferred if earn else catalogue.ranked)
-            self._adviser = Adviser(model, model.appeal[catalogue.explorable[self._offered]], goal)
+            self._rows = catalogue.explorable[self._offered]
+            self._adviser = Adviser(model, model.appeal[self._rows], goal)
+            self._likings = OwnLikings.of(model, views) if earn else None
 
     def policy(self, users: Floats) -> Policy:
         if not self._share:
             return Policy(self.plan.table, self.plan.groups(self._model.audience.vectors(users)))
-        answers = self._adviser.answers(users, levels=False)
-        share = self._share * (1 - (1e-12 if self._earn else _EVEN_SHARE))
-        table = (1 - share) * self.plan.table[self.plan.groups(answers.vectors)]
+        adviser, share = self._adviser, self._share * (1 - (1e-12 if self._earn else _EVEN_SHARE))
+        answers = adviser.answers(users, levels=False)
+        vectors, groups = answers.vectors, answers.groups
+        if self._likings:
+            vectors, groups = vectors[groups], np.arange(len(users))
+        table = (1 - share) * self.plan.table[self.plan.groups(vectors)]
         for block in blocks(*table.shape):
-            table[block, self._offered] += share * self._hopeful(answers.vectors[block])
-        return Policy(table, answers.groups)
+            means = vectors[block] @ adviser.appeal.means.T
+            spreads = np.sqrt(adviser.variances(vectors[block]))
+            if self._likings:
+                means += self._likings(users[block])[:, self._rows]
+            if self._earn:
+                chances = to_earn(means, spreads, self.in_bulk)
+            else:
+                chances = to_learn(means, spreads, adviser.goal.k)
+            table[block, self._offered] += share * chances / chances.sum(axis=1, keepdims=True)
+        return Policy(table, groups)
 
     def draw(self, users: Floats) -> Ints:
         """By `policy`. The draws are spread evenly, so that a batch follows it closely."""
@@ -99,27 +107,3 @@ class Sampler:
         draws = (self.phases[group] + _GOLDEN * np.arange(1, n + 1)) % 1
         self.phases[group] = draws[-1]
         return np.asarray(draws)
-
-    def _hopeful(self, vectors: Floats) -> Floats:
-        """Even chances for the cards with the highest upper bounds, and less for those behind."""
-        adviser = self._adviser
-        means, spreads = vectors @ adviser.appeal.means.T, np.sqrt(adviser.variances(vectors))
-        n_cards = means.shape[1]
-        optimism = _OPTIMISM
-        softness = _SOFTNESS
-        leaders = min(int(_LEADERS * adviser.goal.k), n_cards)
-        if self._earn:
-            luck = ndtri(n_cards / (n_cards + 1))
-            optimism, softness, leaders = _EARNING_OPTIMISM * luck, _EARNING_SOFTNESS, 1
-        hopes = means + optimism * spreads
-        edge = np.partition(hopes, -leaders, axis=1)[:, -leaders, None]
-        chances = np.exp(((hopes - edge) / (softness * spreads)).clip(-60, 0))
-        if self._earn and self.in_bulk:
-            # A bound would stake a whole day on one card, so each gets about its chance to be best.
-            edge = (means - 2 * spreads).max(axis=1, keepdims=True)
-            chances = ndtr(((means - spreads - edge) / (_BULK_SOFTNESS * spreads)).clip(-10))
-        if self._earn:
-            rows, depth = np.arange(len(hopes))[:, None], min(len(_RUNNERS_UP), n_cards)
-            top = np.argpartition(-hopes, depth - 1, axis=1)[:, :depth]
-            chances[rows, top[rows, np.argsort(-hopes[rows, top], axis=1)]] += _RUNNERS_UP[:depth]
-        return np.asarray(chances / chances.sum(axis=1, keepdims=True))

@@ -1,8 +1,10 @@
-"""Each user's share in each segment: a softmax of their features, so boundaries are planes."""
+"""Each user's share in each segment: a softmax of their features, and of any hidden units.
+
+Without hidden units the boundaries are planes. With them, they may have any shape.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -10,41 +12,54 @@ import numpy as np
 from sfv_gym.stats.arrays import Floats
 
 _STEEPEST = 25.0  # log-odds; more would only make numbers that are slow to work with
-_SMALL_WEIGHT = 0.7  # an input whose weights are well below this is treated as idle
-_MIXING_RIDGE = 4.0
-_STEPS, _LEAST_GAIN = 4, 0.5  # a fit ends once a step gains less log-likelihood than this
+_STEEPER = 2.0  # a sharp gate, beside the blend that least squares finds
+_UNITS, _UNIT_SLOPE = 32, 2.0
+_MOST_COST = 9.0  # of a view in one segment beyond its best, so that no one view outvotes the rest
 
 
 @dataclass(frozen=True, eq=False)
 class Gate:
-    """`weights` has a row for each segment, and a column for each input and then for the constant.
+    """`weights` has a row for each segment, and `units` has one for each hidden unit.
 
-    If `sharp`, a user is in one segment and the shares are our doubt about which. If not, they are
-    the user's own blend.
+    Both have a column for each input and then for the constant, and `weights` goes on with one for
+    each unit. If `sharp`, a user is in one segment and the shares are our doubt about which. If
+    not, they are the user's own blend.
     """
 
     weights: Floats
-    sharp: bool = False
+    sharp: bool
+    units: Floats
 
     @classmethod
     def single(cls, n_inputs: int) -> Gate:
-        return cls(np.zeros((1, n_inputs + 1)))
+        return cls(np.zeros((1, n_inputs + 1)), False, np.zeros((0, n_inputs + 1)))
 
     def __len__(self) -> int:
         return len(self.weights)
 
     def __call__(self, inputs: Floats) -> Floats:
         """The shares, of shape (segments, users), for `inputs` of shape (users, inputs)."""
-        return _softmax(self.weights[:, :-1] @ inputs.T + self.weights[:, -1:])
+        x = np.vstack([inputs.T, np.ones(len(inputs))])
+        return softmax(self.weights @ np.vstack([x, np.tanh(self.units @ x)]))
 
-    def moved(self, old: Floats, new: Floats) -> Gate:
-        """The nearest gate that reads the same users' `new` inputs in place of their `old` ones."""
-        logits = old @ self.weights[:, :-1].T + self.weights[:, -1]
-        weights = np.linalg.lstsq(np.c_[new, np.ones(len(new))], logits, rcond=1e-6)[0]
-        return replace(self, weights=weights.T)
+    @property
+    def curved(self) -> bool:
+        return len(self.units) > 0
+
+    def with_units(self, rng: np.random.Generator) -> Gate:
+        """With random hidden units, which as yet change no share."""
+        n_inputs = self.units.shape[1] - 1
+        slopes = rng.standard_normal((_UNITS, n_inputs)) / np.sqrt(n_inputs)
+        units = _UNIT_SLOPE * np.c_[slopes, rng.uniform(-1.5, 1.5, _UNITS)]
+        return Gate(np.pad(self.weights, [(0, 0), (0, _UNITS)]), self.sharp, units)
+
+    def of_kind(self, sharp: bool) -> Gate:
+        """A blend's segments lie beyond any real user, so sharp ones need a steeper gate."""
+        return Gate(self.weights * _STEEPER ** (sharp - self.sharp), sharp, self.units)
 
     def split(self, segment: int, plane: Floats) -> Gate:
         """With a new last segment, which takes the users of `segment` above `plane`."""
+        plane = np.pad(plane, (0, len(self.units)))
         weights = np.vstack([self.weights, self.weights[segment] + plane / 2])
         weights[segment] -= plane / 2
         return replace(self, weights=weights)
@@ -54,59 +69,14 @@ class Gate:
         joint = np.average(self.weights[pair], axis=0, weights=sizes)
         return replace(self, weights=np.vstack([np.delete(self.weights, pair, axis=0), joint]))
 
-    def fitted(self, inputs: Floats, errors: Floats, roots: Floats) -> tuple[Gate, float]:
-        """The gate whose blend errs least, by Levenberg and Marquardt's method, and its freedom.
 
-        `errors` (segments, views) are those of each segment's appeal, times the `roots` of the
-        views' precisions.
-        """
-        n, size, errors = len(self), self.weights.size, errors.astype(np.float32)
-        x = np.vstack([inputs.T, np.ones(len(inputs))], dtype=np.float32)
-        # A softer blend needs segments that are further apart, so the appeals may be mixed anew.
-        apart = errors - errors.mean(axis=0)
-        basis = np.vstack([apart, roots * apart.std() / roots.mean()], dtype=np.float32)
-
-        def evaluated(point: Floats) -> tuple[float, Floats, Callable[[], tuple[Floats, Floats]]]:
-            """The loss, the prior's precisions, and a function for the curvature and the slope."""
-            weights, mixing = (
-                part.reshape(n, -1).astype(np.float32) for part in np.split(point, [size])
-            )
-            shares = _softmax(weights @ x)
-            table = errors + mixing @ basis
-            blend = np.einsum("sv,sv->v", shares, table)
-            loss = np.sum(blend**2 / 2, dtype=float)
-            # The prior's long tails switch idle inputs off, and let the others be steep.
-            variances = (weights**2).sum(axis=0) / (n - 1) + _SMALL_WEIGHT**2
-            loss += (n - 1) / 2 * np.log(variances).sum() + _MIXING_RIDGE * (mixing**2).sum() / 2
-
-            def derivatives() -> tuple[Floats, Floats]:
-                factors = (shares * (table - blend), x), (shares, basis)
-                rows = np.vstack([(a[:, None] * b).reshape(-1, len(blend)) for a, b in factors])
-                return (rows @ rows.T).astype(float), rows @ blend
-
-            return (
-                float(loss),
-                np.r_[np.tile(1 / variances, n), np.full(mixing.size, _MIXING_RIDGE)],
-                derivatives,
-            )
-
-        point = np.r_[(self.weights - self.weights.mean(axis=0)).ravel(), np.zeros(n * len(basis))]
-        (loss, prior, derivatives), damping = evaluated(point), 0.0
-        for _ in range(_STEPS):
-            (curvature, slope), before = derivatives(), loss
-            curvature += 1e-6 * np.diag(np.diag(curvature))
-            for _ in range(6):
-                trial = point - np.linalg.solve(
-                    curvature + np.diag(prior * (1 + damping)), slope + prior * point
-                )
-                if (found := evaluated(trial))[0] < loss:
-                    point, (loss, prior, derivatives), damping = trial, found, damping / 4
-                    break
-                damping = 5 * damping + 1
-            if loss > before - _LEAST_GAIN:
-                break
-        freedom = np.diag(np.linalg.solve(curvature + np.diag(prior), curvature))[:size].sum()
-        return replace(self, weights=point[:size].reshape(n, -1)), float(freedom)
+def surprise(shares: Floats, errors: Floats) -> tuple[float, Floats]:
+    """The cost of standard normal `errors` if each view is in one segment, and its chances."""
+    costs = errors**2 / 2
+    least = costs.min(axis=0)
+    joint = shares * np.exp(-np.minimum(costs - least, _MOST_COST))
+    total = joint.sum(axis=0)
+    return float(np.sum(least - np.log(total), dtype=float)), joint / total
 
 
 def between(shares: Floats, appeals: Floats) -> Floats:
@@ -115,6 +85,7 @@ def between(shares: Floats, appeals: Floats) -> Floats:
     return np.asarray(np.einsum("sv,sv->v", shares, (appeals - mean) ** 2))
 
 
-def _softmax(logits: Floats) -> Floats:
+def softmax(logits: Floats) -> Floats:
+    """Over the first axis."""
     shares = np.exp(np.maximum(logits - logits.max(axis=0), -_STEEPEST))
     return np.asarray(shares / shares.sum(axis=0))

@@ -78,7 +78,8 @@ class Signs:
         ) / 2
         of_cards = gains[:, : self.n_cards].sum(axis=1)
         of_features = gains[:, self.n_cards :].sum(axis=1)
-        return float(logsumexp([of_cards, of_features]) - np.log(2 * len(sizes)))
+        kinds = np.r_[of_cards, of_features] if len(slopes) > self.n_cards else of_cards
+        return float(logsumexp(kinds) - np.log(len(kinds)))
 
     def effects(self, variance: float) -> Floats:
         """Each item's effects, shrunk by a prior of this `variance`."""

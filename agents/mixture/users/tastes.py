@@ -53,7 +53,7 @@ class Tastes:
             return cls.none(len(stretch))
         axes = stretch @ turn / np.sqrt(sizes.sum())
         points = users @ axes
-        landmarks = _centres(points, int(_LANDMARKS * most))
+        landmarks = centres(points, int(_LANDMARKS * most))
         roots, own = np.linalg.eigh(_kernel(landmarks, landmarks))
         whitener = own[:, roots > 1e-5] / np.sqrt(roots[roots > 1e-5])
         plain, curved = np.c_[np.ones(len(points)), points], _kernel(points, landmarks) @ whitener
@@ -107,13 +107,11 @@ def _components(rows: Floats, most: int) -> tuple[Floats, Floats]:
     return sizes[kept], axes[:, kept]
 
 
-def _centres(points: Floats, count: int) -> Floats:
-    """Up to `count` centres, by a few steps of k-means."""
-    centres = points[np.sort(distinct_rows(points.round(6))[0])[:count]]
+def centres(points: Floats, count: int) -> Floats:
+    """Up to `count` centres, by a few steps of k-means from the first distinct points."""
+    found = points[np.sort(distinct_rows(points.round(6))[0])[:count]]
     for _ in range(3):
-        members = (
-            squared_distances(points, centres).argmin(axis=1) == np.arange(len(centres))[:, None]
-        )
-        members = 1.0 * members[members.any(axis=1)]
-        centres = members @ points / members.sum(axis=1, keepdims=True)
-    return centres
+        nearest = squared_distances(points, found).argmin(axis=1)
+        members = 1.0 * (nearest == np.unique(nearest)[:, None])
+        found = members @ points / members.sum(axis=1, keepdims=True)
+    return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -15,17 +16,13 @@ from sfv_gym.stats.arrays import Floats, Ints, blocks
 
 @dataclass(frozen=True, eq=False)
 class GateInputs:
-    """Some `columns` of the scaled features and, where boundaries bend, kernel features."""
+    """Some `columns` of the scaled features."""
 
     scaling: Scaling
     columns: Ints
-    curves: Tastes
 
     def __call__(self, users: Floats) -> Floats:
-        scaled = self.scaling(users)
-        return np.hstack(
-            [scaled[:, self.columns], self.curves(scaled) / np.sqrt(self.curves.variances)]
-        )
+        return self.scaling(users)[:, self.columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,10 +39,10 @@ class UserModel:
     def alike(cls, users: Floats) -> UserModel:
         """Users like these, who all have one taste."""
         scaling, none = Scaling.of(users), Tastes.none(users.shape[1])
-        inputs = GateInputs(scaling, np.zeros(0, int), none)
+        inputs = GateInputs(scaling, np.zeros(0, int))
         return cls(scaling, inputs, Gate.single(0), none, np.eye(users.shape[1]))
 
-    @property
+    @cached_property
     def blocks(self) -> Ints:
         """The block of each entry of φ."""
         return np.asarray(np.r_[np.full(len(self.gate), SEGMENTS), self.tastes.blocks])

@@ -24,3 +24,16 @@ def segment_mixture(old: Record) -> Record:
 def views_alone(old: Record) -> Record:
     # Earlier models knew users only by their segments, so a new one is fitted to the views.
     return {name: value for name, value in old.items() if name != "model"}
+
+
+@migration("SegmentMixture", to=4)
+def gate_with_units(old: Record) -> Record:
+    new = dict(old)
+    for name in "model", "latest":
+        if isinstance(old.get(name), dict) and "model" in old:
+            scaling, (own, columns, curves), (weights, sharp), *rest = old[name]["audience"]
+            if len(curves[-1]):  # a gate that read kernel features is found anew
+                return views_alone(old) | {"next_revision": 0}
+            gate = weights, sharp, weights[:0]
+            new[name] = old[name] | {"audience": [scaling, [own, columns], gate, *rest]}
+    return new

@@ -133,6 +133,20 @@ def test_the_aim_to_earn_gives_up_less():
         agent_for(15, 3, None, aim="both")
 
 
+@pytest.mark.parametrize("lasting", [True, False])
+def test_to_earn_a_returning_person_s_own_likings_count_if_they_last(lasting):
+    rng = np.random.default_rng(0)
+    people, who = rng.normal(size=(200, 2)), rng.integers(200, size=5_000)
+    # No feature tells which fifth of the cards a person always clicks.
+    rates = 1.0 * (rng.random((200, 10)) < 0.2) if lasting else np.full((200, 10), 0.2)
+    earned = play(agent := agent_for(10, 2, 5_000, aim="earn"), people[who], rates[who])
+    assert (agent._sampler._likings is not None) == lasting
+    assert earned > (0.45 if lasting else 0.19)
+    forecast = agent.forecast(rng.normal(size=(500, 2)))
+    assert forecast.low < 0.23
+    assert forecast.high < 0.45
+
+
 def test_to_earn_the_runners_up_keep_chances_in_their_order():
     agent, shown = agent_for(8, 1, None, aim="earn"), np.arange(4_000) % 8
     agent.observe(np.zeros((4_000, 1)), shown, np.random.default_rng(0).normal(shown))

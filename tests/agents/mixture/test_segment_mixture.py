@@ -48,8 +48,11 @@ def lift(agent, mean):
     [
         pytest.param(lambda u: 1 * (u.sum(axis=1) > 0.3), 0.985, id="oblique"),
         pytest.param(lambda u: np.digitize(u[:, 2], [-0.3, 0.4]), 0.985, id="bands"),
-        pytest.param(lambda u: 1 * (np.hypot(u[:, 0], u[:, 1]) > 0.7), 0.92, id="disc"),
-        pytest.param(lambda u: 1 * (u[:, 0] * u[:, 1] > 0), 0.92, id="only together"),
+        pytest.param(lambda u: 1 * (np.hypot(u[:, 0], u[:, 1]) > 0.7), 0.98, id="disc"),
+        pytest.param(lambda u: 1 * (u[:, 0] * u[:, 1] > 0), 0.98, id="only together"),
+        pytest.param(
+            lambda u: np.floor(2 * u[:, :2]).sum(axis=1).astype(int) % 2, 0.93, id="chess"
+        ),
     ],
 )
 def test_segments_of_any_shape_are_recovered(segment_of, least):
@@ -390,6 +393,16 @@ def test_a_version_1_record_is_fitted_again_to_all_its_views():
     scores = agent.recommend(views.users).scores[np.arange(len(views)), views.shown]
     assert agent._model.family.name == "view times"
     assert np.mean(views.rewards / scores) == pytest.approx(1, abs=0.25)
+
+
+def test_a_version_3_record_keeps_its_planes_and_finds_its_curves_anew():
+    folder = Path(__file__).parents[2] / "data" / "mixture-version-3"
+    for name, tolerance in ("planes", 1e-9), ("curves", 0.5):
+        agent = agents.load(folder / f"{name}.npz")
+        assert agent.samples == len(agent._views()) == 1_200
+        errors = agent.recommend(USERS[:50]).scores - np.load(folder / f"{name}-scores.npy")
+        assert np.median(np.abs(errors)) < tolerance / 5
+        assert play(lambda users, shown: OWN[shown], 400, agent=agent)[0].samples == 1_600
 
 
 def test_cards_that_are_always_skipped_do_not_sink_without_limit():

@@ -7,10 +7,13 @@ from agents.mixture.cards.effects import Priors
 from agents.mixture.cards.shrinkage import SEGMENTS
 from agents.mixture.rewards import Family
 from agents.mixture.users.gate import Gate
+from agents.mixture.users.hidden_taste import hidden_taste
 from agents.mixture.users.scaling import Scaling
+from agents.mixture.users.segmentation import SegmentFitter
 from agents.mixture.users.segments import SegmentSearch
 from agents.mixture.users.signs import Signs
 from agents.mixture.users.tastes import Tastes
+from agents.mixture.users.training import _Loss
 from agents.mixture.views import ViewHistory, contexts_of
 
 RNG = np.random.default_rng(0)
@@ -20,15 +23,18 @@ USERS, SHOWN, NOISE = (
     RNG.integers(30, size=3_000),
     RNG.normal(size=3_000),
 )
-THREE = Gate(np.array([[3.0, 0, 0, 0, 0], [0, 3, 0, 0, 0], [-2, -2, 1, 0, 0]]))
+THREE = Gate(
+    np.array([[3.0, 0, 0, 0, 0], [0, 3, 0, 0, 0], [-2, -2, 1, 0, 0]]), False, np.zeros((0, 5))
+)
 
 
 def searched(shares, gate=None, most=32, noise=0.2 * NOISE):
     rewards = (shares * APPEALS[:, SHOWN]).sum(axis=0) + noise
     views, weights = ViewHistory(USERS, SHOWN, rewards, contexts_of(0, 3_000)), np.full(3_000, 4.0)
-    search = SegmentSearch(FEATURES, views, weights, rewards - rewards.mean(), Family(0, 1))
+    fitter, errors = SegmentFitter(FEATURES, views, weights), rewards - rewards.mean()
+    search = SegmentSearch(fitter, Family(0, 1), most, fitter.cost(errors))
     priors = Priors.start(FEATURES, 0.25, np.array([SEGMENTS]))
-    return search.improve(gate or Gate.single(4), priors, most)
+    return search.improve(fitter.first(gate or Gate.single(4), priors, errors))
 
 
 def test_the_search_finds_sharp_segments_and_their_boundaries():
@@ -58,9 +64,23 @@ def test_the_search_joins_two_halves_of_one_segment():
     assert len(searched(halves, THREE.split(0, np.array([0, 0, 0, 6.0, 0]))).gate) == 3
 
 
-def test_a_gate_moves_to_other_inputs_unchanged():
-    new = np.c_[3 * USERS[:, ::-1] + 5, NOISE]
-    assert THREE.moved(USERS, new)(new) == pytest.approx(THREE(USERS), abs=1e-6)
+@pytest.mark.parametrize("sharp", [True, False])
+def test_the_slope_of_a_gate_s_loss_is_that_of_finite_differences(sharp):
+    rng = np.random.default_rng(1)
+    gate = THREE.of_kind(sharp).with_units(rng)
+    loss = _Loss(gate, USERS[:200], rng.normal(size=(3, 200)), rng.uniform(1, 2, 200))
+    point = loss.start + 0.1 * rng.normal(size=len(loss.start))
+    _, slopes, prior = loss.at(point)
+    for step in 1e-3 * rng.normal(size=(5, len(point))):
+        change = (loss.at(point + step)[0] - loss.at(point - step)[0]) / 2
+        assert change == pytest.approx((slopes + prior * point) @ step, abs=3e-3)
+
+
+def test_a_hidden_taste_is_found_up_to_its_sign_and_not_in_noise():
+    taste, signs = FEATURES @ [0, 1.0, -0.5, 0], np.sign(USERS[:, 0])
+    found = hidden_taste(FEATURES, SHOWN, signs * taste[SHOWN] + NOISE / 2)
+    assert np.sign(found @ taste) * found == pytest.approx(taste, abs=0.1)
+    assert hidden_taste(FEATURES, SHOWN, NOISE) is None
 
 
 def test_scaling_ignores_units_and_reads_a_long_tail_as_its_logarithm():

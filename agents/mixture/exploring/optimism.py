@@ -1,0 +1,46 @@
+"""Each card's chance to be shown, from the posterior means and deviations of shape (users, cards).
+
+A user is shown one of the cards that they may well like best. The chances need not sum to 1.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from sfv_gym.stats.arrays import Floats
+
+# To learn: the standard deviations that a bound adds, over which chances fall e-fold behind the
+# leaders, and the leaders for each card of a set.
+_OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
+# To earn: this share of the deviation that the luckiest card would show, and a quicker fall.
+_EARNING_OPTIMISM, _EARNING_SOFTNESS, _BULK_SOFTNESS = 0.85, 0.1, 0.7
+_RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
+
+
+def to_learn(means: Floats, spreads: Floats, k: int) -> Floats:
+    """Even chances for enough of the highest upper bounds to fill a set of `k`."""
+    leaders = min(int(_LEADERS * k), means.shape[1])
+    return _behind(means + _OPTIMISM * spreads, leaders, _SOFTNESS * spreads)
+
+
+def to_earn(means: Floats, spreads: Floats, in_bulk: bool) -> Floats:
+    """Mostly the highest upper bound, unless feedback comes `in_bulk`."""
+    n_cards = means.shape[1]
+    bounds = means + _EARNING_OPTIMISM * ndtri(n_cards / (n_cards + 1)) * spreads
+    if in_bulk:
+        # A bound would stake a whole day on one card, so each gets about its chance to be best.
+        edge = (means - 2 * spreads).max(axis=1, keepdims=True)
+        chances = ndtr(((means - spreads - edge) / (_BULK_SOFTNESS * spreads)).clip(-10))
+    else:
+        chances = _behind(bounds, 1, _EARNING_SOFTNESS * spreads)
+    rows, depth = np.arange(len(bounds))[:, None], min(len(_RUNNERS_UP), n_cards)
+    top = np.argpartition(-bounds, depth - 1, axis=1)[:, :depth]
+    chances[rows, top[rows, np.argsort(-bounds[rows, top], axis=1)]] += _RUNNERS_UP[:depth]
+    return np.asarray(chances)
+
+
+def _behind(bounds: Floats, leaders: int, scales: Floats) -> Floats:
+    """1 for the highest `bounds`, and e times less for each of its `scales` that a card trails."""
+    edge = np.partition(bounds, -leaders, axis=1)[:, -leaders, None]
+    return np.asarray(np.exp(((bounds - edge) / scales).clip(-60, 0)))
