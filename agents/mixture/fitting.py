@@ -13,7 +13,7 @@ from agents.mixture.model import Mixture, Part
 from agents.mixture.rewards import LEAST_NOISE, ClickOdds, Family, card_noise, suited_to
 from agents.mixture.users.gate import between
 from agents.mixture.users.vectors import UserModel
-from agents.mixture.views import ViewHistory, design_effects
+from agents.mixture.views import ViewHistory, repeat_weights
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.rewards import cap_outliers
 
@@ -138,12 +138,12 @@ def _followed(model: Mixture, views: ViewHistory, sweeps: int) -> MixtureFit:
                     1 + full * between(design.vectors.T[:n], part.appeal.means[shown, :n].T)
                 )
             errors = values[i] - predictors[i]
-            effects = design_effects(views.pairs, errors, full)
-            part, levels[i] = _refitted(part, design, regression, values[i], full / effects)
+            kept = repeat_weights(views, errors, full)
+            part, levels[i] = _refitted(part, design, regression, values[i], full * kept)
             predictors[i] = levels[i] + design.predictions(part.appeal.means)
             doubts[i] = design.forms(part.appeal.covariance)
             own[i] = (full * doubts[i]).clip(0, 0.999)
-            weights[i] /= effects
+            weights[i] *= kept
             noise: Floats = np.ones(n_cards)
             if family.parts[i] != "chance":
                 errors = (values[i] - predictors[i]) / (1 - own[i])

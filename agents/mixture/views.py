@@ -56,6 +56,13 @@ class ViewHistory:
         """A number for each view's user and card."""
         return np.unique(self.people * (self.shown.max() + 1) + self.shown, return_inverse=True)[1]
 
+    @cached_property
+    def first(self) -> Bools:
+        """Whether each view is its user's first of that card."""
+        firsts = np.full(len(self), len(self))
+        np.minimum.at(firsts, self.pairs, np.arange(len(self)))
+        return np.asarray(firsts[self.pairs] == np.arange(len(self)))
+
 
 def agreement(groups: Ints, scores: Floats) -> float:
     """The correlation between the `scores` of two views in one group. Scores of 0 are left out."""
@@ -64,10 +71,14 @@ def agreement(groups: Ints, scores: Floats) -> float:
     return float(np.clip(products / (others @ scores**2 + 1e-30), 0, 1))
 
 
-def design_effects(groups: Ints, errors: Floats, weights: Floats) -> Floats:
-    """By how many times each view counts for less, as far as the errors of its group agree."""
-    others = (np.bincount(groups, weights > 0)[groups] - 1) * (weights > 0)
-    return np.asarray(1 + others * agreement(groups, np.sqrt(weights) * errors))
+def repeat_weights(views: ViewHistory, errors: Floats, weights: Floats) -> Floats:
+    """The share of its weight that each view keeps, as far as a person's errors on one card agree.
+
+    The first keeps all of it, since a card may have been shown again for what it earned then.
+    """
+    alike = min(agreement(views.pairs, np.sqrt(weights) * errors), 0.999)
+    others = (np.bincount(views.pairs, weights > 0)[views.pairs] - 1).clip(0)
+    return np.where(views.first, 1, (1 - alike) / (1 + others * alike))
 
 
 def contexts_of(first: int, n: int, info: Info = None) -> Ints:

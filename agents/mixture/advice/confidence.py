@@ -130,7 +130,7 @@ def _bias(adviser: Adviser, fit: MixtureFit, targets: Ints) -> tuple[float, floa
     held_out = fit.model.family.reward((fit.held_out - fit.levels).sum(axis=0), doubts)[rows]
     best = shown.any(axis=1) & (held_out >= scores.max(axis=1, where=~shown, initial=-np.inf))
     # A card may have been shown to someone again because they liked it, so only first views count.
-    best &= np.isin(rows, np.unique(fit.views.pairs, return_index=True)[1])
+    best &= fit.views.first[rows]
     errors = (views.rewards - fit.expected[rows])[best]
     if len(errors) < _LEAST_CHECKED:
         return 0.0, np.inf

@@ -18,7 +18,7 @@ from agents.mixture.cards.shrinkage import SEGMENTS
 from agents.mixture.rewards import LEAST_NOISE
 from agents.mixture.users.gate import Gate, surprise
 from agents.mixture.users.training import trained
-from agents.mixture.views import ViewHistory, design_effects
+from agents.mixture.views import ViewHistory, agreement
 from sfv_gym.stats.arrays import Floats
 
 MARGIN = 3.0  # costs that differ by less are a tie
@@ -68,13 +68,13 @@ class SegmentFitter:
 
     def refined(self, model: Segmentation, aim: float) -> Segmentation:
         """Refit the gate and then the appeals, while that gains and may reach the cost `aim`."""
-        views = self.views
+        views, others = self.views, np.bincount(self.views.people)[self.views.people].mean() - 1
         for _ in range(_REFITS * (len(model.gate) > 1)):
             roots = np.sqrt(self.weights / self._noise(model))
             gate, freedom = trained(model.gate, views.users, model.misses * roots, roots)
             # People who return say less about a boundary than as many new ones would.
             pulls = model.errors * (model.misses[0] + model.errors)
-            freedom *= _PRICE * design_effects(views.people, pulls, self.weights).mean()
+            freedom *= _PRICE * (1 + others * agreement(views.people, np.sqrt(self.weights) * pulls))
             # As in generalised cross-validation, the price soars where views are few for it.
             price = -len(views) * np.log(max(1 - freedom / len(views), 1e-9))
             before, model = model, self.scored(gate, model, price + MARGIN * (len(gate) - 1))

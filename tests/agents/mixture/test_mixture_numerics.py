@@ -15,7 +15,7 @@ from agents.mixture.drift import most_useful
 from agents.mixture.exploring.planning import _allocation, _worth
 from agents.mixture.levels import LevelRegression, Levels
 from agents.mixture.rewards import FAMILIES, ClickOdds, card_noise
-from agents.mixture.views import design_effects
+from agents.mixture.views import ViewHistory, contexts_of, repeat_weights
 
 CARDS, WIDTH, VIEWS = 7, 3, 40
 BLOCKS = np.array([SEGMENTS, SEGMENTS, LINEAR, KERNEL])  # B has no row for the last
@@ -129,8 +129,10 @@ def test_repeated_views_count_as_far_as_they_disagree():
         errors = rng.normal(0, shared**0.5, 3_000)[groups] + rng.normal(
             0, (1 - shared) ** 0.5, 12_000
         )
-        effects = design_effects(groups, errors, np.ones(12_000))
-        assert effects == pytest.approx(np.full(12_000, 1 + 3 * shared), abs=0.1)
+        views = ViewHistory(1.0 * groups[:, None], 0 * groups, errors, contexts_of(0, 12_000))
+        kept = repeat_weights(views, errors, np.ones(12_000)).reshape(-1, 4)
+        assert kept.sum(axis=1) == pytest.approx(np.full(3_000, 4 / (1 + 3 * shared)), rel=0.06)
+        assert (kept[:, 0] == 1).all()
 
 
 def test_a_view_is_worth_the_variance_that_it_removes_from_what_is_at_stake(small):
