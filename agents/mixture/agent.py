@@ -32,7 +32,6 @@ from sfv_gym.video.segments import Segments
 _BULK = 2_000  # feedback in one piece, such as a day's, that is worth a refit if it adds `GROWTH`
 _FIRST_REVIEW = 100
 _TYPICAL_USERS = 2_000  # the latest users stand in for those to come
-_DRIFT = 0.7  # see `_drift`
 _CAUTION = 1.4  # how much wider than the posterior a stop must allow for
 # Rewards other than the median, such as clicks, before the noise is trusted: at all, and to stop.
 _LEAST_VARIED, _VARIED_TO_STOP = 30, 200
@@ -314,7 +313,7 @@ class SegmentMixture(CardAgent):
 
         It fades as the views since the change come to outnumber those before.
         """
-        return _DRIFT * self._forgotten / self.samples
+        return self._forgotten / self.samples
 
     def _recommend(self, users: Floats, cards: Floats, ids: Sequence[str] | None) -> Recommendation:
         adviser = self._current()

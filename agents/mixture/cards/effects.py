@@ -159,7 +159,7 @@ class Posterior:
         return Priors(
             self.priors.levels.updated(slope[:1], curvature[:1]),
             self.priors.features.updated(slope[1:], curvature[1:], [SPARSE] * 2 * tails),
-            self.priors.cards.updated(of_cards, self._precision - explained, [ROBUST] * tails),
+            self.priors.cards.updated(of_cards, self._precision - explained, [ROBUST] * 2 * tails),
         )
 
     def _solved(self, sums: Floats) -> tuple[Floats, Floats, Floats]:
