@@ -11,7 +11,7 @@ from scipy.special import ndtri
 
 from agents.base import CardAgent
 from agents.mixture.advice.adviser import Adviser
-from agents.mixture.advice.confidence import RewardForecast, forecast, valid_shares
+from agents.mixture.advice.confidence import RewardForecast, forecast, unexplained_variance, valid_shares
 from agents.mixture.advice.description import described, memberships
 from agents.mixture.cards.catalogue import Catalogue
 from agents.mixture.exploring.planning import Plan, make_plan
@@ -304,7 +304,7 @@ class SegmentMixture(CardAgent):
             return np.zeros(1)
         users = self._views().users[-_TYPICAL_USERS:]
         adviser = self._current()
-        doubt = adviser.model.doubt_about_tastes(self.problem.noise)
+        doubt = unexplained_variance(adviser.model, self._views(), self.problem.noise)
         doubt += self._drift() ** 2 * float(adviser.appeal.means[:, 0].var())
         return valid_shares(adviser, users, caution, doubt)
 

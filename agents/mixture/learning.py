@@ -57,7 +57,8 @@ def caught_up(
 def views_to_revision(model: Mixture, before: Mixture) -> int:
     """After a revision of the model `before`."""
     settled = 2 < model.n_segments <= before.n_segments
-    return math.ceil((_SETTLED_GROWTH if settled else _REVISION_GROWTH) * max(model.n_views, 200))
+    early = model.n_views < len(model.parts[0].noise)
+    return math.ceil((_SETTLED_GROWTH if settled or early else _REVISION_GROWTH) * max(model.n_views, 200))
 
 
 def views_to_refit(model: Mixture) -> int:

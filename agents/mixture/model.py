@@ -112,15 +112,6 @@ class Mixture:
         """Ready to be fitted to these `rows` of its views, which are in order."""
         return replace(self, points=self.points[:, :, rows[rows < self.n_views]])
 
-    def doubt_about_tastes(self, noise: float | None) -> float:
-        """The variance that the errors have beyond a known `noise`."""
-        if noise is None or not self.family.linear or not self.informed:
-            return 0.0
-        part, n = self.parts[0], self.n_segments
-        counts = part.posterior.grams[:, :n, :n].sum(axis=(1, 2)) * part.noise
-        least = part.noise @ counts / (counts.sum() + 4 * np.sqrt(counts.sum()))
-        return max(float(least) - 1.1 * (noise / self.family.scale) ** 2, 0.0)
-
     def with_features(self, features: Floats) -> Mixture:
         """The same evidence about cards that are described anew."""
         parts = []

@@ -8,6 +8,9 @@ import numpy as np
 
 from agents.mixture.advice.adviser import Adviser
 from agents.mixture.fitting import MixtureFit
+from agents.mixture.model import Mixture
+from agents.mixture.users.hidden_taste import hidden_taste
+from agents.mixture.views import ViewHistory
 from sfv_gym.stats.arrays import Floats, Ints
 
 _JUDGED_USERS, _JUDGED_DRAWS, _FORECAST_DRAWS = 150, 60, 100
@@ -33,6 +36,21 @@ class RewardForecast:
     value: float
     low: float
     high: float
+
+
+def unexplained_variance(model: Mixture, views: ViewHistory, noise: float | None) -> float:
+    """Of tastes that the model lacks: hidden in its errors, or shown by errors beyond `noise`."""
+    if not (model.family.linear and model.informed):
+        return 0.0
+    part, n, rows = model.parts[0], model.n_segments, np.arange(model.n_views)[-_CHECKED_VIEWS:]
+    errors = model.family.standardised(views.rewards[rows]) - model.points[0, 0, rows]
+    taste = hidden_taste(model.appeal.features, views.shown[rows], errors)
+    hidden = 0.0 if taste is None else float(np.mean(taste[views.shown[rows]] ** 2))
+    if noise is None:
+        return hidden
+    counts = part.posterior.grams[:, :n, :n].sum(axis=(1, 2)) * part.noise
+    least = part.noise @ counts / (counts.sum() + 4 * np.sqrt(counts.sum()))
+    return max(float(least) - 1.1 * (noise / model.family.scale) ** 2, hidden)
 
 
 def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: float) -> Floats:

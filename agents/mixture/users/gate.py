@@ -13,7 +13,7 @@ from sfv_gym.stats.arrays import Floats
 
 _STEEPEST = 25.0  # log-odds; more would only make numbers that are slow to work with
 _STEEPER = 2.0  # a sharp gate, beside the blend that least squares finds
-_UNITS, _UNIT_SLOPE = 32, 2.0
+_UNITS, _UNIT_SLOPE = 32, 3.0
 _MOST_COST = 9.0  # of a view in one segment beyond its best, so that no one view outvotes the rest
 
 

@@ -12,6 +12,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 
 _STEPS = 20
 _VIEWS, _CHANCE = 8, 1.7  # for each card feature: the views needed, and the gain that luck can give
+_LEAST_SHARE = 0.35  # of the errors' variance; uneven noise can pass for a fainter taste
 
 
 def hidden_taste(features: Floats, shown: Ints, errors: Floats) -> Floats | None:
@@ -34,4 +35,5 @@ def hidden_taste(features: Floats, shown: Ints, errors: Floats) -> Floats | None
         noise = max(variance - float(counts @ taste**2) / len(shown), 1e-3 * variance)
     fits = np.logaddexp(*(-((errors + sign * taste[shown]) ** 2) / (2 * noise) for sign in (-1, 1)))
     gain = fits.sum() + len(errors) * (0.5 - np.log(2) + np.log(variance / noise) / 2)
-    return taste if gain > _CHANCE * kept.sum() + 10 else None
+    clear = gain > _CHANCE * kept.sum() + 10 and noise < (1 - _LEAST_SHARE) * variance
+    return taste if clear else None

@@ -27,6 +27,7 @@ _PRICE = 1.5  # of a gate's parameter: Akaike's 1, and more since the appeals ar
 # them. So it must be likelier by this much for each view.
 _BLEND_PRICE = 0.012
 _REFITS = 4
+_CURVED_VIEWS = 8_000  # the latest, on which hidden units are trained
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,8 @@ class SegmentFitter:
         views, others = self.views, np.bincount(self.views.people)[self.views.people].mean() - 1
         for _ in range(_REFITS * (len(model.gate) > 1)):
             roots = np.sqrt(self.weights / self._noise(model))
-            gate, freedom = trained(model.gate, views.users, model.misses * roots, roots)
+            rows = slice(-_CURVED_VIEWS * model.gate.curved, None)
+            gate, freedom = trained(model.gate, views.users[rows], (model.misses * roots)[:, rows], roots[rows])
             # People who return say less about a boundary than as many new ones would.
             pulls = model.errors * (model.misses[0] + model.errors)
             freedom *= _PRICE * (1 + others * agreement(views.people, np.sqrt(self.weights) * pulls))
