@@ -11,7 +11,12 @@ from scipy.special import ndtri
 
 from agents.base import CardAgent
 from agents.mixture.advice.adviser import Adviser
-from agents.mixture.advice.confidence import RewardForecast, forecast, unexplained_variance, valid_shares
+from agents.mixture.advice.confidence import (
+    RewardForecast,
+    forecast,
+    unexplained_variance,
+    valid_shares,
+)
 from agents.mixture.advice.description import described, memberships
 from agents.mixture.cards.catalogue import Catalogue
 from agents.mixture.exploring.planning import Plan, make_plan

@@ -12,14 +12,13 @@ from agents.mixture.revision import revised
 from agents.mixture.views import ViewHistory
 
 KEPT_VIEWS = 1_000_000
-_STAGE = (
-    3  # views in bulk are learned in stages that grow by this factor, each building on the last
-)
-_FIRST_STAGE = 1_000
-# Users are described anew after this share more views, or that once their segments have settled.
-_REVISION_GROWTH, _SETTLED_GROWTH = 0.5, 1.0
+# Views in bulk are learned in stages that grow by this factor, each building on the last.
+_STAGE, _FIRST_STAGE = 3, 1_000
+# Users are described anew after this share more views, or after that once their segments have
+# settled, and while there are fewer views than cards.
+_REVISION_GROWTH, _SETTLED_GROWTH = 0.75, 1.0
 # The rest is refitted after this share more, by how users differ, and once refits change little.
-GROWTH, _PERSONAL_GROWTH, _SEGMENTED_GROWTH, _LATE_GROWTH = 0.05, 0.1, 0.22, 0.4
+GROWTH, _PERSONAL_GROWTH, _SEGMENTED_GROWTH, _LATE_GROWTH = 0.05, 0.15, 0.22, 0.4
 _MANY_VIEWS, _LEAST_BATCH = 50_000, 30
 
 
@@ -34,12 +33,13 @@ def caught_up(
         rows = most_useful(views.shown, KEPT_VIEWS)
         model, views = model.of_views(rows), views[rows]
 
+    known = max(model.n_views, _FIRST_STAGE)
+
     def staged(size: int) -> MixtureFit | None:
-        earlier = (
-            staged(size // _STAGE) if size > _STAGE * max(model.n_views, _FIRST_STAGE) else None
-        )
+        earlier = staged(size // _STAGE) if size > _STAGE * known else None
         fit = fit_mixture(earlier.model if earlier else model, views[:size])
-        for _ in range(revise * (1 + (size > 2 * max(model.n_views, _FIRST_STAGE / 4)))):
+        many_new = size > 2 * max(model.n_views, _FIRST_STAGE / 4)
+        for _ in range(revise * (1 + many_new)):
             fit = fit and revised(with_best_family(fit), most)
         return fit
 
@@ -58,16 +58,15 @@ def views_to_revision(model: Mixture, before: Mixture) -> int:
     """After a revision of the model `before`."""
     settled = 2 < model.n_segments <= before.n_segments
     early = model.n_views < len(model.parts[0].noise)
-    return math.ceil((_SETTLED_GROWTH if settled or early else _REVISION_GROWTH) * max(model.n_views, 200))
+    growth = _SETTLED_GROWTH if settled or early else _REVISION_GROWTH
+    return math.ceil(growth * max(model.n_views, 200))
 
 
 def views_to_refit(model: Mixture) -> int:
-    growth = (
-        _SEGMENTED_GROWTH
-        if model.n_segments > 1
-        else _PERSONAL_GROWTH
-        if model.personal
-        else GROWTH
-    )
-    growth = _LATE_GROWTH if model.n_views > _MANY_VIEWS else growth
+    if model.n_views > _MANY_VIEWS:
+        growth = _LATE_GROWTH
+    elif model.n_segments > 1:
+        growth = _SEGMENTED_GROWTH
+    else:
+        growth = _PERSONAL_GROWTH if model.personal else GROWTH
     return math.ceil(max(growth * model.n_views, _LEAST_BATCH, len(model.parts[0].noise) / 10))

@@ -17,6 +17,7 @@ from agents.mixture.users.segments import SegmentSearch
 from agents.mixture.users.signs import Signs
 from agents.mixture.users.tastes import Tastes
 from agents.mixture.users.vectors import GateInputs, UserModel
+from agents.mixture.views import ViewHistory
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 _LATEST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
@@ -63,32 +64,31 @@ def _telling(fit: MixtureFit) -> tuple[Ints, Floats, Floats]:
 
 def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
     model, old, (rows, values, weights) = fit.model, fit.model.audience, _telling(fit)
-    features = model.appeal.features
+    features, priors = model.appeal.features, [part.priors for part in model.parts]
     views = fit.views[rows]
-    priors = [x.priors for x in model.parts]
     used, shown = np.unique(views.shown, return_inverse=True)
     predictors = (fit.predictors - fit.levels)[0, rows]
     predictors -= (np.bincount(shown, predictors) / np.bincount(shown))[shown]
-    bent = not model.family.linear and predictors.std() > _NEARLY_LINEAR
+    nearly_linear = model.family.linear or predictors.std() <= _NEARLY_LINEAR
 
     def refitted(new: UserModel, first: Priors) -> MixtureFit:
         if np.array_equal(new.blocks, old.blocks):
             return with_audience(fit, new, priors)
-        return with_audience(
-            fit, new, [x.resized(features, new.blocks) for x in (first, *priors[1:])]
-        )
+        resized = [x.resized(features, new.blocks) for x in (first, *priors[1:])]
+        return with_audience(fit, new, resized)
 
-    if most > 1 and len(rows) >= _LEAST_VIEWS and not bent:
+    if most > 1 and len(rows) >= _LEAST_VIEWS and nearly_linear:
         # Segments that personal tastes have overtaken must earn their place again.
         afresh = model.n_segments == 1 or model.individuality > 0.5
-        relevant = np.argsort(-(old.stretch**2).sum(axis=1), kind="stable")[:_GATE_INPUTS]
-        inputs = GateInputs(old.scaling, relevant if afresh else old.inputs.columns)
-        users, gate = inputs(views.users), Gate.single(len(relevant)) if afresh else old.gate
-        sample = replace(views, users=users, shown=shown, rewards=values - fit.levels[0, rows])
-        fitter, errors = (
-            SegmentFitter(features[used], sample, weights),
-            values - fit.held_out[0, rows],
+        columns, gate = old.inputs.columns, old.gate
+        if afresh:
+            columns = np.argsort(-(old.stretch**2).sum(axis=1), kind="stable")[:_GATE_INPUTS]
+            gate = Gate.single(len(columns))
+        inputs, errors = GateInputs(old.scaling, columns), values - fit.held_out[0, rows]
+        sample = ViewHistory(
+            inputs(views.users), shown, values - fit.levels[0, rows], views.contexts
         )
+        fitter = SegmentFitter(features[used], sample, weights)
         most, to_beat = min(most, _MAX_COEFFICIENTS // features.shape[1]), fitter.cost(errors)
         curved = model.individuality > _LEFT_OVER and bool((old.blocks >= KERNEL).any())
         search = SegmentSearch(fitter, model.family, most, to_beat)

@@ -20,6 +20,7 @@ _LEAST_CHECKED, _CHECKED_VIEWS = 20, 20_000
 # The model's own error before any check, as shares of the gain over a random card and of the gain
 # from personal tastes, which may turn out to be absent.
 _OF_GAIN, _OF_PERSONAL = 0.06, 0.25
+_CLEAR_SHARE = 0.25  # of the errors' variance; uneven noise can pass for a fainter hidden taste
 _NINETY = 1.645  # standard deviations on each side of a 90% interval
 
 
@@ -46,6 +47,7 @@ def unexplained_variance(model: Mixture, views: ViewHistory, noise: float | None
     errors = model.family.standardised(views.rewards[rows]) - model.points[0, 0, rows]
     taste = hidden_taste(model.appeal.features, views.shown[rows], errors)
     hidden = 0.0 if taste is None else float(np.mean(taste[views.shown[rows]] ** 2))
+    hidden *= hidden > _CLEAR_SHARE * float(errors.var())
     if noise is None:
         return hidden
     counts = part.posterior.grams[:, :n, :n].sum(axis=(1, 2)) * part.noise
@@ -105,11 +107,8 @@ def forecast(
     `drift` is the share of the gain over a random card by which tastes may have moved unseen.
     """
     model, rng = adviser.model, np.random.default_rng(2)
-    users = users[
-        rng.permutation(len(users))[
-            : _FORECAST_CELLS // len(targets) if not adviser.steps else None
-        ]
-    ]
+    most = None if adviser.steps else _FORECAST_CELLS // len(targets)
+    users = users[rng.permutation(len(users))[:most]]
     answers = adviser.answers(users)
     scores, counts = adviser.scores(answers), np.bincount(answers.groups)
     weights, levels = counts / len(users), np.bincount(answers.groups, model.levels(users)) / counts

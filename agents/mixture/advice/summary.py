@@ -34,9 +34,8 @@ def summarise(users: Floats, groups: Ints) -> tuple[Node[int | None], Ints]:
     from sklearn.tree import DecisionTreeClassifier
 
     origin, size = users.mean(axis=0), len(np.unique(groups))
-    for leaves in np.unique(
-        np.minimum(size * np.array([2, 3, 4, 6, 10]) // 2, max(size, _MOST_LEAVES))
-    ):
+    sizes = np.minimum(size * np.array([2, 3, 4, 6, 10]) // 2, max(size, _MOST_LEAVES))
+    for leaves in np.unique(sizes):
         rules = DecisionTreeClassifier(max_depth=_DEEPEST, max_leaf_nodes=leaves, random_state=0)
         placed = rules.fit(users - origin, groups).predict(users - origin)
         if np.mean(placed == groups) >= _ENOUGH:

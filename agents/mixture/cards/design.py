@@ -62,9 +62,8 @@ class CardDesign:
         """Each card with its views and their vectors, if a call for each card is worth making."""
         counts = np.bincount(self.shown)
         cards = np.flatnonzero(counts).tolist()
-        if self.vectors.shape[1] < 8 or self.vectors.size * self.vectors.shape[1] < _CALL * len(
-            cards
-        ):
+        width = self.vectors.shape[1]
+        if width < 8 or self.vectors.size * width < _CALL * len(cards):
             return None
         groups = np.split(np.argsort(self.shown, kind="stable"), counts[cards].cumsum()[:-1])
         return [(card, rows, self.vectors[rows]) for card, rows in zip(cards, groups, strict=True)]

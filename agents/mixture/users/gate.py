@@ -13,7 +13,7 @@ from sfv_gym.stats.arrays import Floats
 
 _STEEPEST = 25.0  # log-odds; more would only make numbers that are slow to work with
 _STEEPER = 2.0  # a sharp gate, beside the blend that least squares finds
-_UNITS, _UNIT_SLOPE = 32, 3.0
+_UNITS, _UNIT_SLOPE = 24, 2.0
 _MOST_COST = 9.0  # of a view in one segment beyond its best, so that no one view outvotes the rest
 
 
@@ -46,10 +46,9 @@ class Gate:
     def curved(self) -> bool:
         return len(self.units) > 0
 
-    def with_units(self, rng: np.random.Generator) -> Gate:
-        """With random hidden units, which as yet change no share."""
-        n_inputs = self.units.shape[1] - 1
-        slopes = rng.standard_normal((_UNITS, n_inputs)) / np.sqrt(n_inputs)
+    def with_units(self, relevance: Floats, rng: np.random.Generator) -> Gate:
+        """With random hidden units that read the inputs by `relevance`. No share changes yet."""
+        slopes = relevance * rng.standard_normal((_UNITS, len(relevance))) / np.sqrt(len(relevance))
         units = _UNIT_SLOPE * np.c_[slopes, rng.uniform(-1.5, 1.5, _UNITS)]
         return Gate(np.pad(self.weights, [(0, 0), (0, _UNITS)]), self.sharp, units)
 

@@ -10,9 +10,8 @@ import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints
 
-_STEPS = 20
+_STEPS, _BINS = 20, 5
 _VIEWS, _CHANCE = 8, 1.7  # for each card feature: the views needed, and the gain that luck can give
-_LEAST_SHARE = 0.35  # of the errors' variance; uneven noise can pass for a fainter taste
 
 
 def hidden_taste(features: Floats, shown: Ints, errors: Floats) -> Floats | None:
@@ -35,5 +34,20 @@ def hidden_taste(features: Floats, shown: Ints, errors: Floats) -> Floats | None
         noise = max(variance - float(counts @ taste**2) / len(shown), 1e-3 * variance)
     fits = np.logaddexp(*(-((errors + sign * taste[shown]) ** 2) / (2 * noise) for sign in (-1, 1)))
     gain = fits.sum() + len(errors) * (0.5 - np.log(2) + np.log(variance / noise) / 2)
-    clear = gain > _CHANCE * kept.sum() + 10 and noise < (1 - _LEAST_SHARE) * variance
-    return taste if clear else None
+    return taste if gain > _CHANCE * kept.sum() + 10 else None
+
+
+def relevance(users: Floats, signs: Floats) -> Floats:
+    """How much `signs` depend on each user feature, alone or with another. The mean square is 1.
+
+    Each two features span a grid, and the signs' sums in its cells give a chi-squared test.
+    """
+    bins = (users > np.quantile(users, np.arange(1, _BINS) / _BINS, axis=0)[:, None]).sum(axis=0)
+    marks = np.eye(_BINS, dtype=np.float32)[bins].reshape(len(users), -1)
+    signs = (signs - signs.mean()).astype(np.float32)
+    squares = (marks.T * signs @ marks) ** 2 / (marks.T * signs**2 @ marks + 1e-30)
+    tests = squares.reshape(users.shape[1], _BINS, -1, _BINS).sum(axis=(1, 3))
+    # A feature that matters alone must not lend its evidence to every other.
+    alone = np.diag(tests)
+    scores = np.maximum((tests - alone).max(axis=1) - _BINS**2, alone).clip(_BINS**2)
+    return np.asarray(scores / np.sqrt(np.mean(scores**2)), float)

@@ -73,10 +73,14 @@ class SegmentFitter:
         for _ in range(_REFITS * (len(model.gate) > 1)):
             roots = np.sqrt(self.weights / self._noise(model))
             rows = slice(-_CURVED_VIEWS * model.gate.curved, None)
-            gate, freedom = trained(model.gate, views.users[rows], (model.misses * roots)[:, rows], roots[rows])
+            gate, freedom = trained(
+                model.gate, views.users[rows], (model.misses * roots)[:, rows], roots[rows]
+            )
             # People who return say less about a boundary than as many new ones would.
             pulls = model.errors * (model.misses[0] + model.errors)
-            freedom *= _PRICE * (1 + others * agreement(views.people, np.sqrt(self.weights) * pulls))
+            freedom *= _PRICE * (
+                1 + others * agreement(views.people, np.sqrt(self.weights) * pulls)
+            )
             # As in generalised cross-validation, the price soars where views are few for it.
             price = -len(views) * np.log(max(1 - freedom / len(views), 1e-9))
             before, model = model, self.scored(gate, model, price + MARGIN * (len(gate) - 1))

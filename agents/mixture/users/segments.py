@@ -9,7 +9,7 @@ import numpy as np
 
 from agents.mixture.rewards import Family
 from agents.mixture.users.gate import Gate
-from agents.mixture.users.hidden_taste import hidden_taste
+from agents.mixture.users.hidden_taste import hidden_taste, relevance
 from agents.mixture.users.segmentation import MARGIN, Segmentation, SegmentFitter
 from agents.mixture.users.signs import Signs
 
@@ -90,16 +90,20 @@ class SegmentSearch:
         """`model` with curved boundaries, also through the segments that hide two tastes."""
         fitter, views = self._fitter, self._fitter.views
         for _ in range(_ROUNDS):
-            gate, misses = model.gate, list(model.misses)
+            gate, misses, signs = model.gate, list(model.misses), np.zeros(len(views))
             for segment, rows in enumerate(model.shares > 0.5):
                 taste = hidden_taste(fitter.features, views.shown[rows], model.errors[rows])
                 if taste is not None and len(gate) < self._most:
                     gate = replace(gate.split(segment, np.zeros(gate.units.shape[1])), sharp=True)
+                    signs[rows] = (model.errors * taste[views.shown])[rows]
                     misses.append(misses[segment] + taste[views.shown])
                     misses[segment] = misses[segment] - taste[views.shown]
             if gate is model.gate and (gate.curved or len(gate) == 1 or not curved):
                 break
-            gate = gate if gate.curved else gate.with_units(np.random.default_rng(len(views)))
+            if not gate.curved:
+                gate = gate.with_units(
+                    relevance(views.users, signs), np.random.default_rng(len(views))
+                )
             trial = replace(model, gate=gate, shares=gate(views.users), misses=np.array(misses))
             if (trial := fitter.refined(trial, model.cost)).cost > model.cost - MARGIN:
                 break

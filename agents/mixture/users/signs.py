@@ -10,9 +10,8 @@ from scipy.special import logsumexp
 from agents.mixture.cards.design import CardDesign
 from sfv_gym.stats.arrays import Floats, Ints
 
-_SIZES = np.array(
-    [0.125, 0.5, 2.0, 16.0]
-)  # of a taste that is worth having, beside the expected variance
+# The variances of a taste that is worth having, beside the expected one.
+_SIZES = np.array([0.125, 0.5, 2.0, 16.0])
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +72,8 @@ class Signs:
         slopes, curvatures, sizes = self.slopes, self.curvatures, guess * _SIZES[:, None, None]
         if direction is not None:
             slopes, curvatures = slopes @ direction[:, None], curvatures @ direction[:, None] ** 2
-        gains = (slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)).sum(
-            axis=2
-        ) / 2
+        terms = slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)
+        gains = terms.sum(axis=2) / 2
         of_cards = gains[:, : self.n_cards].sum(axis=1)
         of_features = gains[:, self.n_cards :].sum(axis=1)
         kinds = np.r_[of_cards, of_features] if len(slopes) > self.n_cards else of_cards

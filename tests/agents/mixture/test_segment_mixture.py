@@ -364,6 +364,18 @@ def test_errors_beyond_a_known_noise_lower_its_confidence():
     assert claims[1] < claims[0] - 0.3
 
 
+def test_a_taste_that_no_feature_shows_lowers_its_confidence():
+    rng = np.random.default_rng(0)
+
+    def claim(strength):
+        def mean(users, shown):
+            return CARDS[shown, 1] + strength * rng.choice([-1, 1], len(shown)) * CARDS[shown, 2]
+
+        return play(mean, 2_000, eps_high=0.5, eps_low=0.1)[0].expected_valid_share
+
+    assert claim(1) < 0.6 < 0.9 < claim(0)
+
+
 def test_it_recovers_from_a_change_and_forgets_nothing_without_one():
     def before(users, shown):
         return 0.3 * OWN[shown]

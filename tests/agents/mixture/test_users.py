@@ -7,7 +7,7 @@ from agents.mixture.cards.effects import Priors
 from agents.mixture.cards.shrinkage import SEGMENTS
 from agents.mixture.rewards import Family
 from agents.mixture.users.gate import Gate
-from agents.mixture.users.hidden_taste import hidden_taste
+from agents.mixture.users.hidden_taste import hidden_taste, relevance
 from agents.mixture.users.scaling import Scaling
 from agents.mixture.users.segmentation import SegmentFitter
 from agents.mixture.users.segments import SegmentSearch
@@ -67,7 +67,7 @@ def test_the_search_joins_two_halves_of_one_segment():
 @pytest.mark.parametrize("sharp", [True, False])
 def test_the_slope_of_a_gate_s_loss_is_that_of_finite_differences(sharp):
     rng = np.random.default_rng(1)
-    gate = THREE.of_kind(sharp).with_units(rng)
+    gate = THREE.of_kind(sharp).with_units(np.ones(4), rng)
     loss = _Loss(gate, USERS[:200], rng.normal(size=(3, 200)), rng.uniform(1, 2, 200))
     point = loss.start + 0.1 * rng.normal(size=len(loss.start))
     _, slopes, prior = loss.at(point)
@@ -81,6 +81,13 @@ def test_a_hidden_taste_is_found_up_to_its_sign_and_not_in_noise():
     found = hidden_taste(FEATURES, SHOWN, signs * taste[SHOWN] + NOISE / 2)
     assert np.sign(found @ taste) * found == pytest.approx(taste, abs=0.1)
     assert hidden_taste(FEATURES, SHOWN, NOISE) is None
+
+
+def test_features_that_matter_only_together_are_relevant():
+    together = relevance(USERS, np.sign(USERS[:, 0] * USERS[:, 2]) + NOISE)
+    assert together[[0, 2]].min() > 5 * together[[1, 3]].max()
+    alone = relevance(USERS, np.abs(USERS[:, 1]) + NOISE)
+    assert alone[1] > 5 * np.delete(alone, 1).max()
 
 
 def test_scaling_ignores_units_and_reads_a_long_tail_as_its_logarithm():
