@@ -48,7 +48,9 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
     predicted = (fit.held_out[0] - fit.levels[0])[times]
     # With few views a card, those that were lucky at first fade by chance.
     if n > _REPEATS * np.count_nonzero(np.bincount(shown)):
-        scores = np.maximum(scores, _fading(times, cuts, predicted, errors[times], weights[times]))
+        normal = fit.model.family.parts[0] != "chance"
+        fading = _fading(times, cuts, predicted, errors[times], weights[times], normal)
+        scores = np.maximum(scores, fading)
     if scores.max() < _LEVEL:
         return fit
     first = int(cuts[scores.argmax()])
@@ -56,21 +58,24 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
     return later if later and later.squares.sum() < fit.squares[first:].sum() else fit
 
 
-def _fading(times: Ints, cuts: Floats, appeals: Floats, errors: Floats, weights: Floats) -> Floats:
+def _fading(
+    times: Ints, cuts: Floats, appeals: Floats, errors: Floats, weights: Floats, normal: bool
+) -> Floats:
     """For each cut, the normal score of the predicted appeals counting for much less after it.
 
     This notices when the few cards that get most views all fall alike.
     """
-    powers = appeals ** np.arange(3)[:, None]
-    terms = np.vstack(
-        [weights * powers, weights * errors * powers[:2], (weights * errors) ** 2 * powers]
-    )
+    powers, pulls = appeals ** np.arange(3)[:, None], weights * errors
+    # One click on a poor card moves the slope far, and then its own square widens the error. Where
+    # the noise is about `normal`, that would only hide a change, so the largest errors are capped.
+    variances = weights if normal else pulls**2
+    pulls = pulls.clip(-3 * np.sqrt(variances), 3 * np.sqrt(variances))
+    terms = np.vstack([weights * powers, pulls * powers[:2], variances * powers])
     before = np.c_[np.zeros(8), terms.cumsum(axis=1)][:, np.searchsorted(times, cuts)]
     sides = np.stack([before, terms.sum(axis=1, keepdims=True) - before], axis=1)
     total, x, xx, y, xy, *squares = sides
     mean = x / (total + 1e-12)
     spread = (xx - mean * x).clip(1e-12)
-    # One click on a poor card moves the slope far, and then its own square widens the error.
     noise = np.maximum(squares[2] - 2 * mean * squares[1] + mean**2 * squares[0], spread)
     earlier, later = (xy - mean * y) / spread
     fall = np.minimum(earlier, 0) - later

@@ -31,6 +31,7 @@ _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's 
 # entries), and are no use far beyond the views that a card gets.
 _MOST_ENTRIES, _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 200, 300_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
+_NEEDED = 1.0  # the log Bayes factor for which tastes are fitted
 # Clicks and view times say little at first. With more cards than this, tastes in them are fitted
 # only once they show, and with fewer until they fail to.
 _FEW_CARDS = 170
@@ -143,7 +144,9 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     room = int(min(_MOST_ENTRIES, *by_size, _FOR_A_VIEW * len(fit.views) / len(features) + 8))
     tastes = Tastes.of(users, stretch, room)
     entries, sizes = tastes(users), tastes.variances * model.sizes[tastes.blocks]
-    needed = np.clip(3.5 * np.log(len(features) / _FEW_CARDS), -2, 3) * (not model.family.linear)
+    needed = (
+        _NEEDED if model.family.linear else np.clip(3.5 * np.log(len(features) / _FEW_CARDS), -2, 3)
+    )
     for half in [LINEAR], range(KERNEL, N_BLOCKS):
         new, had = np.isin(tastes.blocks, half), np.isin(old.blocks, half)
         sizes[new] *= evidence(entries[:, new], had) > needed

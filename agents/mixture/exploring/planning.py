@@ -54,7 +54,8 @@ class Plan:
 
     def groups(self, vectors: Floats) -> Ints:
         """Each user's row."""
-        return squared_distances(vectors[:, : self.kinds.shape[1]], self.kinds).argmin(axis=1)
+        distances = squared_distances(vectors[:, : self.kinds.shape[1]], self.kinds)
+        return np.asarray(distances.argmin(axis=1))
 
 
 def make_plan(

@@ -201,7 +201,7 @@ def test_bad_periods_are_refused_and_nothing_is_learned():
 
 
 def test_the_forecast_holds_for_clicks_of_users_who_differ():
-    held = []
+    held, widths = [], []
     for seed in range(12):
         rng = np.random.default_rng(seed)
         users = rng.normal(size=(3_200, 2))
@@ -209,8 +209,9 @@ def test_the_forecast_holds_for_clicks_of_users_who_differ():
         play(agent := agent_for(5, 2, 1_200, seed), users[:1_200], rates, seed)
         forecast = agent.forecast(users[1_200:])
         held.append(forecast.low <= best_rate(agent, users[1_200:], rates[1_200:]) <= forecast.high)
-        assert forecast.high - forecast.low < 0.1
+        widths.append(forecast.high - forecast.low)
     assert sum(held) >= 9
+    assert np.mean(widths) < 0.09
 
 
 @pytest.mark.parametrize("n_cards", [100, 5_000])
