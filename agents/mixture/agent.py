@@ -257,7 +257,7 @@ class SegmentMixture(CardAgent):
             due = self.samples + views_to_revision(self._model, before)
             budget = self.problem.budget or 0
             self._next_revision = budget if self.samples < budget < 1.3 * due else due
-        batch = views_to_refit(self._model)
+        batch = views_to_refit(self._model, self._aim == "earn")
         near = self.samples < self._next_revision < self.samples + 1.4 * batch
         self._next_review = self._next_revision if near else self.samples + batch
         self._follow(self._planned(views), self._sampler.in_bulk)

@@ -19,6 +19,7 @@ _STAGE, _FIRST_STAGE = 3, 1_000
 _REVISION_GROWTH, _SETTLED_GROWTH = 0.75, 1.0
 # The rest is refitted after this share more, by how users differ, and once refits change little.
 GROWTH, _PERSONAL_GROWTH, _SEGMENTED_GROWTH, _LATE_GROWTH = 0.05, 0.15, 0.22, 0.4
+_EARNING_GROWTH = 0.07  # for users who differ, as a stale upper bound wastes their views
 _MANY_VIEWS, _LEAST_BATCH = 50_000, 30
 
 
@@ -62,9 +63,11 @@ def views_to_revision(model: Mixture, before: Mixture) -> int:
     return math.ceil(growth * max(model.n_views, 200))
 
 
-def views_to_refit(model: Mixture) -> int:
+def views_to_refit(model: Mixture, earn: bool) -> int:
     if model.n_views > _MANY_VIEWS:
         growth = _LATE_GROWTH
+    elif earn and (model.personal or model.n_segments > 1):
+        growth = _EARNING_GROWTH
     elif model.n_segments > 1:
         growth = _SEGMENTED_GROWTH
     else:

@@ -111,8 +111,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     features = model.appeal.features
     shown = fit.views.shown[rows]
     means = model.parts[0].appeal.means
-    scaling, n = Scaling.of(fit.views.users), model.n_segments
-    guess = model.parts[0].priors.cards.guesses[LINEAR]
+    scaling, guess, n = Scaling.of(fit.views.users), model.family.spread**2, model.n_segments
     users = scaling(fit.views.users[rows])
     weights /= 1 + old.gate.sharp * weights * between(
         fit.design.vectors[rows, :n].T, means[shown, :n].T
