@@ -6,7 +6,7 @@ The campaign has 10,000 cards and has learned from 20,000 views. A feed has six 
 twenty. Every view is reported, `--events` to a request, and the agent learns throughout.
 
 The rate is that of 128 callers who each wait for their reply. For the percentiles, feeds are due
-at random at half of that rate, and a feed's time runs from when it was due.
+at random, 1,000 a second and then at half of that rate. A feed's time runs from when it was due.
 """
 
 from __future__ import annotations
@@ -220,10 +220,12 @@ async def measure(args: argparse.Namespace) -> None:
         print(f"one feed under load: {each:.2f} ms of the server's CPU time, with its events")
         alone = [-time.perf_counter() + await load.feed() for _ in range(200)]
         print(f"one feed alone: {1e3 * np.median(alone):.2f} ms from request to reply")
-        print("99th percentile:", await load.percentiles(rate / 2, lasting(args.seconds)))
-        refitting = asyncio.create_task(refit(load))
-        during = await load.percentiles(rate / 2, lambda: not refitting.done())
-        print(f"99th percentile during a refit: {during}. It {refitting.result()}")
+        for pace in 1_000, rate / 2:
+            steady = await load.percentiles(pace, lasting(args.seconds))
+            print(f"99th percentile at {pace:,.0f} feeds a second: {steady}")
+            refitting = asyncio.create_task(refit(load))
+            during = await load.percentiles(pace, lambda task=refitting: not task.done())
+            print(f"the same during a refit: {during}. It {refitting.result()}")
         memory()
         for goal in np.linspace(load.views, args.views, 6)[1:]:
             if load.views < goal and allowed():

@@ -20,7 +20,7 @@ from sfv_gym.campaign.session import Session
 _PAUSE, _REFRESH = 1.0, 0.25  # seconds between looks for new views, and for a new model
 # Making and loading a large model slows requests, so learning rests ten times as long as it worked.
 _REST, _LONGEST_REST = 10, 10.0  # the second in seconds
-_NICE = 5  # where cores are short, requests come first, and learning still goes on
+_NICE = 10  # where cores are short, requests come first, and learning still goes on
 _TURN, _BREAK = 0.001, 0.003  # seconds for which the thread that loads a model works, and rests
 
 
