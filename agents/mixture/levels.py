@@ -43,10 +43,11 @@ class LevelRegression:
 
     def __init__(self, users: Floats, contexts: Ints) -> None:
         self._users, kinds = users, len(contexts.T)
-        varied = np.flatnonzero(np.ptp(contexts, axis=0))
-        self._keys, cells = np.unique(
-            contexts.T[varied] * kinds + varied[:, None], return_inverse=True
-        )
+        columns = contexts.T.copy()
+        varied = np.flatnonzero(np.ptp(columns, axis=1))
+        keys = columns[varied] * kinds + varied[:, None]
+        # With an index it sorts stably, which is far quicker on keys that come in runs.
+        self._keys, _, cells = np.unique(keys, return_index=True, return_inverse=True)
         self._cells = cells.reshape(len(varied), len(users))
         self._kinds = np.r_[np.zeros(users.shape[1], int), 1 + self._keys % kinds]
 
@@ -83,9 +84,8 @@ class LevelRegression:
             variances[kind] = likely_variance(variances[kind], _GUESSES[kind], centre, spread[own])
         slopes, offsets = np.split(point, [self._users.shape[1]])
         average = float(offsets[self._cells].sum()) / len(weights)
-        return Levels(
-            slopes, average, np.r_[self._keys, 2**62], np.r_[offsets, 0], variances
-        ), self._times(point)
+        keys, offsets = np.r_[self._keys, 2**62], np.r_[offsets, 0]  # so that neither is empty
+        return Levels(slopes, average, keys, offsets, variances), self._times(point)
 
     def _coefficients(self, levels: Levels) -> Floats:
         found = np.searchsorted(levels.keys, self._keys).clip(max=len(levels.keys) - 1)

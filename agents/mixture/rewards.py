@@ -248,14 +248,14 @@ def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> F
     overall = float(np.mean(errors**2 * (1 - leverage))) + LEAST_NOISE
     counts = np.bincount(shown, minlength=n_cards)
     errors = errors - (np.bincount(shown, errors, n_cards) / np.maximum(counts, 1))[shown]
-    freedom = np.maximum(counts - 1, 0)
+    freedom, squares = np.maximum(counts - 1, 0), errors**2
     mean = float(errors @ errors) / max(freedom.sum(), 1) + LEAST_NOISE
-    excess = np.bincount(shown, errors**2, n_cards) / mean - freedom
-    within = max(float((errors**4).sum()) / mean**2 / max(freedom.sum(), 1) - 1, 2.0)
+    excess = np.bincount(shown, squares, n_cards) / mean - freedom
+    within = max(float(squares @ squares) / mean**2 / max(freedom.sum(), 1) - 1, 2.0)
     pairs = float(freedom @ freedom) + 1
     between = (excess @ excess - within * freedom.sum()) / pairs - 2 * within * np.sqrt(2 / pairs)
     if between <= 0:
         return np.full(n_cards, overall)
-    skewness = np.mean(errors**3) / mean**1.5
+    skewness = np.mean(squares * errors) / mean**1.5
     common = max(within / between, _COMMON_VIEWS, _SKEWED_VIEWS * skewness**2)
     return np.asarray(overall * (1 + excess / (freedom + common)))

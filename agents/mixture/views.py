@@ -54,6 +54,8 @@ class ViewHistory:
     @cached_property
     def pairs(self) -> Ints:
         """A number for each view's user and card."""
+        if self.people.max() == len(self) - 1:  # nobody has come back
+            return self.people
         return np.unique(self.people * (self.shown.max() + 1) + self.shown, return_inverse=True)[1]
 
     @cached_property
@@ -76,6 +78,8 @@ def repeat_weights(views: ViewHistory, errors: Floats, weights: Floats) -> Float
 
     The first keeps all of it, since a card may have been shown again for what it earned then.
     """
+    if views.first.all():
+        return np.ones(len(views))
     alike = min(agreement(views.pairs, np.sqrt(weights) * errors), 0.999)
     others = (np.bincount(views.pairs, weights > 0)[views.pairs] - 1).clip(0)
     return np.where(views.first, 1, (1 - alike) / (1 + others * alike))
