@@ -15,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from agents import Uniform
 from sfv_gym.bench import Experiment, catalogue
 from sfv_gym.bench.experiment.agents import agent_name
+from sfv_gym.bench.experiment.identity import Identity
 from sfv_gym.bench.experiment.plan import make_plan
 from sfv_gym.bench.experiment.snapshot import Snapshot
 
@@ -285,6 +286,13 @@ def test_a_script_s_class_counts_by_its_source_and_the_values_that_it_uses(desk)
 def test_an_option_that_is_an_object_counts_by_its_content(option):
     first, again, other = (Snapshot.of("it", option(n)).key for n in (0, 0, 1))
     assert first == again != other
+
+
+def test_a_cached_function_counts_by_what_it_does():
+    def key(n):
+        return Identity({}).key(functools.cache(lambda: n))
+
+    assert key(0) == key(0) != key(1)
 
 
 def test_what_cannot_be_looked_into_is_never_reused():

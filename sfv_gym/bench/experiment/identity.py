@@ -96,6 +96,8 @@ def _contents(value: Any) -> Iterable[Any]:
         parts = value.__reduce_ex__(4)  # those from which `copy` would make another
     except TypeError:
         return [uuid.uuid4().hex]
+    if isinstance(parts, str):  # a mere name, as that of a script's cached function
+        return parts, getattr(value, "__wrapped__", None)
     return [list(part) if isinstance(part, Iterator) else part for part in parts]
 
 
