@@ -99,7 +99,7 @@ def fingerprints(cards: Floats) -> Ints:
     factors = np.random.default_rng(0).integers(2**63, size=cards.shape[1], dtype=np.uint64) | 1
     hashes = np.empty(len(cards), np.uint64)
     for block in blocks(*cards.shape):
-        bits = (cards[block] + 0.0).view(np.uint64)  # adding zero turns -0.0 into 0.0
+        bits = np.add(cards[block], 0, dtype=float).view(np.uint64)  # which turns -0.0 into 0.0
         hashes[block] = ((bits ^ (bits >> np.uint64(32))) * factors).sum(axis=1)
     return hashes
 

@@ -134,14 +134,16 @@ def test_the_aim_to_earn_gives_up_less():
 
 
 @pytest.mark.parametrize("lasting", [True, False])
-def test_to_earn_a_returning_person_s_own_likings_count_if_they_last(lasting):
+def test_to_earn_a_returning_person_s_own_likings_count_if_they_last(lasting, tmp_path):
     rng = np.random.default_rng(0)
-    people, who = rng.normal(size=(200, 2)), rng.integers(200, size=5_000)
+    people, who = rng.standard_normal((200, 2), np.float32), rng.integers(200, size=5_000)
     # No feature tells which fifth of the cards a person always clicks.
     rates = 1.0 * (rng.random((200, 10)) < 0.2) if lasting else np.full((200, 10), 0.2)
     earned = play(agent := agent_for(10, 2, 5_000, aim="earn"), people[who], rates[who])
     assert (agent._sampler._likings is not None) == lasting
     assert earned > (0.45 if lasting else 0.19)
+    agent.save(tmp_path / "agent.npz")
+    assert (agents.load(tmp_path / "agent.npz").act(people) == agent.act(people)).all()
     forecast = agent.forecast(rng.normal(size=(500, 2)))
     assert forecast.low < 0.23
     assert forecast.high < 0.45
