@@ -75,7 +75,8 @@ def _fading(
     sides = np.stack([before, terms.sum(axis=1, keepdims=True) - before], axis=1)
     total, x, xx, y, xy, *squares = sides
     mean = x / (total + 1e-12)
-    spread = (xx - mean * x).clip(1e-12)
+    # Where one card has all the views, leaving each out would alone make a steep and false slope.
+    spread = (xx - mean * x).clip(1)
     noise = np.maximum(squares[2] - 2 * mean * squares[1] + mean**2 * squares[0], spread)
     earlier, later = (xy - mean * y) / spread
     fall = np.minimum(earlier, 0) - later

@@ -92,7 +92,7 @@ class SegmentFitter:
     def scored(self, gate: Gate, parent: Segmentation, price: float = 0.0) -> Segmentation:
         """The levels and appeals for `gate`, with priors that go on from those of `parent`."""
         views, features, shares = self.views, self.features, gate(self.views.users)
-        weights = self.weights / parent.noise
+        weights = np.minimum(self.weights / parent.noise, 1 / LEAST_NOISE)
         # What the parent put down to the user alone is shared out anew among levels and segments.
         inputs = np.vstack([shares, views.users.T])
         ridge = np.r_[[1e-6] * len(gate), [10] * views.users.shape[1]]

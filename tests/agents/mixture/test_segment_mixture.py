@@ -394,6 +394,23 @@ def test_it_recovers_from_a_change_and_forgets_nothing_without_one():
     assert moved.high - moved.low > 2 * (steady.high - steady.low)
 
 
+def test_one_card_that_gets_all_the_views_is_no_change():
+    for seed in range(6):
+        problem = Problem(np.eye(5), np.eye(5), 3, k=1, budget=2_000)
+        agent = SegmentMixture(problem, seed=seed, aim="earn")
+        play(lambda users, shown: 1.0 * (shown == 2), 2_000, seed=seed, agent=agent)
+        assert "changed" not in agent.status
+
+
+def test_exact_rewards_from_one_user_are_learned():
+    cards = np.c_[np.ones(5), np.random.default_rng(46).normal(size=(5, 12))]
+    for seed in range(4):
+        agent = SegmentMixture(Problem(cards, cards, 2, k=1), seed=seed)
+        shown = agent.act(users := np.full((300, 2), 3.0))
+        agent.observe(users, shown, OWN[shown])
+        assert agent.recommend(users[:1]).scores[0] == pytest.approx(OWN[:5], abs=1e-3)
+
+
 def test_a_format_1_file_opens_with_all_its_samples():
     agent = agents.load(Path(__file__).parents[2] / "data" / "format-1" / "SegmentMixture.npz")
     assert agent.samples == len(agent._views()) == 240
