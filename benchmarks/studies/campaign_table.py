@@ -70,7 +70,7 @@ def ridges(table, known, held_out, seed):
     return max(found)
 
 
-def study(source, seeds="4"):
+def study(source, seeds="8"):
     source, rows = Path(source), []
     views = pd.read_csv(source / "views.csv", dtype={"card_id": str})
     table = views.pivot(index="user_id", columns="card_id", values="reward")
