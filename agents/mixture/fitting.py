@@ -20,6 +20,7 @@ from sfv_gym.stats.rewards import cap_outliers
 # Fewer cards than this are likelier to be kinds of content that suit different people. The odds of
 # a click are then expected to vary up to the second figure times as much by taste as by card.
 _MANY_CARDS, _STRONGEST = 300, 12.0
+_DAMPING = 0.5  # whole steps swing to and fro where some cards are almost always or never clicked
 _VIEWS_FOR_LINK = 1_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
@@ -154,9 +155,11 @@ def _followed(model: Mixture, views: ViewHistory, sweeps: int) -> MixtureFit:
                 noise = card_noise(errors[used], own[i, used], shown[used], n_cards)
                 noise = np.maximum(noise, family.least_noise)
             parts[i] = replace(part, noise=noise, weight=float(plain[i].mean()))
-        points = np.array([predictors, doubts])
         if isinstance(family, ClickOdds):  # expectation propagation leaves each view out
-            points = np.array([values - (values - predictors) / (1 - own), doubts / (1 - own)])
+            cavities = np.array([values - (values - predictors) / (1 - own), doubts / (1 - own)])
+            points = points + _DAMPING * (cavities - points)
+        else:
+            points = np.array([predictors, doubts])
     model = replace(model, parts=parts, points=points)
     return MixtureFit(model, views, design, values, weights, levels, predictors, doubts, own)
 

@@ -73,7 +73,7 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
     errors[:, :n] += np.sqrt(unexplained) * rng.standard_normal(errors[:, :n].shape)
     draws = (adviser.appeal.means[cards, :, None] + errors).transpose(2, 1, 0).copy()
     # Users are taken to differ in level by as much again as their features show, and where the
-    # noise cannot rule it out, in taste too: by half as much where tastes are strong and so well seen.
+    # noise cannot rule it out, in taste too. Strong tastes are well seen, so they add only half.
     heights = answers.levels + answers.vectors[:, n:] @ adviser.appeal.means[:, n:].mean(axis=0)
     hidden = heights[answers.groups].std() * rng.standard_normal((len(sets), _JUDGED_DRAWS, 1))
     spreads = np.sqrt(model.audience.tastes.variances) * (1 - model.individuality / 2)

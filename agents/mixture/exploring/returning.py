@@ -31,8 +31,11 @@ class OwnLikings:
         errors, repeats = family.standardised(views.rewards) - means, np.bincount(views.pairs)
         # What a person gives to every card is their level, and no liking.
         shares = 1 / repeats[views.pairs]
+        with_levels = agreement(views.pairs, errors)
         errors -= (np.bincount(people, shares * errors) / (np.bincount(people, shares) + 1))[people]
-        alike = agreement(views.pairs, errors) - 2 / np.sqrt(len(views) - len(repeats) + 1)
+        # The noise in an estimated level would also make views agree, so both must show it.
+        alike = min(with_levels, agreement(views.pairs, errors))
+        alike -= 2 / np.sqrt(len(views) - len(repeats) + 1)
         if alike <= 0:
             return None
         effects = alike / (1 + alike * (repeats[views.pairs] - 1)) * errors / family.slope(means)

@@ -149,6 +149,16 @@ def test_to_earn_a_returning_person_s_own_likings_count_if_they_last(lasting, tm
     assert forecast.high < 0.45
 
 
+def test_the_fit_stays_steady_where_a_click_is_almost_certain():
+    rng = np.random.default_rng(1)
+    users = rng.normal(size=(9_000, 2))
+    labels = np.where(rng.random(9_000) < 0.004, 3, np.digitize(users[:, 0], [0.8, 1.5]))
+    rates, agent = 1.0 * (labels[:, None] == np.arange(7)), agent_for(7, 2, 8_000, 1, aim="earn")
+    for end in range(3_000, 8_001, 250):
+        play(agent, users[:end], rates, 1)
+        assert best_rate(agent, users[8_000:], rates[8_000:]) > 0.97
+
+
 def test_to_earn_the_runners_up_keep_chances_in_their_order():
     agent, shown = agent_for(8, 1, None, aim="earn"), np.arange(4_000) % 8
     agent.observe(np.zeros((4_000, 1)), shown, np.random.default_rng(0).normal(shown))
