@@ -139,7 +139,7 @@ class Amounts(Family):
         self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
         means = self.mean(predictors[0], doubts[0])
-        excess = np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means)
+        excess = _amount_excess(y, means, shown)
         return predictors + (y / means - 1) / excess, (excess * _fading(means))[None]
 
 
@@ -159,7 +159,7 @@ class ViewTimes(Amounts):
         self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
         means, watched = self.mean(predictors.sum(axis=0), doubts.sum(axis=0)), y > 0
-        excess = np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means)
+        excess = _amount_excess(y, means, shown)
         typical = watched * (np.log(y + _FLOOR) - predictors[0])
         rest = ((y - means) / means - typical / watched.mean()) / excess
         return predictors + np.array([typical, rest]), np.array([watched, excess * _fading(means)])
@@ -233,6 +233,11 @@ def _excess(y: Floats, means: Floats, shown: Ints, prior: float) -> Floats:
     """How many times `means` each view's card has earned, or 1: a whole step would overshoot."""
     ratios = (np.bincount(shown, y) + prior) / (np.bincount(shown, means) + prior)
     return np.asarray(np.maximum(ratios, 1)[shown])
+
+
+def _amount_excess(y: Floats, means: Floats, shown: Ints) -> Floats:
+    """`_excess`, or more for a view whose own amount is a great surprise."""
+    return np.asarray(np.maximum(_excess(y, means, shown, means.mean()), _LEAST_SLOPE * y / means))
 
 
 def _fading(means: Floats) -> Floats:

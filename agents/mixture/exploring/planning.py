@@ -17,8 +17,8 @@ from scipy.special import ndtr
 from agents.mixture.cards.catalogue import Catalogue
 from agents.mixture.cards.effects import Appeal, card_forms, feature_sums, user_forms
 from agents.mixture.model import Mixture
-from agents.mixture.users.tastes import centres
-from sfv_gym.stats.arrays import Floats, Ints, squared_distances
+from agents.mixture.users.tastes import centres, nearest
+from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.goal import Goal
 
 _UNIFORM_SHARE = 0.05  # keeps every card in view, so that a new segment or a change can show itself
@@ -54,8 +54,7 @@ class Plan:
 
     def groups(self, vectors: Floats) -> Ints:
         """Each user's row."""
-        distances = squared_distances(vectors[:, : self.kinds.shape[1]], self.kinds)
-        return np.asarray(distances.argmin(axis=1))
+        return nearest(vectors[:, : self.kinds.shape[1]], self.kinds)
 
 
 def make_plan(
@@ -66,9 +65,7 @@ def make_plan(
     kinds: Floats = np.eye(n, vectors.shape[1])
     if model.individuality > _INDIVIDUAL or (n > 1 and not model.audience.gate.sharp):
         kinds = centres(vectors, _KINDS * max(n, 4))
-    sizes = (
-        np.bincount(squared_distances(vectors, kinds).argmin(axis=1), minlength=len(kinds)) + 0.5
-    )
+    sizes = np.bincount(nearest(vectors, kinds), minlength=len(kinds)) + 0.5
     sizes /= sizes.sum()
     appeal, cards = model.appeal, catalogue.explorable
     means, variances = kinds @ appeal.means.T, user_forms(appeal.covariance, kinds)

@@ -111,7 +111,12 @@ def centres(points: Floats, count: int) -> Floats:
     """Up to `count` centres, by a few steps of k-means from the first distinct points."""
     found = points[np.sort(distinct_rows(points.round(6))[0])[:count]]
     for _ in range(3):
-        nearest = squared_distances(points, found).argmin(axis=1)
-        members = 1.0 * (nearest == np.unique(nearest)[:, None])
+        groups = nearest(points, found)
+        members = 1.0 * (groups == np.unique(groups)[:, None])
         found = members @ points / members.sum(axis=1, keepdims=True)
     return found
+
+
+def nearest(points: Floats, candidates: Floats) -> Ints:
+    """The row of `candidates` that is closest to each point."""
+    return np.asarray(squared_distances(points, candidates).argmin(axis=1))
