@@ -210,14 +210,14 @@ def card_forms(features: Floats, matrix: Floats) -> Floats:
 
 
 def user_forms(matrices: Floats, vectors: Floats) -> Floats:
-    """φᵀ M_c φ, of shape (users, cards)."""
-    (n_cards, n), forms = matrices.shape[:2], np.empty((len(vectors), len(matrices)))
+    """φᵀ M_c φ, of shape (users, cards) and in the precision of the `matrices`."""
+    (n_cards, n), vectors = matrices.shape[:2], vectors.astype(matrices.dtype)
+    forms = np.empty((len(vectors), n_cards), matrices.dtype)
     if n <= n_cards:
         for block in blocks(len(vectors), n * n // 4):
-            pairs = _squares(vectors[block].astype(matrices.dtype)).reshape(-1, n * n)
+            pairs = _squares(vectors[block]).reshape(-1, n * n)
             forms[block] = pairs @ matrices.reshape(n_cards, -1).T
     else:
-        vectors = vectors.astype(matrices.dtype)
         for card, matrix in enumerate(matrices):
             forms[:, card] = np.einsum("us,us->u", vectors @ matrix, vectors)
     return forms.clip(1e-30)

@@ -52,7 +52,8 @@ class Sampler:
         self.plan, self.phases = plan, phases
         self._model, self._earn, self._share = model, earn, personal_share(model, catalogue, earn)
         if self._share:
-            self._offered = np.flatnonzero(catalogue.preferred if earn else catalogue.ranked)
+            offered = catalogue.preferred if earn else catalogue.ranked
+            self._offered = slice(None) if offered.all() else offered
             self._rows = catalogue.explorable[self._offered]
             self._adviser = Adviser(model, model.appeal[self._rows], goal)
             self._likings = OwnLikings.of(model, views) if earn else None
@@ -67,15 +68,16 @@ class Sampler:
             vectors, groups = vectors[groups], np.arange(len(users))
         table = (1 - share) * self.plan.table[self.plan.groups(vectors)]
         for block in blocks(*table.shape):
-            means = vectors[block] @ adviser.appeal.means.T
             spreads = np.sqrt(adviser.variances(vectors[block]))
+            means = (vectors[block] @ adviser.appeal.means.T).astype(spreads.dtype, copy=False)
             if self._likings:
                 means += self._likings(users[block])[:, self._rows]
             if self._earn:
                 chances = to_earn(means, spreads, self.in_bulk)
             else:
                 chances = to_learn(means, spreads, adviser.goal.k)
-            table[block, self._offered] += share * chances / chances.sum(axis=1, keepdims=True)
+            totals = chances.sum(axis=1, keepdims=True, dtype=float)
+            table[block, self._offered] += chances * (share / totals)
         return Policy(table, groups)
 
     def draw(self, users: Floats) -> Ints:
