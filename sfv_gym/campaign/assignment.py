@@ -121,26 +121,34 @@ class _Lottery:
 
     def draw(self, rows: Ints, cards: Ints, rng: np.random.Generator) -> Ints:
         """Fill the slots of these users' feeds that are `NO_CARD`, which come last."""
-        cases, cards = self._block.cases[rows], cards.copy()
-        for slot in range(cards.shape[1] if len(rows) else 0):
-            # Draw among the tickets that are left, and step over those of the cards above.
-            above = np.sort(cards[:, :slot], axis=1)
-            taken = self._tickets(cases[:, None], above)
-            ticket = rng.integers(self._totals[cases] - taken.sum(axis=1))
-            gaps = self._number(cases[:, None], above) - taken.cumsum(axis=1) + taken
-            ticket += (taken * (gaps <= ticket[:, None])).sum(axis=1)
-            # Then step over those of the excluded cards.
-            passed = self._gaps.searchsorted(2 * _TICKETS * cases + ticket, side="right")
-            ticket += self._lost[passed] - self._lost_earlier[cases]
-            first = self._first[cases]
-            drawn = self._starts.searchsorted(self._starts[first] + ticket, "right") - 1 - first
-            cards[:, slot] = np.where(cards[:, slot] == NO_CARD, drawn, cards[:, slot])
+        cases = self._block.cases[rows, None]
+        drawn = self._holders(cases, rng.integers(self._totals[cases], size=cards.shape))
+        cards = np.where(cards == NO_CARD, drawn, cards)
+        for slot in range(1, cards.shape[1]):
+            if (repeated := (cards[:, :slot] == cards[:, slot, None]).any(axis=1)).any():
+                above = np.sort(cards[repeated, :slot], axis=1)
+                cards[repeated, slot] = self._another(cases[repeated], above, rng)
         return cards
 
     def chances(self, cards: Ints) -> Floats:
         """Those of drawing each user's feed, slot by slot."""
         cases = self._block.cases
         return _without_repeats(self._tickets(cases[:, None], cards), self._totals[cases])
+
+    def _another(self, cases: Ints, above: Ints, rng: np.random.Generator) -> Ints:
+        """Draw among the tickets that the sorted cards `above` leave, and step over theirs."""
+        taken = self._tickets(cases, above)
+        tickets = rng.integers(self._totals[cases] - taken.sum(axis=1, keepdims=True))
+        gaps = self._number(cases, above) - taken.cumsum(axis=1) + taken
+        tickets += (taken * (gaps <= tickets)).sum(axis=1, keepdims=True)
+        return self._holders(cases, tickets)[:, 0]
+
+    def _holders(self, cases: Ints, tickets: Ints) -> Ints:
+        """The cards that hold these tickets, whose numbers step over the excluded cards'."""
+        passed = self._gaps.searchsorted(2 * _TICKETS * cases + tickets, side="right")
+        first, skipped = self._first[cases], self._lost[passed] - self._lost_earlier[cases]
+        places = self._starts[first] + tickets + skipped
+        return np.asarray(self._starts.searchsorted(places, side="right") - 1 - first)
 
     def _tickets(self, cases: Ints, cards: Ints) -> Ints:
         cells = self._first[cases] + cards
