@@ -1,6 +1,6 @@
 """`sfv-gym campaign serve` under load, over loopback, in at most three minutes.
 
-    python benchmarks/studies/serving.py [--seconds 10] [--views 1000000] [--events 60]
+    python benchmarks/studies/serving.py [--seconds 10] [--views 3000000] [--events 60] [--pairs]
 
 The campaign has 10,000 cards and has learned from 20,000 views. A feed has six cards and excludes
 twenty. Every view is reported, `--events` to a request, and the agent learns throughout.
@@ -14,6 +14,7 @@ from __future__ import annotations
 import argparse
 import asyncio
 import contextlib
+import gc
 import itertools
 import json
 import os
@@ -38,7 +39,7 @@ from benchmarks.cases.campaign import N_CARDS, N_TAGS, grown
 from sfv_gym.campaign.ledger.database import Database
 
 CALLERS, SLOTS, EXCLUDED, EARLIER_VIEWS = 128, 6, 20, 20_000
-LONG_FEED = 30  # slots, with which the rest of the million views fit in the time
+LONG_FEED = 30  # slots, with which the rest of the views fit in the time
 LOAD_ENDS, LONGEST_REFIT = 165, 30  # seconds
 EMPTY = """
 import sys, fastapi, uvicorn
@@ -53,11 +54,12 @@ uvicorn.run(app, port=int(sys.argv[1]), log_level="warning")
 class Load:
     """Callers on open connections. They write HTTP by hand, since they share the server's cores."""
 
-    def __init__(self, port: int, users: list[dict[str, Any]], events: int) -> None:
-        self.port, self.events, self.rng = port, events, np.random.default_rng(0)
+    def __init__(self, port: int, users: list[dict[str, Any]], args: argparse.Namespace) -> None:
+        self.port, self.rng = port, np.random.default_rng(0)
+        self.events, self.pairs = args.events, args.pairs
         seen = self.rng.integers(N_CARDS, size=(len(users), EXCLUDED)).tolist()
         bodies = [json.dumps({"user": u, "exclude": s}) for u, s in zip(users, seen, strict=True)]
-        self.users = itertools.cycle(zip(bodies, [u["age"] < 30 for u in users], strict=True))
+        self.users = itertools.cycle(zip(bodies, users, strict=True))
         appeal = np.random.default_rng(1).lognormal(2, 0.4, (2, N_CARDS))  # as in `feedback`
         self.means = appeal.cumsum(axis=0).tolist()
         self.luck = itertools.cycle(self.rng.exponential(size=100_003).tolist())
@@ -81,12 +83,16 @@ class Load:
 
     async def feed(self, slots: int = SLOTS) -> float:
         """Get a feed and report its views. Give the time at which it came."""
-        body, young = next(self.users)
+        body, user = next(self.users)
         reply = await self.send("/rank", f'{body[:-1]}, "slots": {slots}}}')
         came, self.views = time.perf_counter(), self.views + slots
         for view in json.loads(reply)["views"]:
-            reward = self.means[young][int(view["card"])] * next(self.luck)
-            self.reports.append(f'{{"view_id": {view["view_id"]}, "reward": {reward:.1f}}}')
+            reward = self.means[user["age"] < 30][int(view["card"])] * next(self.luck)
+            if self.pairs:
+                name = f'"user": "{user["user"]}", "card": {view["card"]}'
+            else:
+                name = f'"view_id": {view["view_id"]}'
+            self.reports.append(f'{{{name}, "reward": {reward:.1f}}}')
         if len(self.reports) >= self.events:
             await self.report()
         return came
@@ -192,7 +198,7 @@ def vowpal_wabbit() -> tuple[float, float]:
 async def measure(args: argparse.Namespace) -> None:
     allowed, users = lasting(LOAD_ENDS), grown(1, EARLIER_VIEWS)[1].to_dict("records")
     with running("-c", EMPTY) as (port, _):
-        load = Load(port, users[:1], args.events)
+        load = Load(port, users[:1], args)
         await load.send("/empty")
         empty = await load.rate(lambda: load.send("/empty"), lasting(args.seconds / 2))
     print(f"empty endpoint: {empty:,.0f} requests a second")
@@ -202,7 +208,8 @@ async def measure(args: argparse.Namespace) -> None:
         )
     )
     with running("-m", "sfv_gym", "campaign", "serve", "big", "--port") as (port, server):
-        load = Load(port, users, args.events)
+        load = Load(port, users, args)
+        gc.disable()  # or the callers' own pauses would count as the server's
         await load.feed()
         await load.rate(load.feed, lasting(args.seconds / 3))
 
@@ -238,8 +245,9 @@ async def measure(args: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seconds", type=float, default=10, help="of each timing, at most 20")
-    parser.add_argument("--views", type=int, default=1_000_000, help="to watch the memory over")
+    parser.add_argument("--views", type=int, default=3_000_000, help="to watch the memory over")
     parser.add_argument("--events", type=int, default=60, help="to a request")
+    parser.add_argument("--pairs", action="store_true", help="events name a user and a card")
     arguments = parser.parse_args()
     arguments.seconds = min(arguments.seconds, 20)
     with tempfile.TemporaryDirectory() as folder:

@@ -24,7 +24,7 @@ from sfv_gym.tables import canonical_ids
 
 RECORDED, REPEAT, BLANK = "recorded", "repeat", "blank"
 # Made when it is first needed, since it slows down every later `assign`.
-PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person, card)"
+_PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person, card)"
 _ROUND = 8  # divides any number of 11 digits that has passed through single precision,
 _MANY = 10  # and so many rows of which that holds are no accident
 
@@ -122,7 +122,7 @@ class Recording:
         reports, settings, run = self._reports, self._settings, self._ledger.db.execute
         if not len(rows := np.flatnonzero(reports.ids == 0)):
             return
-        run(PAIR_INDEX)
+        run(_PAIR_INDEX)
         persons = person_numbers(reports.users[rows], settings.seed).tolist()
         cards = self._ledger.cards.meant_by(reports.cards[rows]).tolist()
         times = reports.times[rows]

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from sfv_gym.campaign import serving
-from sfv_gym.campaign.feedback import PAIR_INDEX, Recording
+from sfv_gym.campaign.feedback import Recording
 from sfv_gym.campaign.files.inputs import Reader
 from sfv_gym.campaign.files.reports import read_reports, report_columns
 from sfv_gym.campaign.learner import CampaignLearner
@@ -23,7 +23,8 @@ from sfv_gym.tables import canonical_ids, fold
 
 Row = TypeVar("Row")
 _READER = Reader(decimal=".")  # as in JSON
-_LONGEST_LOG = 100_000  # pages, past which a commit checkpoints them because `refresh` has not
+# Pages of the write-ahead log past which `refresh` restarts it, and past which a commit must.
+_LONG_LOG, _LONGEST_LOG = 20_000, 100_000
 _RETRY = 1  # millisecond between tries for the write lock. SQLite's own pauses grow to 25 and more.
 
 
@@ -51,7 +52,6 @@ class Session:
         self._model = self._loader.learn(wholly=False)
         self._model.warm_up()
         with writing.transaction() as ledger:
-            ledger.db.execute(PAIR_INDEX)
             ledger.db.execute(f"PRAGMA wal_autocheckpoint = {_LONGEST_LOG}")
             ledger.db.execute(f"PRAGMA busy_timeout = {_RETRY}")
 
@@ -65,8 +65,10 @@ class Session:
     def refresh(self, loading: Callable[[], AbstractContextManager[None]] = nullcontext) -> bool:
         """Do what requests should not wait for, from another thread: checkpoint the ledger, and
         adopt the model that was saved last, within the block `loading`. Say whether it is new."""
-        self._reading.checkpoint()
-        self._database.checkpoint()  # the few pages that came meanwhile, so that the log restarts
+        if self._reading.checkpoint() > _LONG_LOG:
+            # The log restarts only if nothing came meanwhile, so requests wait for its last pages.
+            self._reading.checkpoint()
+            self._database.checkpoint()
         with self._reading.transaction(write=False) as ledger:
             if ledger.get("cache") == vars(self._model.mark):
                 return False

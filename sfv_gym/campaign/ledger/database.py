@@ -98,10 +98,13 @@ class Database:
                     self._ledger = None
                 ledger.save_counts()
 
-    def checkpoint(self) -> None:
-        """Copy the write-ahead log into the file, as far as no reader still needs the old pages."""
+    def checkpoint(self) -> int:
+        """Copy the write-ahead log into the file, as far as no reader still needs the old pages.
+
+        The result is the log's length in pages.
+        """
         with self._lock, self.connected() as db, self._explained():
-            db.execute("PRAGMA wal_checkpoint").fetchall()
+            return int(db.execute("PRAGMA wal_checkpoint").fetchall()[0][1])
 
     def copy_to(self, path: str) -> None:
         """Write the ledger as it is at one moment to a file that needs no other."""

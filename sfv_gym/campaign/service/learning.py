@@ -9,6 +9,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -17,11 +18,12 @@ from typing import Any
 from sfv_gym.campaign.campaign import Campaign
 from sfv_gym.campaign.session import Session
 
-_PAUSE, _REFRESH = 1.0, 0.25  # seconds between looks for new views, and for a new model
+_PAUSE, _REFRESH = 1.0, 0.1  # seconds between looks for new views, and for a new model
 # Making and loading a large model slows requests, so learning rests ten times as long as it worked.
 _REST, _LONGEST_REST = 10, 10.0  # the second in seconds
 _NICE = 10  # where cores are short, requests come first, and learning still goes on
-_TURN, _BREAK = 0.001, 0.003  # seconds for which the thread that loads a model works, and rests
+_BUSY = 0.5  # of a core; while the server takes more, learning begins only on idle time
+_TURN, _BREAK = 0.0005, 0.005  # seconds for which the thread that loads a model works, and rests
 
 
 class Learning:
@@ -31,6 +33,7 @@ class Learning:
         self.fault: str | None = None
         self._campaign, self._session = (folder, agent), session
         self._stopped, self._turn = threading.Event(), threading.Lock()
+        self._busy = multiprocessing.RawValue("b")
 
     def __enter__(self) -> "Learning":
         self._start()
@@ -56,12 +59,17 @@ class Learning:
     def _start(self) -> None:
         context = multiprocessing.get_context("spawn")
         self._pipe, theirs = context.Pipe()
-        self._process = context.Process(target=_learn, args=(*self._campaign, theirs), daemon=True)
+        arguments = *self._campaign, theirs, self._busy
+        self._process = context.Process(target=_learn, args=arguments, daemon=True)
         self._process.start()
         theirs.close()
 
     def _adopt(self) -> None:
-        while not self._stopped.wait(_REFRESH):
+        while True:
+            began = time.process_time()
+            if self._stopped.wait(_REFRESH):
+                return
+            self._busy.value = time.process_time() - began > _BUSY * _REFRESH
             self.fault = _attempt(lambda: self._session.refresh(_giving_way), self.fault)
             if not (self.fault or self._process.is_alive() or self._stopped.is_set()):
                 logging.getLogger("sfv_gym").error("The learning process stopped. Starting another")
@@ -89,7 +97,7 @@ def _giving_way() -> Iterator[None]:
         gc.collect()  # the server seldom does, and the replaced model may refer to itself
 
 
-def _learn(folder: Path, agent: str | None, pipe: Connection) -> None:
+def _learn(folder: Path, agent: str | None, pipe: Connection, busy: Any) -> None:
     """The learning process. It learns between reviews, and ends with the server."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=_end_with_server, daemon=True).start()
@@ -98,9 +106,22 @@ def _learn(folder: Path, agent: str | None, pipe: Connection) -> None:
     campaign, fault = Campaign.open(folder, agent=agent), None
     with suppress(EOFError, ConnectionError):
         while True:
-            began, fault = time.process_time(), _attempt(campaign.learn, fault)
+            began, fault = time.process_time(), _run(busy.value, _attempt, campaign.learn, fault)
             if pipe.poll(min(_PAUSE + _REST * (time.process_time() - began), _LONGEST_REST)):
-                pipe.send(_review(campaign, page=pipe.recv()))
+                pipe.send(_run(busy.value, _review, campaign, pipe.recv()))
+
+
+def _run(when_idle: bool, step: Callable[..., Any], *arguments: object) -> Any:
+    """On a new thread, since one that has given up its priority cannot have it back."""
+    with ThreadPoolExecutor(1, initializer=_use_idle_time if when_idle else None) as thread:
+        return thread.submit(step, *arguments).result()
+
+
+def _use_idle_time() -> None:
+    """Linux takes this thread's core for a free one. With a low priority alone it would not, and
+    would put callers from this machine on the server's core."""
+    with suppress(AttributeError, OSError):  # other systems have no such policy
+        os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
 def _review(campaign: Campaign, page: bool) -> object:

@@ -17,6 +17,7 @@ import pandas as pd
 import psutil
 import pytest
 
+from sfv_gym.campaign.service.learning import _run
 from sfv_gym.cli import main
 
 pytest.importorskip("fastapi_offline")
@@ -180,3 +181,10 @@ def test_the_tutorial_runs(tmp_path):
     assert '"detail"' not in output
     assert float(re.search(r'"lift":\{[^}]*"low":([^,}]+)', output)[1]) > 0
     assert "cats" in (tmp_path / "status.html").read_text("utf-8")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux has a policy for idle time")
+def test_learning_gives_up_its_priority_for_one_step_at_a_time():
+    policies = [_run(busy, os.sched_getscheduler, 0) for busy in (True, False)]
+    assert policies == [os.SCHED_IDLE, os.sched_getscheduler(0)]
+    assert policies[1] != os.SCHED_IDLE
