@@ -15,8 +15,6 @@ from agents.baselines.card_means import CardLookup
 from agents.baselines.ridges import (
     MAX_SHARED,
     CardSums,
-    add_kronecker_sum,
-    quadratic_forms,
     standardiser,
 )
 from agents.baselines.wide_posterior import WidePosterior
@@ -25,6 +23,7 @@ from sfv_gym import Problem, Recommendation
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
+from sfv_gym.stats.forms import add_kronecker_sum, quadratic_forms
 from sfv_gym.stats.samples import HeldExtremes, Samples
 from sfv_gym.stats.threads import one_thread
 

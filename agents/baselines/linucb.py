@@ -14,17 +14,16 @@ from agents.baselines.ridges import (
     MANY_TERMS,
     MAX_SHARED,
     CardSums,
-    add_kronecker_sum,
     add_to_inverses,
     invert,
     quadratic_bounds,
-    quadratic_forms,
     standardiser,
 )
 from sfv_gym import Problem, Recommendation
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import real_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
+from sfv_gym.stats.forms import add_kronecker_sum, block_forms, quadratic_forms, symmetric
 from sfv_gym.stats.threads import one_thread
 
 _GROWTH = 1.25  # the units and the shared weights are renewed when the data has grown this much
@@ -175,11 +174,10 @@ class RidgeAgent(CardAgent):
             inverses, moments = self._invert(prior, seen), self._moments(prior, seen)
             precision = np.eye(d * q)
             add_kronecker_sum(precision, np.eye(d) - penalty * inverses, features[seen])
-            covariance = np.linalg.inv(penalty * (np.tril(precision) + np.tril(precision, -1).T))
+            covariance = np.linalg.inv(penalty * symmetric(precision))
             moment = penalty * (inverses @ moments[:, :, None])[:, :, 0].T @ features[seen]
             prior.weights = (covariance @ moment.ravel()).reshape(d, q)
-            halves = ((features @ part).reshape(-1, d, q) for part in np.split(covariance, d))
-            prior.doubts = np.stack([(x @ features[:, :, None])[:, :, 0] for x in halves], axis=1)
+            prior.doubts = block_forms(features, covariance)
         return prior
 
     def _terms(self, users: Floats) -> Floats:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from sfv_gym.stats.arrays import Floats, Ints, blocks
+from sfv_gym.stats.arrays import Floats, Ints
 
 MAX_SHARED = 4_096  # weights: a square matrix of this side takes 134 MB
 MANY_TERMS = 32  # from here on, a call to LAPACK for each card costs less than it saves
@@ -79,28 +79,6 @@ def add_to_inverses(inverses: Floats, terms: Floats, shown: Ints) -> Floats:
     gains = rows @ inverses
     weights = np.linalg.inv(gains @ rows.swapaxes(1, 2) + np.eye(rows.shape[1]))
     return np.asarray(inverses - gains.swapaxes(1, 2) @ (weights @ gains))
-
-
-def add_kronecker_sum(total: Floats, matrices: Floats, features: Floats) -> None:
-    """Add Σ M ⊗ f fᵀ over the cards to the lower triangle of `total`. Each M has shape (d, d)."""
-    (n, d, _), q = matrices.shape, features.shape[1]
-    for end in range(1, d + 1):
-        weighted = matrices[:, end - 1, :end, None] * features[:, None, :]
-        total[(end - 1) * q : end * q, : end * q] += features.T @ weighted.reshape(n, end * q)
-
-
-def quadratic_forms(terms: Floats, matrices: Floats) -> Floats:
-    """xᵀ M x for each user and card, through the smaller of two intermediate arrays."""
-    n, d, _ = matrices.shape
-    forms = np.empty((len(terms), n))
-    for block in blocks(len(terms), d * min(n, d)):
-        x = terms[block]
-        if d < n:
-            products = x[:, :, None] * x[:, None, :]
-            forms[block] = products.reshape(-1, d * d) @ matrices.reshape(n, d * d).T
-        else:
-            forms[block] = np.einsum("cud,ud->uc", x @ matrices, x)
-    return forms
 
 
 def quadratic_bounds(terms: Floats, matrices: Floats) -> tuple[Floats, Floats]:

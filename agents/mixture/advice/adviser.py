@@ -9,9 +9,10 @@ from functools import cached_property, partial
 import numpy as np
 
 from agents.mixture.advice.sure_sets import shortlist, surest_sets
-from agents.mixture.cards.effects import Appeal, user_forms
+from agents.mixture.cards.effects import Appeal
 from agents.mixture.model import Mixture
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, distinct_rows
+from sfv_gym.stats.forms import quadratic_forms
 from sfv_gym.stats.goal import Goal
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.video.recommendation import Deferred, Recommendation
@@ -77,7 +78,7 @@ class Adviser:
 
     def variances(self, vectors: Floats) -> Floats:
         """The posterior variance of each card's predictor, shape (users, cards)."""
-        return user_forms(self._covariance, vectors)
+        return quadratic_forms(vectors, self._covariance).clip(1e-30)
 
     def scores(self, answers: Answers) -> Floats:
         """The expected rewards, shape (answers, cards)."""

@@ -11,12 +11,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.linalg import lapack
 
 from agents.mixture.cards.shrinkage import LINEAR, N_BLOCKS, ROBUST, SEGMENTS, SPARSE, Prior
-from sfv_gym.stats.arrays import Floats, Ints, blocks
+from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.forms import add_kronecker_sum, block_forms
+from sfv_gym.stats.least_squares import inverse_root
 
 _INTERCEPT = 25.0  # the prior variance of a segment's intercept
+_ROUNDING = 1e-10  # added to a unit diagonal, which keeps the system positive definite
 _COEFFICIENTS = 500  # tastes get rows of B until it has this many entries
 
 
@@ -91,7 +93,7 @@ class Appeal:
     @cached_property
     def predicted_covariance(self) -> Floats:
         """Of what each card's features predict, shape (cards, rows of B, rows of B)."""
-        return card_forms(self.features, self.coefficient_covariance)
+        return block_forms(self.features, self.coefficient_covariance)
 
     @cached_property
     def covariance(self) -> Floats:
@@ -129,9 +131,11 @@ class Posterior:
         self._theta_centre = np.vstack([np.zeros(n), centre])
         self._theta_prior = _inverse(np.r_[np.diag(of_levels)[None], spread])
         seen = np.flatnonzero(np.einsum("css->c", grams))
-        system, axis = feature_sums(features[seen], self._precision[seen, :n, :n]), np.arange(width)
+        system, axis = np.zeros((n * width, n * width)), np.arange(width)
+        add_kronecker_sum(system, self._precision[seen, :n, :n], features[seen])
         system.reshape(n, width, n, width)[:, axis, :, axis] += self._theta_prior
-        self._root = _inverse_root(system)
+        scale = system.diagonal() ** -0.5  # the priors' precisions differ by many orders
+        self._root = scale[:, None] * inverse_root(system * scale * scale[:, None], _ROUNDING)
 
     def means(self, sums: Floats) -> Floats:
         """Each card's mean of B x + e, which is affine in `sums`."""
@@ -175,68 +179,9 @@ class Posterior:
         return thetas, slope, means
 
 
-def feature_sums(features: Floats, weights: Floats) -> Floats:
-    """Σ_c weights[c] ⊗ x_c x_cᵀ, for symmetric `weights` of shape (cards, n, n)."""
-    n, width = weights.shape[1], features.shape[1]
-    total = np.zeros((n, width, n, width))
-    for block in blocks(len(features), width * n):
-        rows = features[block]
-        if n < width:
-            for a in range(n):
-                scaled = weights[block, a, a:, None] * rows[:, None]
-                total[a, :, a:] += (rows.T @ scaled.reshape(len(rows), -1)).reshape(
-                    width, -1, width
-                )
-                total[a:, :, a] = total[a, :, a:].swapaxes(0, 1)
-        else:
-            total += np.tensordot(weights[block], _squares(rows), (0, 0)).swapaxes(1, 2)
-    return total.reshape(n * width, -1)
-
-
-def card_forms(features: Floats, matrix: Floats) -> Floats:
-    """x_cᵀ M_st x_c for each card and each block of a symmetric M: (cards, n, n)."""
-    width = features.shape[1]
-    n = len(matrix) // width
-    forms, table = np.empty((len(features), n, n)), matrix.reshape(n, width, n, width)
-    for block in blocks(len(features), width * n):
-        rows = features[block]
-        if n < width:
-            for a in range(n):
-                half = (rows @ table[a, :, a:].reshape(width, -1)).reshape(len(rows), -1, width)
-                forms[block, a, a:] = forms[block, a:, a] = _times(half, rows)
-        else:
-            forms[block] = np.tensordot(_squares(rows), table, ((1, 2), (1, 3)))
-    return forms
-
-
-def user_forms(matrices: Floats, vectors: Floats) -> Floats:
-    """φᵀ M_c φ, of shape (users, cards) and in the precision of the `matrices`."""
-    (n_cards, n), vectors = matrices.shape[:2], vectors.astype(matrices.dtype)
-    forms = np.empty((len(vectors), n_cards), matrices.dtype)
-    if n <= n_cards:
-        for block in blocks(len(vectors), n * n // 4):
-            pairs = _squares(vectors[block]).reshape(-1, n * n)
-            forms[block] = pairs @ matrices.reshape(n_cards, -1).T
-    else:
-        for card, matrix in enumerate(matrices):
-            forms[:, card] = np.einsum("us,us->u", vectors @ matrix, vectors)
-    return forms.clip(1e-30)
-
-
-def _squares(rows: Floats) -> Floats:
-    return np.asarray(np.einsum("us,ut->ust", rows, rows))
-
-
 def _times(matrices: Floats, vectors: Floats) -> Floats:
     return np.asarray(np.einsum("cst,ct->cs", matrices, vectors))
 
 
 def _inverse(matrices: Floats) -> Floats:
     return 1 / matrices if matrices.shape[1] == 1 else np.linalg.inv(matrices)
-
-
-def _inverse_root(precision: Floats) -> Floats:
-    """R with R Rᵀ = precision⁻¹."""
-    precision[np.diag_indices_from(precision)] *= 1 + 1e-10
-    factor, _ = lapack.dpotrf(precision.T, overwrite_a=True)
-    return np.asarray(lapack.dtrtri(factor, overwrite_c=True)[0])

@@ -15,10 +15,11 @@ import numpy as np
 from scipy.special import ndtr
 
 from agents.mixture.cards.catalogue import Catalogue
-from agents.mixture.cards.effects import Appeal, card_forms, feature_sums, user_forms
+from agents.mixture.cards.effects import Appeal
 from agents.mixture.model import Mixture
 from agents.mixture.users.tastes import centres, nearest
 from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.forms import add_kronecker_sum, block_forms, quadratic_forms, symmetric
 from sfv_gym.stats.goal import Goal
 
 _UNIFORM_SHARE = 0.05  # keeps every card in view, so that a new segment or a change can show itself
@@ -68,7 +69,7 @@ def make_plan(
     sizes = np.bincount(nearest(vectors, kinds), minlength=len(kinds)) + 0.5
     sizes /= sizes.sum()
     appeal, cards = model.appeal, catalogue.explorable
-    means, variances = kinds @ appeal.means.T, user_forms(appeal.covariance, kinds)
+    means, variances = kinds @ appeal.means.T, quadratic_forms(kinds, appeal.covariance).clip(1e-30)
     stakes = np.zeros(means.shape)
     targets = catalogue.targets
     stakes[:, targets] = sizes[:, None] * _stakes(
@@ -82,7 +83,7 @@ def make_plan(
     )
     views = batch * overlap**2 / np.outer(np.diag(overlap), np.diag(overlap)) @ sizes
     # What a card's features predict is also learned from the other cards in the batch.
-    doubts = variances + _CROWDING * (variances - user_forms(appeal.own, kinds)).clip(0)
+    doubts = variances + _CROWDING * (variances - quadratic_forms(kinds, appeal.own)).clip(0)
     table = np.array(list(map(_allocation, worth[:, cards], (doubts * precision)[:, cards], views)))
     return Plan((1 - _UNIFORM_SHARE) * table + _UNIFORM_SHARE * Plan.first(catalogue).table, kinds)
 
@@ -136,14 +137,14 @@ def _worth(appeal: Appeal, kinds: Floats, stakes: Floats) -> Floats:
     loads = (kinds @ gain).swapaxes(0, 1)  # on what the features predict, by segment
     staked = np.flatnonzero(stakes.max(axis=0) > 1e-4 * stakes.max())
     weighted = loads[:, staked] * stakes[:, staked, None]
-    at_stake = feature_sums(
-        features[staked], weighted.transpose(1, 2, 0) @ loads[:, staked].swapaxes(0, 1)
-    )
+    covariance = appeal.coefficient_covariance
+    at_stake = np.zeros_like(covariance)
+    by_target = weighted.transpose(1, 2, 0) @ loads[:, staked].swapaxes(0, 1)
+    add_kronecker_sum(at_stake, by_target, features[staked])
     # Only differences between a user's cards matter.
     sums = (weighted.swapaxes(1, 2) @ features[staked]).reshape(len(kinds), -1)
     at_stake -= sums.T @ (sums / (stakes.sum(axis=1, keepdims=True) + 1e-300))
-    covariance = appeal.coefficient_covariance
-    through_features = card_forms(features, covariance @ at_stake @ covariance)
+    through_features = block_forms(features, covariance @ symmetric(at_stake) @ covariance)
     worth = np.einsum("cks,kcs->kc", loads.swapaxes(0, 1) @ through_features, loads).clip(0)
     whole = kinds @ appeal.covariance @ kinds.T
     shared = whole - kinds @ appeal.own @ kinds.T

@@ -85,7 +85,8 @@ class _Loss:
             by_logit = by_error * (errors - blend)
         by_unit = weights[:, width:].T @ by_logit * (1 - hidden**2)
         pairs = (by_logit, self._layer), (by_unit, x), (by_error, self._basis)
-        sums = [a**2 @ b.T**2 if squares else a @ b.T for a, b in pairs]
+        # With so few rows, a product for each is several times quicker than one for all.
+        sums = [b**2 @ a[:, :, None] ** 2 if squares else b @ a[:, :, None] for a, b in pairs]
         penalty, prior = self._prior(*self.parts(point))
         return value + penalty, np.concatenate(sums, axis=None, dtype=float), prior
 

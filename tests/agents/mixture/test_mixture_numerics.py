@@ -7,7 +7,7 @@ from scipy.special import expit
 from scipy.stats import norm
 
 from agents.mixture.cards.design import CardDesign
-from agents.mixture.cards.effects import Posterior, Priors, card_forms, feature_sums, user_forms
+from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.cards.embedding import _ridge
 from agents.mixture.cards.shrinkage import KERNEL, LINEAR, SEGMENTS, Prior
 from agents.mixture.contrasts import Contrasts
@@ -95,18 +95,6 @@ def test_sums_by_card_agree_with_a_loop_over_views(size, n_views):
     forms = np.einsum("vs,cst,vt->vc", vectors, grams, vectors)
     assert design.forms(grams) == pytest.approx(forms[np.arange(n_views), shown])
     assert design.predictions(grams[:, 0]) == pytest.approx((vectors * grams[shown, 0]).sum(axis=1))
-    assert user_forms(grams, vectors) == pytest.approx(forms)
-
-
-@pytest.mark.parametrize(("n", "width"), [(2, 5), (5, 2)])
-def test_sums_over_features_are_kronecker_products(n, width):
-    rng = np.random.default_rng(0)
-    features, roots = rng.normal(size=(9, width)), rng.normal(size=(9, n, n))
-    weights = roots @ roots.swapaxes(1, 2)
-    total = sum(np.kron(w, np.outer(x, x)) for w, x in zip(weights, features, strict=True))
-    assert feature_sums(features, weights) == pytest.approx(total)
-    picks = [np.kron(np.eye(n), x) for x in features]
-    assert card_forms(features, total) == pytest.approx(np.array([x @ total @ x.T for x in picks]))
 
 
 @pytest.mark.parametrize(("mean", "variance", "click"), [(-1, 1, 1), (-1, 4, 0), (0.5, 9, 1)])
