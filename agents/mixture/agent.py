@@ -279,9 +279,9 @@ class SegmentMixture(CardAgent):
 
     def _follow(self, plan: Plan, in_bulk: bool, phases: Floats | None = None) -> None:
         phases = self.rng.random(len(plan.table)) if phases is None else phases
-        goal, earn = self.problem.goal, self._aim == "earn"
+        earn = self._aim == "earn"
         self._sampler = Sampler(
-            self._model, self._views(), self._catalogue, goal, earn, plan, phases
+            self._model, self._views(), self._catalogue, self.problem, earn, plan, phases
         )
         self._sampler.in_bulk = in_bulk
 

@@ -8,12 +8,12 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.arrays import Floats, Ints
 
 # To learn: the standard deviations that a bound adds, over which chances fall e-fold behind the
 # leaders, and the leaders for each card of a set.
 _OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
-# To earn: this share of the deviation that the luckiest card would show, and a quicker fall.
+# To earn: this share of a normal quantile, and a quicker fall.
 _EARNING_OPTIMISM, _EARNING_SOFTNESS, _BULK_SOFTNESS = 0.85, 0.1, 0.7
 _RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
 
@@ -24,10 +24,19 @@ def to_learn(means: Floats, spreads: Floats, k: int) -> Floats:
     return _behind(means + _OPTIMISM * spreads, leaders, _SOFTNESS * spreads)
 
 
-def to_earn(means: Floats, spreads: Floats, in_bulk: bool) -> Floats:
+def earning_optimism(views: Ints, horizon: int) -> Floats:
+    """The standard deviations that each card's bound adds, given its `views` of `horizon` in all.
+
+    As in MOSS (Audibert and Bubeck, 2009), they grow as a card falls short of an even share. So a
+    card that began unluckily is tried again, and little is tried where views are few for each card.
+    """
+    shortfall = horizon / len(views) / (views + 1)
+    return np.asarray(_EARNING_OPTIMISM * ndtri(1 - 1 / (3 + shortfall)), np.float32)
+
+
+def to_earn(means: Floats, spreads: Floats, optimism: Floats, in_bulk: bool) -> Floats:
     """Mostly the highest upper bound, unless feedback comes `in_bulk`."""
-    n_cards = means.shape[1]
-    bounds = means + _EARNING_OPTIMISM * ndtri(n_cards / (n_cards + 1)) * spreads
+    n_cards, bounds = means.shape[1], means + optimism * spreads
     if in_bulk:
         # A bound would stake a whole day on one card, so each gets about its chance to be best.
         edge = (means - 2 * spreads).max(axis=1, keepdims=True)

@@ -10,14 +10,13 @@ import numpy as np
 
 from agents.mixture.advice.adviser import Adviser
 from agents.mixture.cards.catalogue import Catalogue
-from agents.mixture.exploring.optimism import to_earn, to_learn
+from agents.mixture.exploring.optimism import earning_optimism, to_earn, to_learn
 from agents.mixture.exploring.planning import Plan
 from agents.mixture.exploring.returning import OwnLikings
 from agents.mixture.model import Mixture
 from agents.mixture.views import ViewHistory
-from sfv_gym import Policy
+from sfv_gym import Policy, Problem
 from sfv_gym.stats.arrays import Floats, Ints, blocks
-from sfv_gym.stats.goal import Goal
 
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread draws evenly over [0, 1)
 _WHOLLY = 0.8  # where tastes are this individual, no plan is made
@@ -44,7 +43,7 @@ class Sampler:
         model: Mixture,
         views: ViewHistory,
         catalogue: Catalogue,
-        goal: Goal,
+        problem: Problem,
         earn: bool,
         plan: Plan,
         phases: Floats,
@@ -55,7 +54,12 @@ class Sampler:
             offered = catalogue.preferred if earn else catalogue.ranked
             self._offered = slice(None) if offered.all() else offered
             self._rows = catalogue.explorable[self._offered]
-            self._adviser = Adviser(model, model.appeal[self._rows], goal)
+            self._adviser = Adviser(model, model.appeal[self._rows], problem.goal)
+            # Without a budget, or past it, as many views again are expected.
+            known, budget = views.shown[: model.n_views], problem.budget or 0
+            counts = np.bincount(known, minlength=len(catalogue))[self._rows]
+            horizon = budget if len(known) < budget else 2 * len(known)
+            self._optimism = earning_optimism(counts, horizon)
             self._likings = OwnLikings.of(model, views) if earn else None
 
     def policy(self, users: Floats) -> Policy:
@@ -73,7 +77,7 @@ class Sampler:
             if self._likings:
                 means += self._likings(users[block])[:, self._rows]
             if self._earn:
-                chances = to_earn(means, spreads, self.in_bulk)
+                chances = to_earn(means, spreads, self._optimism, self.in_bulk)
             else:
                 chances = to_learn(means, spreads, adviser.goal.k)
             totals = chances.sum(axis=1, keepdims=True, dtype=float)

@@ -159,6 +159,15 @@ def test_the_fit_stays_steady_where_a_click_is_almost_certain():
         assert best_rate(agent, users[8_000:], rates[8_000:]) > 0.97
 
 
+def test_to_earn_a_card_that_began_unluckily_is_tried_again():
+    rng, agent = np.random.default_rng(0), agent_for(2, 1, 20_000, aim="earn")
+    shown = np.r_[np.zeros(2_000, int), np.ones(10, int)]
+    noise = np.r_[rng.normal(size=2_000), np.tile([1.0, -1.0], 5)]
+    agent.observe(np.zeros((2_010, 1)), shown, noise - 0.4 * shown)
+    agent.observe(np.zeros((500, 1)), np.zeros(500, int), rng.normal(size=500))
+    assert agent.policy([[0.0]]).probabilities()[0, 1] > 0.5
+
+
 def test_to_earn_the_runners_up_keep_chances_in_their_order():
     agent, shown = agent_for(8, 1, None, aim="earn"), np.arange(4_000) % 8
     agent.observe(np.zeros((4_000, 1)), shown, np.random.default_rng(0).normal(shown))
