@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import blas, lapack
 
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats
 
 MAX_SHARED = 4_096  # weights: a square matrix of this side takes 134 MB
 MANY_TERMS = 32  # from here on, a call to LAPACK for each card costs less than it saves
@@ -71,11 +71,10 @@ def invert(matrices: Floats) -> Floats:
 
 def add_to_inverses(inverses: Floats, terms: Floats, shown: Ints) -> Floats:
     """(A + Σ x xᵀ)⁻¹ from A⁻¹, by Woodbury's identity, for each card in `shown` in rising order."""
-    order = shown.argsort(kind="stable")
-    _, starts, which = np.unique(shown[order], return_index=True, return_inverse=True)
-    places = np.arange(len(shown)) - starts[which]
-    rows = np.zeros((len(starts), places.max() + 1, terms.shape[1]))  # a row of zeros adds nothing
-    rows[which, places] = terms[order]
+    cards, which = np.unique(shown, return_inverse=True)
+    places = earlier_repeats(which)
+    rows = np.zeros((len(cards), places.max() + 1, terms.shape[1]))  # a row of zeros adds nothing
+    rows[which, places] = terms
     gains = rows @ inverses
     weights = np.linalg.inv(gains @ rows.swapaxes(1, 2) + np.eye(rows.shape[1]))
     return np.asarray(inverses - gains.swapaxes(1, 2) @ (weights @ gains))

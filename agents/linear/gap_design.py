@@ -22,7 +22,7 @@ from sfv_gym import Problem
 from sfv_gym.core.agent import Info
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.stats import Schedule, round_design
-from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, squared_norms
+from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, earlier_repeats, squared_norms
 from sfv_gym.stats.assumptions import lack_of_fit, user_effect
 from sfv_gym.stats.design.solver import direction_design
 from sfv_gym.stats.least_squares import TINY_RIDGE, Fit, information, inverse_root
@@ -323,11 +323,8 @@ def solicited(pending: Ints, shown: Ints) -> Bools:
     own = np.ones(len(shown), bool)
     np.subtract.at(pending, shown, 1)
     if (pending[shown] < 0).any():
-        order = np.argsort(shown, kind="stable")
-        cards = shown[order]
-        later = cards.searchsorted(cards, side="right") - 1 - np.arange(len(cards))
-        own[order] = pending[cards] + later >= 0
-        pending[cards] = np.maximum(pending[cards], 0)
+        own = pending[shown] + earlier_repeats(shown[::-1])[::-1] >= 0
+        pending[shown] = np.maximum(pending[shown], 0)
     return own
 
 

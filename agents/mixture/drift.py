@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.mixture.contrasts import Contrasts
 from agents.mixture.fitting import MixtureFit, fit_mixture
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats
 
 _MOMENTS = np.array([0.15, 0.3, 0.42, 0.54, 0.65, 0.75, 0.83, 0.89, 0.94, 0.97])
 _LEAST_VIEWS = 250  # on each side of a change
@@ -85,7 +85,5 @@ def _fading(
 
 def most_useful(shown: Ints, most: int) -> Ints:
     """The positions of `most` views: all but the oldest of the cards that were shown most."""
-    order = np.argsort(shown, kind="stable")
-    later = np.empty(len(shown), np.intp)  # views of the same card that came after each
-    later[order] = np.bincount(shown).cumsum()[shown[order]] - np.arange(len(shown))
+    later = earlier_repeats(shown[::-1])[::-1]  # views of the same card that came after each
     return np.sort(np.argsort(later, kind="stable")[:most])

@@ -12,9 +12,9 @@ from typing import cast
 
 import numpy as np
 
-from sfv_gym.campaign.views import NO_CARD, Exclusions, UserRows, places_in_runs
+from sfv_gym.campaign.views import NO_CARD, Exclusions, UserRows
 from sfv_gym.core.agent import Agent
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats
 from sfv_gym.video.recommendation import Recommendation
 
 _CELLS = 4_000_000  # of an agent's table, at a time
@@ -119,10 +119,10 @@ def _by_score(chooser: Chooser, users: UserRows, k: int) -> tuple[Ints, Floats]:
         depths = np.minimum(k + block.exclusions.counts(cases), block.table.shape[1])
         rows = np.repeat(cases, depths)
         groups, persons = block.groups[rows], block.persons[rows]
-        cards = _cards_at(block.table, groups, places_in_runs(rows), persons)
+        cards = _cards_at(block.table, groups, earlier_repeats(rows), persons)
         allowed = ~block.exclusions.bar(rows, cards)
         rows, cards = rows[allowed], cards[allowed]
-        ranks = places_in_runs(rows)
+        ranks = earlier_repeats(rows)
         top = np.full((len(cases), k), NO_CARD)
         top[rows[ranks < k], ranks[ranks < k]] = cards[ranks < k]
         best[block.rows] = top[block.cases]

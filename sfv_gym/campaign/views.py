@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.arrays import Bools, Floats, Ints, earlier_repeats
 
 NO_CARD = -1
 UNSEEN = -np.inf  # the reward on record for a view that its user never scrolled to
@@ -56,7 +56,7 @@ class Exclusions:
         if not len(self.keys):
             return self
         rows = np.repeat(np.arange(len(lists)), self.counts(lists))
-        entries = self.before(lists, 0)[rows] + places_in_runs(rows)
+        entries = self.before(lists, 0)[rows] + earlier_repeats(rows)
         return Exclusions(_keys(rows, self.keys[entries] & 0xFFFF_FFFF))
 
     def before(self, lists: Ints, cards: Ints | int) -> Ints:
@@ -122,12 +122,6 @@ class Views:
     @property
     def seen(self) -> Bools:
         return np.asarray(self.records["reward"] != UNSEEN)
-
-
-def places_in_runs(rows: Ints) -> Ints:
-    """0, 1, 2, ... along each run of equal values in the sorted `rows`."""
-    counts = np.bincount(rows)
-    return np.asarray(np.arange(len(rows)) - (counts.cumsum() - counts)[rows])
 
 
 def _keys(lists: Ints, cards: Ints | int) -> Ints:

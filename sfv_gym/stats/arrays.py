@@ -92,6 +92,14 @@ def mid_ranks(values: Floats) -> Floats:
     return np.asarray((ties.cumsum() - ties / 2)[rank])
 
 
+def earlier_repeats(labels: Ints) -> Ints:
+    """How many times each of the `labels`, which are small whole numbers, has come before."""
+    order, counts = np.argsort(labels, kind="stable"), np.bincount(labels)
+    repeats = np.empty(len(labels), np.intp)
+    repeats[order] = np.arange(len(labels)) - np.repeat(counts.cumsum() - counts, counts)
+    return repeats
+
+
 def distinct_rows(table: NDArray[Any]) -> tuple[Ints, Ints]:
     """Where each distinct row first stands, and for every row which of those it equals."""
     table = np.ascontiguousarray(table + 0)  # adding zero turns -0.0 into 0.0

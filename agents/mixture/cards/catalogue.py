@@ -7,7 +7,7 @@ import numpy as np
 from agents.mixture.cards.effects import Appeal
 from agents.mixture.cards.embedding import Embedding
 from sfv_gym import Problem
-from sfv_gym.stats.arrays import Floats, Ints, blocks, distinct_rows
+from sfv_gym.stats.arrays import Floats, Ints, blocks, distinct_rows, earlier_repeats
 
 _MOST_FEATURES = 100  # more, as in an embedding, are reduced
 _SAMPLE = 4_000  # cards from which the features' scales and components are found
@@ -107,7 +107,4 @@ def fingerprints(cards: Floats) -> Ints:
 def _numbered(keys: Ints) -> Ints:
     """Each key beside the number of times that it has come before."""
     _, groups = distinct_rows(keys[:, None])
-    order = np.argsort(groups, kind="stable")
-    repeats = np.empty(len(keys), np.uint64)
-    repeats[order] = np.arange(len(keys)) - np.searchsorted(groups[order], groups[order])
-    return np.column_stack([keys, repeats])
+    return np.column_stack([keys, earlier_repeats(groups).astype(np.uint64)])

@@ -13,6 +13,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.special import softmax
 
 from sfv_gym.stats.arrays import Floats, Ints
 
@@ -149,14 +150,14 @@ def likely_variance(variance: float, guess: float, centre: Floats, spread: Float
     # A broad prior, with a long lower tail for effects that do not exist.
     distance = logs - np.log(guess)
     fits -= np.where(distance > 0, distance**2 / 8, 0.5 * (np.hypot(distance, 1) - 1))
-    ratio = _softmax(fits + _LOG_WIDTHS) @ np.exp(_STEPS / 2)
+    ratio = softmax(fits + _LOG_WIDTHS) @ np.exp(_STEPS / 2)
     return max(variance * float(ratio) ** (2 * _DAMPING), 1e-10 * guess)
 
 
 def _site(widths: Floats, counts: Floats, centre: Floats, spread: Floats) -> tuple[Floats, Floats]:
     """The normal prior for each effect that gives the same posterior moments as the mixture."""
     total = widths + spread
-    fits = _softmax(-0.5 * (centre**2 / total + np.log(total))) + 1e-300
+    fits = softmax(-0.5 * (centre**2 / total + np.log(total)), axis=0) + 1e-300
     weights = counts
     for _ in range(_EM_STEPS):
         weights = weights * (fits @ (1 / (weights @ fits))) + counts
@@ -165,8 +166,3 @@ def _site(widths: Floats, counts: Floats, centre: Floats, spread: Floats) -> tup
     variance = spread * mean_kept + centre**2 * (shares * (kept - mean_kept) ** 2).sum(axis=0)
     site = 1 / np.maximum(1 / variance - 1 / spread, 1 / widths.max())
     return centre * (mean_kept * (1 + site / spread) - site / spread), site
-
-
-def _softmax(logs: Floats) -> Floats:
-    weights = np.exp(logs - logs.max(axis=0))
-    return np.asarray(weights / weights.sum(axis=0))
