@@ -73,7 +73,7 @@ def surprise(shares: Floats, errors: Floats) -> tuple[float, Floats]:
     """The cost of standard normal `errors` if each view is in one segment, and its chances."""
     costs = errors**2 / 2
     least = costs.min(axis=0)
-    joint = shares * np.exp(-np.minimum(costs - least, _MOST_COST))
+    joint = shares * np.exp(-(costs - least).clip(0, _MOST_COST))
     total = joint.sum(axis=0)
     return float(np.sum(least - np.log(total), dtype=float)), joint / total
 
@@ -86,5 +86,7 @@ def between(shares: Floats, appeals: Floats) -> Floats:
 
 def softmax(logits: Floats) -> Floats:
     """Over the first axis."""
-    shares = np.exp(np.maximum(logits - logits.max(axis=0), -_STEEPEST))
-    return np.asarray(shares / shares.sum(axis=0))
+    shares: Floats = logits - logits.max(axis=0)
+    np.exp(shares.clip(-_STEEPEST, 0, out=shares), out=shares)
+    shares /= shares.sum(axis=0)
+    return shares

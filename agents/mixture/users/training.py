@@ -66,15 +66,16 @@ class _Loss:
         self.ends = np.cumsum([gate.weights.size, gate.units.size])
 
     def parts(self, point: Floats) -> list[Floats]:
-        pieces = zip(np.split(point, self.ends), self._first, strict=True)
-        return [piece.reshape(like.shape) for piece, like in pieces]
+        first, second = self.ends
+        pieces = point[:first], point[first:second], point[second:]
+        return [x.reshape(like.shape) for x, like in zip(pieces, self._first, strict=True)]
 
     def at(self, point: Floats, squares: bool = False) -> tuple[float, Floats, Floats]:
         """The loss, the sums of the views' slopes or their `squares`, and the prior precisions."""
         weights, units, mixing = self.parts(point.astype(np.float32))
         width = units.shape[1]
         x, hidden = self._layer[:width], self._layer[width:]
-        np.tanh(units @ x, out=hidden)
+        np.tanh(np.matmul(units, x, out=hidden), out=hidden)
         shares, errors = softmax(weights @ self._layer), self._errors + mixing @ self._basis
         if self._sharp:
             value, likely = surprise(shares, errors)
@@ -92,7 +93,7 @@ class _Loss:
 
     def _prior(self, weights: Floats, units: Floats, mixing: Floats) -> tuple[float, Floats]:
         """Its cost and precisions. Long tails switch idle inputs off, and let others be steep."""
-        direct, of_units = np.hsplit(weights, [units.shape[1]])
+        direct, of_units = weights[:, : units.shape[1]], weights[:, units.shape[1] :]
         count = len(weights) - 1 + len(units) / 2
         variances = ((direct**2).sum(axis=0) + (units**2).sum(axis=0)) / count + self._small**2
         ridges = _UNIT_RIDGE * np.vdot(of_units, of_units) + _MIXING_RIDGE * np.vdot(mixing, mixing)
