@@ -15,7 +15,7 @@ from sfv_gym.campaign.session import FeedRequest, Session
 # A request's load is 1, and 1 more for each 8 kB of its body.
 _LOAD_BYTES, _GROUP_LOAD, _WAITING_LOAD = 8_192, 256, 2_048
 _PATIENCE = 5  # seconds that a request may wait for its transaction to begin
-_TURNS = 4  # of the event loop, in which a reply goes out, or a new connection's request comes in
+_TURNS = 2  # of the event loop, in which a request is read and reaches the queue
 
 
 class _Waiting(NamedTuple):
@@ -42,7 +42,7 @@ class Groups:
         self._load += load
         if not self._writer or self._writer.done():
             self._writer = asyncio.create_task(self._write())
-        if isinstance(result := await asyncio.shield(reply), OSError):
+        if isinstance(result := await reply, OSError):
             raise result
         return result
 
@@ -54,7 +54,8 @@ class Groups:
             if before < self._load < _GROUP_LOAD:  # requests are still coming in
                 continue
             for waiting, result in self._transact():
-                waiting.reply.set_result(result)
+                if not waiting.reply.cancelled():
+                    waiting.reply.set_result(result)
 
     def _take(self, due_by: float = float("inf")) -> list[_Waiting]:
         group, load = [], 0

@@ -16,6 +16,7 @@ import httpx
 from sfv_gym.campaign.ledger.ledger import Ledger
 from sfv_gym.campaign.service import api, groups
 from sfv_gym.campaign.service.guard import Guard
+from sfv_gym.campaign.session import FeedRequest
 
 ANN = {"user": "ann", "age": 31}
 JSON = {"Content-Type": "application/json"}
@@ -47,6 +48,18 @@ def service(start):
 
         yield made
         loop.run_until_complete(loop.shutdown_default_executor())  # before the session closes
+
+
+def test_a_cancelled_request_does_not_cost_the_others_their_replies(start):
+    async def second_reply(queue):
+        calls = [asyncio.create_task(queue.commit(FeedRequest(ANN, 2), 1)) for _ in range(2)]
+        await asyncio.sleep(0)
+        calls[0].cancel()
+        return await asyncio.wait_for(calls[1], 5)
+
+    with start().session() as session:
+        views = asyncio.run(second_reply(groups.Groups(session, "reward")))
+    assert [view["position"] for view in views] == [1, 2]
 
 
 def test_requests_share_a_commit_and_each_gets_its_own_reply(service):
