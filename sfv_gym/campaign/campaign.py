@@ -324,7 +324,7 @@ class Campaign:
 
     @contextmanager
     def session(self) -> Iterator[Session]:
-        """Keep the ledger open for a server, which calls `learn` and `Session.refresh` on the side.
+        """Keep the ledger open for a server, which learns, refreshes and checkpoints on the side.
 
         Yields:
             An object that assigns and records groups of requests, and does not learn.

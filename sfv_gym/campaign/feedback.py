@@ -186,7 +186,7 @@ class Recording:
             first = np.flatnonzero(counted & np.isnan(new[which]))[::-1]
             new[which[first]] = values[first]
             # Programs that read and write a number again may change its last digit.
-            differs = counted & (np.abs(values - np.nan_to_num(new[which])) > 1e-12 * abs(values))
+            differs = counted & (np.abs(values - new[which]) > 1e-12 * abs(values))
             name = ("rewards", *(f"values of {one}" for one in self._settings.guardrails))[column]
             self._refuse(
                 rows[differs],

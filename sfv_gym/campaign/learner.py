@@ -143,17 +143,19 @@ class CampaignLearner:
         self._model: Model | None = None
         self._provisional: tuple[Mark, int, Model] | None = None
 
-    def saved(self, ledger: Ledger) -> Model | None:
+    def saved(self) -> Model | None:
         """The model that the ledger names, if its file can be read."""
-        mark = Mark(**ledger.get("cache") or {})
-        if not self._model or self._model.mark != mark:
-            try:
-                agent = self._class.load(self._folder / Path(mark.file).name)
-            except (OSError, ValueError):
-                return None
-            self._model = Model(agent, ledger.cards, mark)
-            tallies = np.array(ledger.get("tallies"))
-            self._model.tallies[:, : tallies.shape[1]] = tallies
+        with self._database.transaction(write=False) as ledger:
+            mark = Mark(**ledger.get("cache") or {})
+            if self._model and self._model.mark == mark:
+                return self._model
+            cards, tallies = ledger.cards, np.array(ledger.get("tallies"))
+        try:  # outside the transaction, which would hold up the ledger's checkpoints
+            agent = self._class.load(self._folder / Path(mark.file).name)
+        except (OSError, ValueError):
+            return None
+        self._model = Model(agent, cards, mark)
+        self._model.tallies[:, : tallies.shape[1]] = tallies
         return self._model
 
     def learn(self, *, wholly: bool) -> Model:
@@ -168,7 +170,7 @@ class CampaignLearner:
             # An agent cannot take back a view that it has learned, nor take in a new card.
             outdated = counts.late - old.late >= max(enough, _WORTH_REBUILDING * learned)
             outdated |= (old.budget, old.catalogue) != (counts.budget, counts.catalogue)
-            model = None if outdated or old.reopenings != mark.reopenings else self.saved(ledger)
+            model = None if outdated or old.reopenings != mark.reopenings else self.saved()
             if model and counts.settled - old.settled < enough:
                 return model
             self._model, anew = None, model is None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,7 +23,7 @@ from sfv_gym.tables import canonical_ids, fold
 
 Row = TypeVar("Row")
 _READER = Reader(decimal=".")  # as in JSON
-# Pages of the write-ahead log past which `refresh` restarts it, and past which a commit must.
+# Pages of the write-ahead log past which `checkpoint` restarts it, and past which a commit must.
 _LONG_LOG, _LONGEST_LOG = 20_000, 100_000
 _RETRY = 1  # millisecond between tries for the write lock. SQLite's own pauses grow to 25 and more.
 
@@ -62,21 +62,21 @@ class Session:
         """
         return self._database.transaction(wait=wait)
 
-    def refresh(self, loading: Callable[[], AbstractContextManager[None]] = nullcontext) -> bool:
-        """Do what requests should not wait for, from another thread: checkpoint the ledger, and
-        adopt the model that was saved last, within the block `loading`. Say whether it is new."""
+    def checkpoint(self) -> None:
+        """Keep the ledger's write-ahead log short. Call it often, from another thread."""
         if self._reading.checkpoint() > _LONG_LOG:
             # The log restarts only if nothing came meanwhile, so requests wait for its last pages.
             self._reading.checkpoint()
             self._database.checkpoint()
-        with self._reading.transaction(write=False) as ledger:
-            if ledger.get("cache") == vars(self._model.mark):
-                return False
-            with loading():
-                if model := self._loader.saved(ledger):
-                    model.warm_up()
-                    self._model = model
-        return model is not None
+
+    def refresh(self) -> bool:
+        """Adopt the model that was saved last, and say if it is new. Requests need not wait."""
+        model = self._loader.saved()
+        if model is None or model is self._model:
+            return False
+        model.warm_up()
+        self._model = model
+        return True
 
     def assign(self, requests: Sequence[FeedRequest]) -> list[list[dict[str, Any]] | ValueError]:
         """For each request its views, each with its id, card, position and probability."""

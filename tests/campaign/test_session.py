@@ -99,13 +99,13 @@ def test_a_session_learns_only_by_adopting_and_drops_removed_cards_at_once(start
         assert "new" in set(cards())
 
 
-def test_refreshing_keeps_the_write_ahead_log_short(start):
+def test_a_checkpoint_keeps_the_write_ahead_log_short(start):
     campaign, sizes = start(), []
     with campaign.session() as session:
         for _ in range(6):
             for user in range(10):
                 session.assign([request(user)])
-            session.refresh()
+            session.checkpoint()
             sizes.append((campaign.folder / "ledger.sqlite-wal").stat().st_size)
     assert sizes[-1] < 1.5 * sizes[0]
 

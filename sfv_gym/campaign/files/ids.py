@@ -6,6 +6,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -32,10 +33,11 @@ class KnownIds:
     def meant_by(self, keys: Ids) -> Ints:
         """The place of each canonical id, or -1. One that is not known as it is written stands for
         the only known id that a spreadsheet could have turned into it, or the other way round."""
-        found = {key: self._places.get(key, -1) for key in set(keys)}
-        for key in [key for key, place in found.items() if place < 0 and key]:
-            found[key] = self._unformatted.get(_unformatted(key), -1)
-        return np.fromiter(map(found.get, keys), np.intp, len(keys))
+        places = np.fromiter(map(self._places.get, keys, repeat(-1)), np.intp, len(keys))
+        others = keys[places < 0]
+        found = {key: self._unformatted.get(_unformatted(key), -1) for key in set(others) if key}
+        places[places < 0] = [found.get(key, -1) for key in others]
+        return places
 
     @cached_property
     def _places(self) -> dict[str, int]:

@@ -23,7 +23,7 @@ _PAUSE, _REFRESH = 1.0, 0.1  # seconds between looks for new views, and for a ne
 _REST, _LONGEST_REST = 10, 10.0  # the second in seconds
 _NICE = 10  # where cores are short, requests come first, and learning still goes on
 _BUSY = 0.5  # of a core; while the server takes more, learning begins only on idle time
-_TURN, _BREAK = 0.0005, 0.005  # seconds for which the thread that loads a model works, and rests
+_TURN, _BREAK = 0.0005, 0.015  # seconds for which the thread that loads a model works, and rests
 
 
 class Learning:
@@ -34,16 +34,18 @@ class Learning:
         self._campaign, self._session = (folder, agent), session
         self._stopped, self._turn = threading.Event(), threading.Lock()
         self._busy = multiprocessing.RawValue("b")
+        self._threads = [threading.Thread(target=x, daemon=True) for x in (self._tend, self._adopt)]
 
     def __enter__(self) -> "Learning":
         self._start()
-        self._adopting = threading.Thread(target=self._adopt, daemon=True)
-        self._adopting.start()
+        for thread in self._threads:
+            thread.start()
         return self
 
     def __exit__(self, *_: object) -> None:
         self._stopped.set()
-        self._adopting.join()
+        for thread in self._threads:
+            thread.join()
         self._process.kill()  # which loses nothing: the ledger has all that it was learning
 
     def review(self, page: bool) -> Any:
@@ -64,28 +66,37 @@ class Learning:
         self._process.start()
         theirs.close()
 
-    def _adopt(self) -> None:
-        while True:
-            began = time.process_time()
-            if self._stopped.wait(_REFRESH):
-                return
+    def _tend(self) -> None:
+        """Note whether the server is busy, checkpoint, and keep the learning process alive."""
+        began, fault = time.process_time(), None
+        while not self._stopped.wait(_REFRESH):
             self._busy.value = time.process_time() - began > _BUSY * _REFRESH
-            self.fault = _attempt(lambda: self._session.refresh(_giving_way), self.fault)
+            fault, began = _attempt(self._session.checkpoint, fault), time.process_time()
             if not (self.fault or self._process.is_alive() or self._stopped.is_set()):
                 logging.getLogger("sfv_gym").error("The learning process stopped. Starting another")
                 with self._turn:
                     self._start()
+        self._busy.value = False  # so that a model that is being loaded does not delay the end
+
+    def _adopt(self) -> None:
+        while not self._stopped.wait(_REFRESH):
+            with _giving_way(self._busy):
+                self.fault = _attempt(self._refresh, self.fault)
+
+    def _refresh(self) -> None:
+        if self._session.refresh():
+            gc.collect()  # the server seldom does, and the replaced model may refer to itself
 
 
 @contextmanager
-def _giving_way() -> Iterator[None]:
-    """Have this thread take frequent breaks. The GIL knows no priorities, so loading a model would
-    otherwise take half of the server's time until it was done, and requests would pile up."""
-    due = 0.0
+def _giving_way(busy: Any) -> Iterator[None]:
+    """Have this thread take frequent breaks while the server is `busy`. The GIL has no priorities,
+    so loading a model would otherwise take half of the server's time, and delay every request."""
+    due = time.thread_time() + _TURN
 
     def between_calls(_frame: object, event: str, _result: object) -> None:
         nonlocal due
-        if event == "return" and time.thread_time() > due:
+        if event == "return" and busy.value and time.thread_time() > due:
             time.sleep(_BREAK)
             due = time.thread_time() + _TURN
 
@@ -94,7 +105,6 @@ def _giving_way() -> Iterator[None]:
         yield
     finally:
         sys.setprofile(None)
-        gc.collect()  # the server seldom does, and the replaced model may refer to itself
 
 
 def _learn(folder: Path, agent: str | None, pipe: Connection, busy: Any) -> None:
