@@ -27,9 +27,10 @@ _LEAST_VIEWS = 100
 _GATE_INPUTS = 48
 _LEFT_OVER = 0.05  # where segments leave this share to kernel features, their boundaries may bend
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
-# The entries of a user's vector are limited by time (cards × entries²) and by memory (views ×
-# entries), and are no use far beyond the views that a card gets.
-_MOST_ENTRIES, _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 200, 300_000, 60_000_000, 6
+# A user's vector has as many entries as are quick to fit, by cards × entries², within this range.
+_QUICK_PRODUCTS, _ENTRIES = 300_000, (22, 200)
+# Memory limits those products, and views × entries. Entries far beyond a card's views are no use.
+_MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 4_500_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
 _NEEDED = 1.0  # the log Bayes factor for which tastes are fitted
 # Clicks and view times say little at first. With more cards than this, tastes in them are fitted
@@ -139,8 +140,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         if n > 1 and not strength
         else _stretch(fit, users, Signs.of(features, shown, users, errors, weights), trust)
     )
-    by_size = np.sqrt(_MOST_PRODUCTS / len(features)), _MOST_CELLS / len(fit.views)
-    room = int(min(_MOST_ENTRIES, *by_size, _FOR_A_VIEW * len(fit.views) / len(features) + 8))
+    room = _room(len(features), len(fit.views))
     tastes = Tastes.of(users, stretch, room)
     entries, sizes = tastes(users), tastes.variances * model.sizes[tastes.blocks]
     needed = (
@@ -160,6 +160,13 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     return with_audience(fit, audience, priors, 2 if len(order) or model.personal else 1)
 
 
+def _room(n_cards: int, n_views: int) -> int:
+    """The most entries that tastes may have."""
+    quick = np.clip(np.sqrt(_QUICK_PRODUCTS / n_cards), *_ENTRIES)
+    by_memory = np.sqrt(_MOST_PRODUCTS / n_cards), _MOST_CELLS / n_views
+    return int(min(quick, *by_memory, _FOR_A_VIEW * n_views / n_cards + 8))
+
+
 def _stretch(fit: MixtureFit, users: Floats, unexplained: Signs, trust: float) -> Floats:
     """The root of a metric that is larger along the directions in which tastes change faster.
 
@@ -167,8 +174,9 @@ def _stretch(fit: MixtureFit, users: Floats, unexplained: Signs, trust: float) -
     show many directions, so then it is read mostly feature by feature.
     """
     model, first = fit.model, fit.model.parts[0]
-    scales = first.priors.cards.scales
-    effects = unexplained.effects(max(scales[LINEAR], 1e-3 * scales[SHARED]) / users.shape[1])
+    # Tastes count whether they are for single cards or for their features.
+    sizes = model.sizes * first.priors.cards.guesses[SHARED]
+    effects = unexplained.effects(max(sizes[LINEAR], 1e-3 * sizes[SHARED]) / users.shape[1])
     own, shared = np.split(effects, [unexplained.n_cards])
     slopes = own.T @ own / len(own) + shared.T @ shared / max(len(shared), 1)
     if model.personal:

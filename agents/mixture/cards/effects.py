@@ -19,7 +19,9 @@ from sfv_gym.stats.least_squares import inverse_root
 
 _INTERCEPT = 25.0  # the prior variance of a segment's intercept
 _ROUNDING = 1e-10  # added to a unit diagonal, which keeps the system positive definite
-_COEFFICIENTS = 500  # tastes get rows of B until it has this many entries
+# Tastes get rows of B until it has an entry for so many cards, within this range. The more cards
+# there are, the less their own effects can stand in for what their features predict.
+_CARDS_AN_ENTRY, _COEFFICIENTS = 3, (500, 1_000)
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +47,8 @@ class Priors:
     def resized(self, features: Floats, entries: Ints) -> Priors:
         """Normal priors with the same scales, where `entries` are the blocks of φ."""
         n_cards, width = features.shape
-        leading = entries[: max(np.sum(entries == SEGMENTS), _COEFFICIENTS // width)]
+        rows = np.clip(n_cards // _CARDS_AN_ENTRY, *_COEFFICIENTS) // width
+        leading = entries[: max(np.sum(entries == SEGMENTS), rows)]
         return Priors(
             self.levels.resized(1, leading),
             self.features.resized(width - 1, leading),
@@ -79,6 +82,8 @@ class Appeal:
     root: Floats
 
     def __getitem__(self, rows: Ints) -> Appeal:
+        if np.array_equal(rows, np.arange(len(self.means))):  # which keeps what is cached
+            return self
         parts = self.features, self.means, self.gain, self.own
         return Appeal(*(part[rows] for part in parts), self.root)  # type: ignore[call-arg]
 

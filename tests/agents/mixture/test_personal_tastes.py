@@ -248,6 +248,20 @@ def test_tastes_that_are_linear_in_the_features_are_learned_from_a_log(n_cards):
     assert best_rate(agent, users[8_000:], means) > 0.97 * means.max(axis=1).mean()
 
 
+@pytest.mark.parametrize(("n_features", "n_tags"), [(18, 45), (60, 18)])
+def test_a_large_catalogue_leaves_room_for_every_side_of_taste(n_features, n_tags):
+    rng = np.random.default_rng(0)
+    users, cards = rng.normal(size=(12_500, n_features)), rng.normal(size=(3_000, n_tags))
+    tastes = users @ rng.normal(size=(n_features, 18)) @ rng.normal(size=(18, n_tags))
+    tastes /= tastes.std() * n_tags**0.5
+    shown = rng.integers(len(cards), size=12_000)
+    rewards = (tastes[500:] * cards[shown]).sum(axis=1) + rng.normal(size=12_000)
+    agent = SegmentMixture(Problem(cards, cards, n_features), seed=0)
+    agent.observe(users[500:], shown, rewards)
+    truth, best = tastes[:500] @ cards.T, agent.recommend(users[:500]).best
+    assert truth[range(500), best].mean() > 0.915 * truth.max(axis=1).mean()
+
+
 def test_a_soft_blend_of_distant_segments_is_not_rounded(monkeypatch):
     monkeypatch.setattr(revision, "_with_tastes", lambda fit: fit)
     test_tastes_that_are_linear_in_the_features_are_learned_from_a_log(100)
