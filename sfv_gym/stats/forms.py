@@ -1,7 +1,8 @@
 """Sums and quadratic forms over cards, where a coefficient belongs to a user term and a feature.
 
 A user has d terms and a card has q features, so a matrix over all coefficients has d × d blocks of
-q × q entries. Each function goes through the smaller of two intermediate arrays.
+q × q entries. With few terms, each function goes term by term. With more, it takes each pair of
+terms and each pair of features once, in one product.
 """
 
 from __future__ import annotations
@@ -10,6 +11,8 @@ import numpy as np
 
 from sfv_gym.stats.arrays import Floats, Ints, blocks
 
+_FEW_TERMS = 7  # more repay the products of the features
+
 
 def add_kronecker_sum(total: Floats, matrices: Floats, features: Floats) -> None:
     """Add Σ M ⊗ f fᵀ over the cards to the lower triangle of `total`, and spoil the upper one.
@@ -17,15 +20,18 @@ def add_kronecker_sum(total: Floats, matrices: Floats, features: Floats) -> None
     The `matrices` are symmetric, of shape (cards, d, d).
     """
     d, q = matrices.shape[1], features.shape[1]
-    for block in blocks(len(features), d * q, 1 << 20):
-        rows, weights = features[block], matrices[block]
-        if d < q:
+    if d <= _FEW_TERMS:
+        for block in blocks(len(features), d * q, 1 << 20):
+            rows, weights = features[block], matrices[block]
             for end in range(1, d + 1):
                 scaled = weights[:, end - 1, :end, None] * rows[:, None]
                 total[(end - 1) * q : end * q, : end * q] += rows.T @ scaled.reshape(len(rows), -1)
-        else:
-            sums = _pairs(rows) @ weights.reshape(len(rows), -1)
-            total += sums[_places(q)].reshape(q, q, d, d).transpose(2, 0, 3, 1).reshape(total.shape)
+        return
+    first, second = np.triu_indices(d)
+    sums = np.zeros((len(first), q * (q + 1) // 2))
+    for block in blocks(len(features), q * q + d * d, 1 << 21):
+        sums += (_pairs(features[block]) @ matrices[block, first, second]).T
+    total += sums[:, _places(q)][_places(d)].swapaxes(1, 2).reshape(total.shape)
 
 
 def block_forms(features: Floats, matrix: Floats) -> Floats:
@@ -33,7 +39,7 @@ def block_forms(features: Floats, matrix: Floats) -> Floats:
     q = features.shape[1]
     d = len(matrix) // q
     forms, table = np.empty((len(features), d, d)), matrix.reshape(d, q, d, q)
-    if d < q:
+    if d <= _FEW_TERMS:
         for block in blocks(len(features), d * q):
             rows = features[block]
             for a in range(d):
@@ -41,10 +47,10 @@ def block_forms(features: Floats, matrix: Floats) -> Floats:
                 forms[block, a, a:] = forms[block, a:, a] = (halves @ rows[:, :, None])[:, :, 0]
         return forms
     first, second = np.triu_indices(q)
-    by_pair = table[:, first, :, second] + table[:, second, :, first]
-    by_pair[first == second] /= 2
-    for block in blocks(len(features), d * q):
-        forms[block] = np.tensordot(_pairs(features[block]), by_pair, (0, 0))
+    upper = table.swapaxes(1, 2)[np.triu_indices(d)]
+    by_pair = upper[:, first, second] + upper[:, second, first] * (first != second)
+    for block in blocks(len(features), q * q + d * d, 1 << 21):
+        forms[block] = (_pairs(features[block]).T @ by_pair.T).take(_places(d), axis=1)
     return forms
 
 

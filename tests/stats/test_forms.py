@@ -6,7 +6,7 @@ import pytest
 from sfv_gym.stats.forms import add_kronecker_sum, block_forms, quadratic_forms, symmetric
 
 
-@pytest.mark.parametrize(("n_terms", "width"), [(2, 5), (5, 3), (12, 1)])
+@pytest.mark.parametrize(("n_terms", "width"), [(2, 5), (5, 3), (9, 4), (12, 1)])
 def test_each_agrees_with_kronecker_products(n_terms, width):
     rng = np.random.default_rng(0)
     features, roots = rng.normal(size=(9, width)), rng.normal(size=(9, n_terms, n_terms))
