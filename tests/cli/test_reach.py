@@ -36,8 +36,10 @@ def test_the_answer_comes_first_and_then_what_was_left_out(reach):
 
 
 def test_a_budget_far_beyond_the_log_is_flagged(reach):
-    assert reach(LOG, "--budget", "1000")[1].startswith("Expected reach: at least")
+    text = reach(LOG, "--budget", "1000")[1]
+    assert text.startswith("Expected reach: at least")
     report = json.loads(reach(LOG, "--budget", "1000", "--json")[1])
+    assert f"reach about {report['reach']:.0f}. A split by traffic would reach" in text
     assert report["lower_bound"]
     assert sum(row["planned_visits"] for row in report["communities"]) == 1_000
 

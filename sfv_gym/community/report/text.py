@@ -50,6 +50,8 @@ def details(plan: ReachPlan) -> list[str]:
     lines = [f"A {rule_of_thumb(plan)} would reach {plan.proportional_reach:,.0f}."]
     if gain >= 0.0005 and plan.proportional_reach:
         lines[0] += f" The plan reaches {gain:.1%} more."
+    if plan.lower_bound:  # the answer gave the interval's low end, which is no match for a mean
+        lines[0] = f"The visits that can be forecast reach about {plan.reach:,.0f}. {lines[0]}"
     if uncounted := int((plan.allocation - audience.horizons).clip(0).sum()):
         lines.append(
             f"{uncounted:,} of the visits go further beyond the log than it can forecast, and are "
