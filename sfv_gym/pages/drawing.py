@@ -85,8 +85,8 @@ def new_axes(width: float, x_label: str, y_label: str, height: float = 2.6) -> t
 
 
 def brief(value: float, _place: float = 0) -> str:
-    """0.25, 2,500 or 25k, so that the labels of a narrow panel do not overlap."""
-    return _COMPACT(value) if abs(value) >= 10_000 else f"{round(value, 9) + 0:,.9g}"
+    """0.25, 250 or 2.5k, so that the labels of a narrow panel do not overlap."""
+    return _COMPACT(value) if abs(value) >= 1_000 else f"{round(value, 9) + 0:.9g}"
 
 
 def short(name: str, limit: int) -> str:

@@ -24,7 +24,7 @@ def render(package: str, template: str, /, **context: object) -> bytes:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    templates.filters.update(number=number, whole="{:,.0f}".format, share="{:.0%}".format)
+    templates.filters.update(number=number, whole="{:,.0f}".format, share=share)
     templates.globals.update(address=_address, table_width=_table_width)
     return templates.get_template(template).render(context).encode(errors="backslashreplace")
 
@@ -32,6 +32,11 @@ def render(package: str, template: str, /, **context: object) -> bytes:
 def number(value: float) -> str:
     """Three significant digits, or a whole number where that has more: 0.0123, 45.6 or 7,890."""
     return f"{value:,.0f}" if abs(value) >= 100 else f"{round(value, 12) + 0:.3g}"
+
+
+def share(value: float) -> str:
+    """A percentage, with a decimal where it is small: 0.4% or 25%."""
+    return f"{value:,.0%}" if abs(value) >= 0.1 else f"{round(100 * value, 1) + 0:g}%"
 
 
 def _address(content: bytes, kind: str = "application/octet-stream") -> str:

@@ -47,6 +47,13 @@ def test_the_four_figures_are_against_allowed_cards_and_the_incumbent(start, use
     assert "real, and so is that over the incumbent" in status["advice"]
 
 
+def test_the_advice_says_when_the_incumbent_is_not_beaten(start, users, play):
+    crowd = users(3000).assign(usual="c")
+    campaign = start(users=crowd, incumbent="usual")
+    play(campaign, crowd, count=4)
+    assert "is real, but none is shown over the incumbent" in campaign.status()["advice"]
+
+
 def test_what_random_cards_earned_includes_their_luck(start, users, play):
     campaign = start()
     luck = play(campaign, users(1000))["click"].mean() - 0.35

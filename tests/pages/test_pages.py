@@ -8,7 +8,7 @@ import matplotlib
 import pytest
 
 from sfv_gym.pages.drawing import NARROW, WIDE, drawing, figure_file, new_axes, picture, short
-from sfv_gym.pages.rendering import number, render
+from sfv_gym.pages.rendering import number, render, share
 
 HOSTILE = '"><script>alert(1)</script>'
 
@@ -89,3 +89,13 @@ def test_numbers_and_names_are_shortened():
     values = [0.012345, 45.67, 99.96, 7890.4, -1e-17]
     assert [number(x) for x in values] == ["0.0123", "45.7", "100", "7,890", "0"]
     assert short("abcdefghij\nk", 8) == "abcd…j k"
+
+
+def test_a_small_share_keeps_a_decimal_and_zero_has_no_sign():
+    shares = [share(value) for value in (0.004, -0.0123, -0.0001, 0.254, 37.1)]
+    assert shares == ["0.4%", "-1.2%", "0%", "25%", "3,710%"]
+
+
+def test_an_axis_shortens_all_its_thousands_or_none():
+    axes = line(WIDE).axes[0]
+    assert axes.xaxis.get_major_formatter().format_ticks([0, 5e3, 1e4]) == ["0", "5k", "10k"]

@@ -155,7 +155,10 @@ class Review:
         if lift["low"] <= 0:
             return True, f"{more}: no gain over a random card is shown yet."
         real = "The gain over a random card is real"
-        real += ", and so is that over the incumbent" * (over["low"] > 0)
+        if over["low"] > 0:
+            real += ", and so is that over the incumbent"
+        elif self.settings.incumbent:
+            real += ", but none is shown over the incumbent"
         if self.settings.incumbent and over["low"] <= 0 and over["high"] >= slight:
             return True, f"{real}. {more} to compare with the incumbent."
         if not tried.all():
