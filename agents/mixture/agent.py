@@ -30,7 +30,7 @@ from sfv_gym import Policy, Problem, Recommendation
 from sfv_gym.core.agent import Info
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import probability, whole_number
-from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
+from sfv_gym.stats.arrays import Bools, Floats, Ints, user_blocks
 from sfv_gym.stats.threads import one_thread
 from sfv_gym.video.segments import Segments
 
@@ -214,7 +214,7 @@ class SegmentMixture(CardAgent):
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
         self._served += len(users)
         shown = np.empty(len(users), np.intp)
-        for block in blocks(len(users), len(self._cards)):
+        for block in user_blocks(len(users), len(self._cards)):
             mask = allowed[block] if allowed.ndim == 2 else allowed
             shown[block] = self._sampler.policy(users[block]).sample(self.rng, mask)
         return shown

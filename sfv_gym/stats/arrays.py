@@ -70,6 +70,11 @@ def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
     return (slice(start, min(start + step, rows)) for start in range(0, rows, step))
 
 
+def user_blocks(users: int, cards: int) -> Iterator[slice]:
+    """`blocks` for scoring: each reads all the cards, which takes a dozen users to repay."""
+    return blocks(users, cards, max(BLOCK_CELLS, 16 * cards))
+
+
 def squared_norms(rows: Floats) -> Floats:
     norms: Floats = np.einsum("ij,ij->i", rows, rows)
     return norms

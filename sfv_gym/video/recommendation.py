@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 
 from sfv_gym.core.frames import by_name, column_names, same_rows
 from sfv_gym.core.validation import indices, labels
-from sfv_gym.stats.arrays import Bools, Floats, Ints, as_matrix, blocks
+from sfv_gym.stats.arrays import Bools, Floats, Ints, as_matrix, blocks, user_blocks
 from sfv_gym.video.problem import Problem
 
 
@@ -220,7 +220,7 @@ class Deferred(Recommendation):
             raise AttributeError(name)
         empty = getattr(self._answer(slice(0, 0)), name)
         whole = vars(self)[name] = np.empty((len(self), *empty.shape[1:]), empty.dtype)
-        for block in blocks(len(self), self.n_cards):
+        for block in user_blocks(len(self), self.n_cards):
             whole[block] = getattr(self._answer(block), name)
         return whole
 
@@ -253,7 +253,7 @@ class _Product(Deferred):
     @cached_property
     def group_best(self) -> Ints:  # type: ignore[override]
         best = np.empty(len(self), np.intp)
-        for block in blocks(len(self), self.n_cards):
+        for block in user_blocks(len(self), self.n_cards):
             best[block] = (self._users[block] @ self._cards).argmax(axis=1)
         return best
 

@@ -11,7 +11,7 @@ import numpy as np
 from agents.mixture.advice.sure_sets import shortlist, surest_sets
 from agents.mixture.cards.effects import Appeal
 from agents.mixture.model import Mixture
-from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks, distinct_rows
+from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows, user_blocks
 from sfv_gym.stats.forms import quadratic_forms
 from sfv_gym.stats.goal import Goal
 from sfv_gym.stats.threads import one_thread
@@ -83,7 +83,7 @@ class Adviser:
     def scores(self, answers: Answers) -> Floats:
         """The expected rewards, shape (answers, cards)."""
         family, scores = self.model.family, np.empty((len(answers.vectors), len(self.appeal.means)))
-        for block in blocks(*scores.shape):
+        for block in user_blocks(*scores.shape):
             vectors = answers.vectors[block]
             predictors = vectors @ self.appeal.means.T + answers.levels[block, None]
             scores[block] = family.reward(
@@ -94,7 +94,7 @@ class Adviser:
     def sets(self, answers: Answers) -> Bools:
         """For each answer, the set that is valid in the most draws from the posterior."""
         sets = np.zeros((len(answers.vectors), len(self.appeal.means)), bool)
-        for block in blocks(len(sets), max(sets.shape[1], 8 * _DRAWS)):
+        for block in user_blocks(len(sets), max(sets.shape[1], 8 * _DRAWS)):
             cards, rewards = self.draws(answers.vectors[block], answers.levels[block])
             np.put_along_axis(sets[block], cards, surest_sets(rewards, self.goal), 1)
         return sets

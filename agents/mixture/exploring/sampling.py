@@ -16,7 +16,7 @@ from agents.mixture.exploring.returning import OwnLikings
 from agents.mixture.model import Mixture
 from agents.mixture.views import ViewHistory
 from sfv_gym import Policy, Problem
-from sfv_gym.stats.arrays import Floats, Ints, blocks
+from sfv_gym.stats.arrays import Floats, Ints, user_blocks
 
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread draws evenly over [0, 1)
 _WHOLLY = 0.8  # where tastes are this individual, no plan is made
@@ -71,7 +71,7 @@ class Sampler:
         if self._likings:
             vectors, groups = vectors[groups], np.arange(len(users))
         table = (1 - share) * self.plan.table[self.plan.groups(vectors)]
-        for block in blocks(*table.shape):
+        for block in user_blocks(*table.shape):
             spreads = np.sqrt(adviser.variances(vectors[block]))
             means = (vectors[block] @ adviser.appeal.means.T).astype(spreads.dtype, copy=False)
             if self._likings:
@@ -88,7 +88,7 @@ class Sampler:
         """By `policy`. The draws are spread evenly, so that a batch follows it closely."""
         shown = np.empty(len(users), np.intp)
         if self._share:
-            for block in blocks(len(users), self.plan.table.shape[1]):
+            for block in user_blocks(len(users), self.plan.table.shape[1]):
                 policy = self.policy(users[block])
                 totals = policy.table.cumsum(axis=1)[policy.groups]
                 draws = self._next(0, len(policy.groups))
