@@ -27,8 +27,9 @@ _LEAST_VIEWS = 100
 _GATE_INPUTS = 48
 _LEFT_OVER = 0.05  # where segments leave this share to kernel features, their boundaries may bend
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
-# A user's vector has as many entries as are quick to fit, by cards × entries², within this range.
-_QUICK_PRODUCTS, _ENTRIES = 300_000, (22, 200)
+# A user's vector has as many entries as are quick to fit, by cards × entries². Among many cards,
+# more are worth their time only as far as tastes have proved individual.
+_QUICK_PRODUCTS, _INDIVIDUAL_ENTRIES, _MOST_ENTRIES = 300_000, 25, 200
 # Memory limits those products, and views × entries. Entries far beyond a card's views are no use.
 _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 4_500_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
@@ -140,7 +141,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
         if n > 1 and not strength
         else _stretch(fit, users, Signs.of(features, shown, users, errors, weights), trust)
     )
-    room = _room(len(features), len(fit.views))
+    room = _room(len(features), len(fit.views), model.individuality)
     tastes = Tastes.of(users, stretch, room)
     entries, sizes = tastes(users), tastes.variances * model.sizes[tastes.blocks]
     needed = (
@@ -160,11 +161,11 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     return with_audience(fit, audience, priors, 2 if len(order) or model.personal else 1)
 
 
-def _room(n_cards: int, n_views: int) -> int:
+def _room(n_cards: int, n_views: int, individuality: float) -> int:
     """The most entries that tastes may have."""
-    quick = np.clip(np.sqrt(_QUICK_PRODUCTS / n_cards), *_ENTRIES)
+    wanted = max(np.sqrt(_QUICK_PRODUCTS / n_cards), _INDIVIDUAL_ENTRIES * individuality)
     by_memory = np.sqrt(_MOST_PRODUCTS / n_cards), _MOST_CELLS / n_views
-    return int(min(quick, *by_memory, _FOR_A_VIEW * n_views / n_cards + 8))
+    return int(min(wanted, _MOST_ENTRIES, *by_memory, _FOR_A_VIEW * n_views / n_cards + 8))
 
 
 def _stretch(fit: MixtureFit, users: Floats, unexplained: Signs, trust: float) -> Floats:

@@ -262,6 +262,12 @@ def test_a_large_catalogue_leaves_room_for_every_side_of_taste(n_features, n_tag
     assert truth[range(500), best].mean() > 0.915 * truth.max(axis=1).mean()
 
 
+def test_a_large_catalogue_pays_for_many_sides_only_once_tastes_are_individual():
+    faint, strong = (revision._room(10_000, 100_000, share) for share in (0.05, 0.9))
+    assert faint <= 5
+    assert strong >= 20
+
+
 def test_a_soft_blend_of_distant_segments_is_not_rounded(monkeypatch):
     monkeypatch.setattr(revision, "_with_tastes", lambda fit: fit)
     test_tastes_that_are_linear_in_the_features_are_learned_from_a_log(100)
