@@ -69,6 +69,17 @@ def assign(days: int, views: int) -> Timed:
     return timed(partial(command, "assign big --users users.csv --out shown.csv"), views)
 
 
+def assign_personally(views: int) -> Timed:
+    """Each tag's appeal also rises or falls with two of the user's features."""
+    campaign, users = grown(0, views)
+    rng, shown = np.random.default_rng(2), campaign.assign(users)
+    tags = np.random.default_rng(0).integers(N_TAGS, size=(N_CARDS, 2))[shown.card]  # as in `grown`
+    traits = (users[["age", "months"]].rank(pct=True) - 0.5).to_numpy()
+    tastes = np.einsum("vf,vtf->v", traits, rng.normal(size=(N_TAGS, 2))[tags])
+    campaign.record(shown.assign(reward=rng.exponential(10 * np.exp(tastes)).round(1)))
+    return timed(partial(command, "assign big --users users.csv --out shown.csv"), views)
+
+
 def day(days: int, views: int) -> Timed:
     """Feedback counts only once, so each repeat of `record` needs an `assign` before it."""
     _, users = grown(days, views)
@@ -128,3 +139,6 @@ CASES = [
         "assign one user": one_user,
     }.items()
 ]
+CASES.append(
+    Case("campaign: assign by personal tastes, 100,000 views", partial(assign_personally, 100_000))
+)
