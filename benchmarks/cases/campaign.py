@@ -17,6 +17,7 @@ from sfv_gym.campaign.session import FeedRequest
 from sfv_gym.cli import main
 
 N_CARDS, N_TAGS = 10_000, 40
+ASSIGN = "assign big --users users.csv --out shown.csv"
 
 
 def grown(days: int, views: int, agent: str = "SegmentMixture") -> tuple[Campaign, pd.DataFrame]:
@@ -66,7 +67,7 @@ def timed(subject: partial[object], rows: int) -> Timed:
 
 def assign(days: int, views: int) -> Timed:
     grown(days, views)
-    return timed(partial(command, "assign big --users users.csv --out shown.csv"), views)
+    return timed(partial(command, ASSIGN), views)
 
 
 def assign_personally(views: int) -> Timed:
@@ -77,7 +78,7 @@ def assign_personally(views: int) -> Timed:
     traits = (users[["age", "months"]].rank(pct=True) - 0.5).to_numpy()
     tastes = np.einsum("vf,vtf->v", traits, rng.normal(size=(N_TAGS, 2))[tags])
     campaign.record(shown.assign(reward=rng.exponential(10 * np.exp(tastes)).round(1)))
-    return timed(partial(command, "assign big --users users.csv --out shown.csv"), views)
+    return timed(partial(command, ASSIGN), views)
 
 
 def day(days: int, views: int) -> Timed:
@@ -85,7 +86,7 @@ def day(days: int, views: int) -> Timed:
     _, users = grown(days, views)
 
     def both() -> None:
-        command("assign big --users users.csv --out shown.csv")
+        command(ASSIGN)
         feedback(pd.read_csv("shown.csv"), users).to_csv("feedback.csv", index=False)
         command("record big feedback.csv --reward reward")
 

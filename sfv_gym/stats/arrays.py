@@ -71,7 +71,7 @@ def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
 
 
 def user_blocks(users: int, cards: int) -> Iterator[slice]:
-    """`blocks` for scoring: each reads all the cards, which takes a dozen users to repay."""
+    """`blocks` for scoring: each reads all the cards, which only several users repay."""
     return blocks(users, cards, max(BLOCK_CELLS, 16 * cards))
 
 

@@ -47,10 +47,10 @@ def block_forms(features: Floats, matrix: Floats) -> Floats:
                 forms[block, a, a:] = forms[block, a:, a] = (halves @ rows[:, :, None])[:, :, 0]
         return forms
     first, second = np.triu_indices(q)
-    upper = table.swapaxes(1, 2)[np.triu_indices(d)]
+    upper, places = table.swapaxes(1, 2)[np.triu_indices(d)], _places(d)
     by_pair = upper[:, first, second] + upper[:, second, first] * (first != second)
     for block in blocks(len(features), q * q + d * d, 1 << 21):
-        forms[block] = (_pairs(features[block]).T @ by_pair.T).take(_places(d), axis=1)
+        forms[block] = (_pairs(features[block]).T @ by_pair.T).take(places, axis=1)
     return forms
 
 

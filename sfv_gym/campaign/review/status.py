@@ -159,8 +159,8 @@ class Review:
             real += ", and so is that over the incumbent"
         elif self.settings.incumbent:
             real += ", but none is shown over the incumbent"
-        if self.settings.incumbent and over["low"] <= 0 and over["high"] >= slight:
-            return True, f"{real}. {more} to compare with the incumbent."
+            if over["high"] >= slight:
+                return True, f"{real}. {more} to compare with the incumbent."
         if not tried.all():
             return True, f"{real}. {more}: some cards have not been tried yet."
         if gains.lead()["low"] < -slight:
