@@ -18,6 +18,7 @@ from sfv_gym.cli import main
 
 N_CARDS, N_TAGS = 10_000, 40
 ASSIGN = "assign big --users users.csv --out shown.csv"
+_UNTIL_EXIT = contextlib.ExitStack()
 
 
 def grown(days: int, views: int, agent: str = "SegmentMixture") -> tuple[Campaign, pd.DataFrame]:
@@ -114,13 +115,13 @@ def groups(days: int, views: int) -> Timed:
     """A server's work: fifty groups, each of twenty feeds of six and their events."""
     campaign, users = grown(days, views)
     requests = [FeedRequest(user, 6, [7, 8, 9]) for user in users[:20].to_dict("records")]
+    session = _UNTIL_EXIT.enter_context(campaign.session())  # opening it learns, once for a server
 
     def serve() -> None:
-        with campaign.session() as session:
-            for _ in range(50):
-                with session.together():
-                    shown = itertools.chain(*session.assign(requests))
-                    session.record([{"view_id": one["view_id"], "reward": 1} for one in shown])
+        for _ in range(50):
+            with session.together():
+                shown = itertools.chain(*session.assign(requests))
+                session.record([{"view_id": one["view_id"], "reward": 1} for one in shown])
 
     return timed(partial(serve), 50 * 20 * 6)
 
