@@ -11,13 +11,9 @@ from scipy.special import ndtri
 
 from agents.base import CardAgent
 from agents.mixture.advice.adviser import Adviser
-from agents.mixture.advice.confidence import (
-    RewardForecast,
-    forecast,
-    unexplained_variance,
-    valid_shares,
-)
+from agents.mixture.advice.confidence import RewardForecast, forecast, valid_shares
 from agents.mixture.advice.description import described, memberships
+from agents.mixture.advice.unseen import UnseenTastes
 from agents.mixture.cards.catalogue import Catalogue
 from agents.mixture.exploring.planning import Plan, make_plan
 from agents.mixture.exploring.sampling import Sampler, personal_share
@@ -307,11 +303,9 @@ class SegmentMixture(CardAgent):
     def _valid_shares(self, caution: float) -> Floats:
         if self._varied() < _LEAST_VARIED:
             return np.zeros(1)
-        users = self._views().users[-_TYPICAL_USERS:]
-        adviser = self._current()
-        doubt = unexplained_variance(adviser.model, self._views(), self.problem.noise)
-        doubt += self._drift() ** 2 * float(adviser.appeal.means[:, 0].var())
-        return valid_shares(adviser, users, caution, doubt)
+        adviser, views = self._current(), self._views()
+        unseen = UnseenTastes.of(adviser.model, views, self.problem.noise, self._drift())
+        return valid_shares(adviser, views.users[-_TYPICAL_USERS:], caution, unseen)
 
     def _drift(self) -> float:
         """The share of the cards' spread by which tastes that have changed may be changing still.

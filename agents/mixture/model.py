@@ -80,6 +80,11 @@ class Mixture:
         return len(self.audience.tastes) > 0
 
     @property
+    def blends(self) -> bool:
+        """Whether shares are a user's own blend, and not doubt. Only normal noise can show that."""
+        return self.family.linear and not self.audience.gate.sharp
+
+    @property
     def sizes(self) -> Floats:
         """Each block's prior variance between cards, over the one that was first expected."""
         priors, described = self.parts[0].priors, self.appeal.features.shape[1] > 1

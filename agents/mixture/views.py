@@ -73,6 +73,20 @@ def agreement(groups: Ints, scores: Floats) -> float:
     return float(np.clip(products / (others @ scores**2 + 1e-30), 0, 1))
 
 
+def own_likings(views: ViewHistory, errors: Floats) -> tuple[float, Floats]:
+    """A lower bound of the `agreement` of a person's errors on one card, and those errors.
+
+    What a person gives to every card is their level and no liking, so it is taken out.
+    """
+    people, repeats = views.people, np.bincount(views.pairs)
+    shares = 1 / repeats[views.pairs]
+    levels = np.bincount(people, shares * errors) / (np.bincount(people, shares) + 1)
+    likings = errors - levels[people]
+    # The noise in an estimated level would also make views agree, so both must show it.
+    alike = min(agreement(views.pairs, errors), agreement(views.pairs, likings))
+    return max(alike - 2 / np.sqrt(len(views) - len(repeats) + 1), 0.0), likings
+
+
 def repeat_weights(views: ViewHistory, errors: Floats, weights: Floats) -> Floats:
     """The share of its weight that each view keeps, as far as a person's errors on one card agree.
 

@@ -66,6 +66,11 @@ def altered(change: Callable[[sfv_gym.World, np.random.Generator], dict[str, Any
     return settings
 
 
+def partly_seen(u: Any) -> Any:
+    """A blend that goes by three features, and half as much by traits that no feature shows."""
+    return softmax(2 * u[:3] + 0.6 * np.random.default_rng(2).normal(size=u[:3].shape), axis=0)
+
+
 def irrelevant(world: sfv_gym.World, rng: np.random.Generator) -> dict[str, Any]:
     users = np.c_[world.users, rng.normal(size=(len(world.users), 40))]
     return {"users": users, "user_feature_names": None}
@@ -92,6 +97,7 @@ HOSTILE = {
     "A curved, gradual blend": shaped(
         lambda u: softmax([2 * np.sin(3 * u[0]), 3 * u[1] * u[2], 2 * np.cos(3 * u[1]) - 1], axis=0)
     ),
+    "A blend that features show only in part": shaped(partly_seen),
     "40 irrelevant features": altered(irrelevant),
     "Log-normal noise": altered(lambda world, rng: {"residuals": rng.lognormal(size=100_000)}),
     "Dense cards and preferences": altered(dense),

@@ -7,10 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from agents.mixture.advice.adviser import Adviser
+from agents.mixture.advice.unseen import UnseenTastes
 from agents.mixture.fitting import MixtureFit
-from agents.mixture.model import Mixture
-from agents.mixture.users.hidden_taste import hidden_taste
-from agents.mixture.views import ViewHistory
 from sfv_gym.stats.arrays import Floats, Ints
 
 _JUDGED_USERS, _JUDGED_DRAWS, _FORECAST_DRAWS = 150, 60, 100
@@ -20,7 +18,6 @@ _LEAST_CHECKED, _CHECKED_VIEWS = 20, 20_000
 # The model's own error before any check, as shares of the gain over a random card and of the gain
 # from personal tastes, which may turn out to be absent.
 _OF_GAIN, _OF_PERSONAL = 0.06, 0.25
-_CLEAR_SHARE = 0.25  # of the errors' variance; uneven noise can pass for a fainter hidden taste
 _NINETY = 1.645  # standard deviations on each side of a 90% interval
 
 
@@ -39,26 +36,10 @@ class RewardForecast:
     high: float
 
 
-def unexplained_variance(model: Mixture, views: ViewHistory, noise: float | None) -> float:
-    """Of tastes that the model lacks: hidden in its errors, or shown by errors beyond `noise`."""
-    if not (model.family.linear and model.informed):
-        return 0.0
-    part, n, rows = model.parts[0], model.n_segments, np.arange(model.n_views)[-_CHECKED_VIEWS:]
-    errors = model.family.standardised(views.rewards[rows]) - model.points[0, 0, rows]
-    taste = hidden_taste(model.appeal.features, views.shown[rows], errors)
-    hidden = 0.0 if taste is None else float(np.mean(taste[views.shown[rows]] ** 2))
-    hidden *= hidden > _CLEAR_SHARE * float(errors.var())
-    if noise is None:
-        return hidden
-    counts = part.posterior.grams[:, :n, :n].sum(axis=(1, 2)) * part.noise
-    least = part.noise @ counts / (counts.sum() + 4 * np.sqrt(counts.sum()))
-    return max(float(least) - 1.1 * (noise / model.family.scale) ** 2, hidden)
-
-
-def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: float) -> Floats:
+def valid_shares(adviser: Adviser, users: Floats, caution: float, unseen: UnseenTastes) -> Floats:
     """The share of `users` whose set is valid, in each of some draws from the posterior.
 
-    The draws are `caution` times as wide, and the appeals get `unexplained` variance.
+    The draws are `caution` times as wide, and each user also has `unseen` tastes.
     """
     model, goal, rng = adviser.model, adviser.goal, np.random.default_rng(1)
     answers = adviser.answers(users[:: len(users) // _JUDGED_USERS + 1])
@@ -70,27 +51,22 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unexplained: f
     gaps = np.where(sets.any(axis=0), -1, (hopes.max(axis=1, keepdims=True) - hopes).min(axis=0))
     cards = np.argsort(gaps, kind="stable")[: max(_CONTENDERS, sets.any(axis=0).sum())]
     errors = caution * adviser.appeal[cards].errors(_JUDGED_DRAWS, rng)
-    errors[:, :n] += np.sqrt(unexplained) * rng.standard_normal(errors[:, :n].shape)
     draws = (adviser.appeal.means[cards, :, None] + errors).transpose(2, 1, 0).copy()
-    # Users are taken to differ in level by as much again as their features show, and where the
-    # noise cannot rule it out, in taste too. Strong tastes are well seen, so they add only half.
+    # Users are taken to differ in level by as much again as their features show.
     heights = answers.levels + answers.vectors[:, n:] @ adviser.appeal.means[:, n:].mean(axis=0)
     hidden = heights[answers.groups].std() * rng.standard_normal((len(sets), _JUDGED_DRAWS, 1))
-    spreads = np.sqrt(model.audience.tastes.variances) * (1 - model.individuality / 2)
-    spreads *= not model.family.linear
-    quirks = spreads * rng.standard_normal((_JUDGED_DRAWS, len(spreads)))
-    unseen = quirks @ adviser.appeal.means[cards, n:].T
+    quirks = rng.choice(unseen.offsets, _JUDGED_DRAWS) @ adviser.appeal.means[cards].T
+    quirks += np.sqrt(unseen.variance) * rng.standard_normal(quirks.shape)
 
     def valid(row: int, vector: Floats) -> Floats:
-        rewards = model.family.reward(answers.levels[row] + hidden[row] + unseen + vector @ draws)
+        rewards = model.family.reward(answers.levels[row] + hidden[row] + quirks + vector @ draws)
         (wanted, allowed), chosen = goal.classes(rewards), sets[None, row, cards]
         counted = (chosen, chosen & wanted, wanted, chosen & ~allowed)
         return np.asarray(goal.is_valid(*(marks.sum(axis=1) for marks in counted)), float)
 
     table = np.zeros((len(sets), _JUDGED_DRAWS))
     for row, vector in enumerate(answers.vectors):
-        # Only normal noise can tell a blend from doubt about a segment. Doubt is warier.
-        if model.audience.gate.sharp or not model.family.linear:
+        if not model.blends:
             # The gate was fitted to these very views, so it is read as half as steep.
             chances = np.sqrt(vector[:n]) / np.sqrt(vector[:n]).sum()
             for segment in np.flatnonzero(chances > 1e-3):

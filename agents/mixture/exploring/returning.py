@@ -9,7 +9,7 @@ from scipy.sparse import csr_array
 
 from agents.mixture.cards.catalogue import fingerprints
 from agents.mixture.model import Mixture
-from agents.mixture.views import ViewHistory, agreement
+from agents.mixture.views import ViewHistory, own_likings
 from sfv_gym.stats.arrays import Floats, Ints
 
 _LATEST_VIEWS = 100_000
@@ -27,17 +27,11 @@ class OwnLikings:
         """A random effect for each person and card, or None unless repeated views clearly agree."""
         family, rows = model.family, slice(max(model.n_views - _LATEST_VIEWS, 0), model.n_views)
         views, means = views[rows], family.mean(*model.points[:, :, rows].sum(axis=1))
-        keys, people = np.unique(fingerprints(views.users), return_inverse=True)
-        errors, repeats = family.standardised(views.rewards) - means, np.bincount(views.pairs)
-        # What a person gives to every card is their level, and no liking.
-        shares = 1 / repeats[views.pairs]
-        with_levels = agreement(views.pairs, errors)
-        errors -= (np.bincount(people, shares * errors) / (np.bincount(people, shares) + 1))[people]
-        # The noise in an estimated level would also make views agree, so both must show it.
-        alike = min(with_levels, agreement(views.pairs, errors))
-        alike -= 2 / np.sqrt(len(views) - len(repeats) + 1)
-        if alike <= 0:
+        alike, errors = own_likings(views, family.standardised(views.rewards) - means)
+        if not alike:
             return None
+        keys, people = np.unique(fingerprints(views.users), return_inverse=True)
+        repeats = np.bincount(views.pairs)
         effects = alike / (1 + alike * (repeats[views.pairs] - 1)) * errors / family.slope(means)
         shape = len(keys) + 1, len(model.appeal.means)
         return cls(keys, csr_array((effects, (people, views.shown)), shape))

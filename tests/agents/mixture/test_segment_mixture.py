@@ -376,6 +376,46 @@ def test_a_taste_that_no_feature_shows_lowers_its_confidence():
     assert claim(1) < 0.6 < 0.9 < claim(0)
 
 
+def true_valid_share(agent, means):
+    goal, sets = agent.problem.goal, agent.recommend(USERS).sets
+    wanted, allowed = goal.classes(means)
+    counted = sets, sets & wanted, wanted, sets & ~allowed
+    return goal.is_valid(*(marks.sum(axis=1) for marks in counted)).mean()
+
+
+@pytest.mark.parametrize("unseen", [0, 0.5])
+def test_its_claim_holds_where_features_show_only_part_of_a_taste(unseen):
+    rng = np.random.default_rng(0)
+
+    def appeals(users):
+        tastes = users + unseen * rng.normal(size=users.shape)
+        return CARDS[:, 1] + 0.5 * tastes @ CARDS[:, 2:].T
+
+    def mean(users, shown):
+        return appeals(users)[np.arange(len(users)), shown]
+
+    agent = play(mean, 4_000, eps_high=0.5, eps_low=0.1)[0]
+    share = true_valid_share(agent, appeals(USERS))
+    assert (share < 0.6) if unseen else (share > 0.9)
+    assert agent.expected_valid_share == pytest.approx(share, abs=0.15)
+
+
+def test_what_people_repeat_when_they_return_is_taste_and_no_noise():
+    rng = np.random.default_rng(0)
+    people, shown = rng.integers(300, size=6_000), rng.integers(40, size=6_000)
+    means = 2 + 0.5 * OWN + rng.normal(0, 0.5, (len(USERS), 40))
+
+    def taught(rewards):
+        agent = SegmentMixture(Problem(CARDS, CARDS, 3, k=3, budget=6_000), seed=0)
+        agent.observe(USERS[people], shown, rewards)
+        return agent
+
+    agent = taught(means[people, shown])
+    assert agent.expected_valid_share == pytest.approx(true_valid_share(agent, means), abs=0.15)
+    noisy = taught(means[rng.permutation(people), shown])
+    assert noisy.expected_valid_share > agent.expected_valid_share + 0.4
+
+
 def test_it_recovers_from_a_change_and_forgets_nothing_without_one():
     def before(users, shown):
         return 0.3 * OWN[shown]
