@@ -155,11 +155,10 @@ def _followed(model: Mixture, views: ViewHistory, sweeps: int) -> MixtureFit:
                 noise = card_noise(errors[used], own[i, used], shown[used], n_cards)
                 noise = np.maximum(noise, family.least_noise)
             parts[i] = replace(part, noise=noise, weight=float(plain[i].mean()))
-        if isinstance(family, ClickOdds):  # expectation propagation leaves each view out
-            cavities = np.array([values - (values - predictors) / (1 - own), doubts / (1 - own)])
-            points = points + _DAMPING * (cavities - points)
-        else:
-            points = np.array([predictors, doubts])
+        # A chance is linearised without the view's own outcome, as in expectation propagation.
+        cavities = np.array([values - (values - predictors) / (1 - own), doubts / (1 - own)])
+        chance = np.array(family.parts)[:, None] == "chance"
+        points = np.where(chance, points + _DAMPING * (cavities - points), [predictors, doubts])
     model = replace(model, parts=parts, points=points)
     return MixtureFit(model, views, design, values, weights, levels, predictors, doubts, own)
 
