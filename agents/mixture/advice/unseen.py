@@ -41,7 +41,7 @@ class UnseenTastes:
             predictors, doubts = model.points[:, 0, rows]
             errors = model.family.standardised(views.rewards) - predictors
             seen = _mean_squares(offsets, means)[views.shown]
-            share = _unseen_share(seen, errors**2 + doubts, share)
+            share = _unseen_share(seen, predictors, errors**2 + doubts, share)
             variance += max(_unexplained(model, views, errors, noise) - share * seen.mean(), 0)
         return cls(np.sqrt(share) * offsets, variance)
 
@@ -51,12 +51,14 @@ def _mean_squares(vectors: Floats, means: Floats) -> Floats:
     return np.asarray((means @ (vectors.T @ vectors) * means).sum(axis=1) / len(vectors))
 
 
-def _unseen_share(seen: Floats, squares: Floats, expected: float) -> float:
+def _unseen_share(seen: Floats, predictors: Floats, squares: Floats, expected: float) -> float:
     """The slope of the errors' `squares` in the variance between users that is `seen` of a card.
 
-    Noise would be alike for all cards, but unseen tastes are larger for those that part the users.
+    Unseen tastes are larger for cards that part the users. Noise may vary with the `predictors`,
+    so the regression controls for those.
     """
-    seen, prior = seen - seen.mean(), squares.var() / _SHARE_SPREAD**2 + 1e-30
+    controls, prior = np.vander(predictors, 3), squares.var() / _SHARE_SPREAD**2 + 1e-30
+    seen = seen - controls @ np.linalg.lstsq(controls, seen, rcond=None)[0]
     return max(float(seen @ squares + prior * expected) / float(seen @ seen + prior), 0.0)
 
 
