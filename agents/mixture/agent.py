@@ -68,7 +68,7 @@ class SegmentMixture(CardAgent):
     needs_span = False
     reads_late_feedback = True
     saved = Saved(
-        version=4,
+        version=5,
         options=private("stop_at max_segments aim"),
         state=private("next_revision passes served forgotten recorded"),
         rebuilt=("_store", "_catalogue", "_model", "_latest", "_sampler"),

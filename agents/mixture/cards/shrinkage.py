@@ -17,8 +17,8 @@ from scipy.special import softmax
 
 from sfv_gym.stats.arrays import Floats, Ints
 
-# The blocks. Those from `KERNEL` on are bands of a kernel's features, the smoothest first.
-SHARED, SEGMENTS, LINEAR, KERNEL, N_BLOCKS = 0, 1, 2, 3, 6
+# The blocks. `KERNEL` is the first of three bands of a kernel's features, the smoothest first.
+SHARED, SEGMENTS, LINEAR, KERNEL, ADDITIVE, N_BLOCKS = 0, 1, 2, 3, 6, 7
 
 # Changes of a log variance that one update weighs, and the width that each stands for.
 _STEPS = np.array([-3, -2, -1.3, -0.8, -0.45, -0.2, 0, 0.2, 0.45, 0.8, 1.3, 2, 3])
@@ -105,7 +105,8 @@ class Prior:
         parts = {b: np.s_[:, blocks == b] for b in np.unique(blocks) if b != SEGMENTS or n > 1}
         for block, part in parts.items():
             # Curves are expected to matter as much as slopes, and rough ones as smooth ones.
-            expected = scales[block - 1] if block >= KERNEL else self.guesses[block]
+            smoother = LINEAR if block == ADDITIVE else block - 1
+            expected = scales[smoother] if block >= KERNEL else self.guesses[block]
             likely = likely_variance(scales[block], expected, centre[part], spread[part])
             scales[block] *= (likely / scales[block]) ** paces[block]
         prior = Prior.normal(self.guesses, scales, len(centre), self.blocks)

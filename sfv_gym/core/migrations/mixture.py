@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import math
+from typing import Any
+
+import numpy as np
 
 from sfv_gym.core.migrations.registry import Record, migration
 from sfv_gym.core.migrations.trees import kept_samples
@@ -36,4 +39,24 @@ def gate_with_units(old: Record) -> Record:
                 return views_alone(old) | {"next_revision": 0}
             gate = weights, sharp, weights[:0]
             new[name] = old[name] | {"audience": [scaling, [own, columns], gate, *rest]}
+    return new
+
+
+@migration("SegmentMixture", to=5)
+def additive_curves(old: Record) -> Record:
+    """Tastes have none yet, and their block's prior starts as the linear block's."""
+
+    def prior(guesses: Any, scales: Any, *rest: Any) -> list[Any]:
+        return [np.append(guesses, guesses[2]), np.append(scales, scales[2]), *rest]
+
+    new = dict(old)
+    for name in "model", "latest":
+        if isinstance(old.get(name), dict) and "model" in old:
+            *before, tastes, stretch = old[name]["audience"]
+            audience = [*before, [*tastes, np.zeros((2, 0), int)], stretch]
+            parts = [
+                part | {"priors": [[prior(*one) for one in three] for three in part["priors"]]}
+                for part in old[name]["parts"]
+            ]
+            new[name] = old[name] | {"audience": audience, "parts": parts}
     return new

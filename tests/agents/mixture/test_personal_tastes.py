@@ -53,6 +53,14 @@ def test_one_segment_is_enough_for_them():
     assert best_rate(agent, *sectors(1_000, seed=1)) > 0.75
 
 
+def test_a_category_that_is_coded_as_a_number_is_learned():
+    rng = np.random.default_rng(0)
+    users = np.c_[rng.normal(size=(5_000, 4)), codes := rng.integers(12, size=5_000)]
+    rates = np.where(np.arange(6) == rng.permutation(12)[codes, None] % 6, 0.6, 0.1)
+    play(agent := agent_for(6, 5, 4_000, max_segments=1), users[:4_000], rates[:4_000])
+    assert best_rate(agent, users[4_000:], rates[4_000:]) > 0.58
+
+
 def test_the_features_that_matter_are_found_among_idle_ones():
     play(agent := agent_for(6, 8, 5_000), *sectors(5_000, 6))
     assert best_rate(agent, *sectors(1_000, 6, seed=1)) > 0.7

@@ -97,8 +97,8 @@ def test_heavy_viewers_are_not_a_segment_and_cards_are_more_than_features(noise,
 
     trained, shown = zip(*(play(mean, views, noise, seed) for seed in range(4)), strict=True)
     assert [agent._model.n_segments for agent in trained] == [1] * 4
-    # Rare clicks leave room for faint personal tastes, by which users may be grouped.
-    assert sum(agent.memberships(USERS).shape[1] for agent in trained) <= 4 + (noise == "clicks")
+    # Rare clicks and skewed times leave room for faint tastes, by which users may be grouped.
+    assert sum(agent.memberships(USERS).shape[1] for agent in trained) <= 4 + (noise != "normal")
     assert np.mean([lift(agent, mean) for agent in trained]) > 0.85
     # Most of the later views go to the best quarter of the cards.
     assert np.isin(np.array(shown)[:, views // 2 :], np.argsort(-OWN)[:10]).mean() > 0.6
@@ -215,9 +215,9 @@ def test_units_change_nothing(noise):
 @pytest.mark.parametrize("kind", ["normal", "times"])
 def test_one_wild_value_does_not_decide_the_answer(kind):
     agent = play(lambda users, shown: np.exp(0.3 * OWN[shown]), 2_000, kind)[0]
-    before, worst = agent.recommend(USERS[:1]).scores[0], int(OWN.argmin())
+    before, worst = agent.recommend(USERS).scores.mean(axis=0), int(OWN.argmin())
     agent.observe(USERS[0], worst, 86_400.0)
-    after = agent.recommend(USERS[:1]).scores[0]
+    after = agent.recommend(USERS).scores.mean(axis=0)
     assert np.delete(after, worst) == pytest.approx(np.delete(before, worst), abs=0.3)
     assert after[worst] < after.max()
 
@@ -474,6 +474,30 @@ def test_a_version_3_record_keeps_its_planes_and_finds_its_curves_anew():
         errors = agent.recommend(USERS[:50]).scores - np.load(folder / f"{name}-scores.npy")
         assert np.median(np.abs(errors)) < tolerance / 5
         assert play(lambda users, shown: OWN[shown], 400, agent=agent)[0].samples == 1_600
+
+
+def test_a_version_4_record_keeps_its_tastes_and_learns_on():
+    folder = Path(__file__).parents[2] / "data" / "mixture-version-4"
+    agent = agents.load(folder / "tastes.npz")
+    assert agent._model.personal
+    assert agent.recommend(USERS[:20]).scores == pytest.approx(np.load(folder / "scores.npy"))
+    assert play(lambda users, shown: OWN[shown], 600, agent=agent)[0].samples == 1_001
+
+
+def test_a_purchase_does_not_vouch_for_its_own_chance():
+    rng, cards = np.random.default_rng(0), np.eye(100)
+    users, shown = rng.normal(size=(3_000, 3)), rng.integers(100, size=3_000)
+    chances = 0.05 * np.exp(0.7 * rng.normal(size=100))[shown]
+    bought = rng.random(3_000) < chances
+    agent = SegmentMixture(Problem(cards, cards, 3, budget=3_000), seed=0)
+    for rows in np.split(np.arange(3_000), 30):
+        agent.observe(users[rows], shown[rows], (bought * (1 + shown % 3))[rows])
+    model = agent._model
+    assert model.family.name == "rare amounts"
+    # Left out, a purchase leaves its card with fewer of them than the card's other views see.
+    logs, seen = model.points[0, 0], shown[: model.n_views]
+    within = logs - (np.bincount(seen, logs) / np.bincount(seen))[seen]
+    assert within[bought[: model.n_views]].mean() < -0.05
 
 
 def test_cards_that_are_always_skipped_do_not_sink_without_limit():

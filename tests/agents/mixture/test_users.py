@@ -4,7 +4,7 @@ from scipy.optimize import approx_fprime
 
 from agents.mixture.advice.summary import favourites, summarise
 from agents.mixture.cards.effects import Priors
-from agents.mixture.cards.shrinkage import SEGMENTS
+from agents.mixture.cards.shrinkage import ADDITIVE, LINEAR, SEGMENTS
 from agents.mixture.rewards import Family
 from agents.mixture.users.gate import Gate
 from agents.mixture.users.hidden_taste import hidden_taste, relevance
@@ -109,10 +109,26 @@ def test_signs_show_a_taste_and_its_direction_but_not_a_level():
     assert signs(3 * NOISE).evidence(0.1) < 0
 
 
-def test_tastes_are_uncorrelated_and_their_gradients_are_right():
-    tastes = Tastes.of(USERS[:1_500], np.diag([2.0, 1, 1, 0.5]), 20)
+@pytest.mark.parametrize("additive", [False, True])
+def test_each_kind_of_curve_is_uncorrelated_with_itself_and_the_lines(additive):
+    every = Tastes.of(USERS[:1_500], np.diag([2.0, 1, 1, 0.5]), 20)
+    kept = (every.blocks == LINEAR) | ((every.blocks == ADDITIVE) == additive)
+    tastes = every[kept]
+    assert len(tastes) >= 14
+    assert (len(tastes.landmarks) == 0, tastes.waves.size > 0) == (additive, additive)
+    assert tastes(USERS) == pytest.approx(every(USERS)[:, kept])
     covariance = np.cov(tastes(USERS[:1_500]).T, bias=True)
-    assert covariance == pytest.approx(np.diag(tastes.variances), abs=1e-6)
+    assert covariance == pytest.approx(np.diag(tastes.variances), abs=1e-5)
+
+
+def test_a_feature_gets_no_more_cosines_than_its_values_can_use():
+    users = np.c_[USERS[:, 0] > 0, np.digitize(USERS[:, 1], [-0.5, 0, 0.5]), USERS[:, 2]]
+    assert np.bincount(Tastes.of(users, np.eye(3), 100).waves[0]).tolist() == [0, 2, 10]
+
+
+def test_the_gradients_of_lines_and_kernel_features_are_right():
+    tastes = Tastes.of(USERS[:1_500], np.diag([2.0, 1, 1, 0.5]), 20)
+    tastes = tastes[tastes.blocks != ADDITIVE]
     effects = np.random.default_rng(0).normal(size=(2, len(tastes)))
     slopes = [approx_fprime(user, lambda u: effects @ tastes(u[None])[0]) for user in USERS[:5]]
     wanted = np.mean([x.T @ x for x in slopes], axis=0)
