@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from agents.mixture.cards.effects import Priors
-from agents.mixture.cards.shrinkage import KERNEL, LINEAR, N_BLOCKS, SHARED
+from agents.mixture.cards.shrinkage import ADDITIVE, KERNEL, LINEAR, SHARED
 from agents.mixture.fitting import MixtureFit, with_audience
 from agents.mixture.rewards import ClickOdds
 from agents.mixture.users.gate import Gate, between
@@ -147,9 +147,14 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     needed = (
         _NEEDED if model.family.linear else np.clip(3.5 * np.log(len(features) / _FEW_CARDS), -2, 3)
     )
-    for half in [LINEAR], range(KERNEL, N_BLOCKS):
-        new, had = np.isin(tastes.blocks, half), np.isin(old.blocks, half)
-        sizes[new] *= evidence(entries[:, new], had) > needed
+    linear, kernel, additive = (
+        evidence(entries[:, np.isin(tastes.blocks, blocks)], np.isin(old.blocks, blocks))
+        for blocks in (LINEAR, range(KERNEL, ADDITIVE), ADDITIVE)
+    )
+    # The kernel stands in for additive curves until they show, and then stays for what they miss.
+    shows = additive > max(needed, _NEEDED)
+    kinds = tastes.blocks == LINEAR, tastes.blocks == ADDITIVE
+    sizes *= np.select(kinds, (linear > needed, shows), shows or kernel > needed)
     order = np.argsort(-sizes, kind="stable")[:room]
     order = order[
         sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
