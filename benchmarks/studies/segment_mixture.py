@@ -1,6 +1,8 @@
 """The tables of docs/segment-mixture.md, in Markdown.
 
-python benchmarks/studies/segment_mixture.py {rough,linear,hostile,drift} [SEEDS]
+python benchmarks/studies/segment_mixture.py {rough,linear,hostile,curves,drift} [SEEDS]
+
+The study `curves` needs the extra vowpalwabbit.
 """
 
 from __future__ import annotations
@@ -18,6 +20,7 @@ from scipy.special import softmax
 
 import agents
 import sfv_gym
+from sfv_gym.core.discovery import find_agent
 from sfv_gym.video import make_world
 from sfv_gym.video.worlds.preferences import Preferences
 from sfv_gym.video.worlds.scenarios import SCENARIOS
@@ -82,6 +85,25 @@ def dense(world: sfv_gym.World, rng: np.random.Generator) -> dict[str, Any]:
     return {"cards": cards, "theta": replace(world.theta, thetas=thetas)}
 
 
+def clicking(taste_of: Callable[[Any, np.random.Generator], Any]) -> Settings:
+    """Thirty cards without features, for users with six that are uniform from 0 to 1."""
+
+    def settings(seed: int) -> dict[str, Any]:
+        rng = np.random.default_rng([seed, 1])
+        users = rng.random((40_000, 6))
+        rates = 1 / (1 + np.exp(1.7 - 0.3 * rng.normal(size=30) - taste_of(users, rng)))
+        world = sfv_gym.World.from_table(None, users, rates, rewards="clicks", n_scored=5_000)
+        return {"world": world, "budget": 10_000, "k": 3}
+
+    return settings
+
+
+def thresholds(users: Any, rng: np.random.Generator) -> Any:
+    """Six rules, each of which holds for the users who pass two cuts."""
+    passed = users[:, rng.integers(6, size=(6, 2))] > rng.uniform(0.2, 0.7, (6, 2))
+    return passed.all(axis=2) @ rng.normal(size=(6, 30))
+
+
 ROUGH = {f"`{name}`": preset(name) for name in ("appeal", "clicks", "view_times")}
 DRIFT = {f"`{name}`": preset(name) for name in ("appeal", "sudden", "drifting")}
 LINEAR = {
@@ -101,6 +123,13 @@ HOSTILE = {
     "40 irrelevant features": altered(irrelevant),
     "Log-normal noise": altered(lambda world, rng: {"residuals": rng.lognormal(size=100_000)}),
     "Dense cards and preferences": altered(dense),
+}
+CURVES = {
+    "Two peaks in a day": clicking(lambda u, rng: np.cos(4 * np.pi * (u[:, :1] + rng.random(30)))),
+    "Twelve bands of one feature": clicking(
+        lambda u, rng: rng.normal(size=(12, 30))[(12 * u[:, 0]).astype(int)]
+    ),
+    "Rules of two thresholds": clicking(thresholds),
 }
 
 
@@ -151,13 +180,14 @@ def table(worlds: dict[str, Settings], seeds: int, makers: dict[str, Any], shown
 
 def main(what: str, seeds: str = "8") -> None:
     def named(*names: str) -> dict[str, Any]:
-        return {name: getattr(agents, name) for name in (*names, "SegmentMixture")}
+        return {name: find_agent(name) for name in (*names, "SegmentMixture")}
 
     lift, valid = ("lift", ".3f"), ("valid_share", ".3f")
     worlds, makers, shown = {
         "rough": (ROUGH, named(), [valid]),
         "linear": (LINEAR, named("USST", "AAT"), [valid]),
         "hostile": (HOSTILE, named("AAT"), [valid]),
+        "curves": (CURVES, named("LinUCB", "VowpalWabbit", "ScikitLearn"), [lift]),
         "drift": (DRIFT, {"Keeping every view": NeverForgetting} | named(), [lift]),
     }[what]
     table(worlds, int(seeds), makers, shown)
