@@ -108,11 +108,9 @@ class _Lottery:
         totals = table.sum(axis=1, keepdims=True, dtype=float)
         if not (np.isfinite(totals).all() and table.min() >= 0):
             raise ValueError("The agent's policy has a probability that is negative or not finite")
-        self._starts = np.empty(table.size + 1, np.int64)  # of all rows, one after the other
-        self._starts[0], tickets = 0, self._starts[1:].reshape(table.shape)
-        np.multiply(table, _TICKETS / np.maximum(totals, 1e-30), out=tickets, casting="unsafe")
-        tickets += 1
-        np.cumsum(self._starts, out=self._starts)
+        tickets = (table * (_TICKETS / np.maximum(totals, 1e-30))).astype(np.int64) + 1
+        self._starts = np.zeros(table.size + 1, np.int64)  # of all rows, one after the other
+        np.cumsum(tickets, out=self._starts[1:])
         self._first = block.groups * table.shape[1]
         cases, cards = block.exclusions.lists, block.exclusions.cards
         self._lost = np.append(0, self._tickets(cases, cards).cumsum())
