@@ -118,7 +118,7 @@ def test_each_kind_of_curve_is_uncorrelated_with_itself_and_the_lines(additive):
     assert (len(tastes.landmarks) == 0, tastes.waves.size > 0) == (additive, additive)
     assert tastes(USERS) == pytest.approx(every(USERS)[:, kept])
     covariance = np.cov(tastes(USERS[:1_500]).T, bias=True)
-    assert covariance == pytest.approx(np.diag(tastes.variances), abs=1e-5)
+    assert covariance == pytest.approx(np.diag(tastes.variances), abs=1e-6)
 
 
 def test_a_feature_gets_no_more_cosines_than_its_values_can_use():
