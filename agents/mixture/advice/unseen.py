@@ -10,6 +10,7 @@ from agents.mixture.model import Mixture
 from agents.mixture.users.hidden_taste import hidden_taste
 from agents.mixture.views import ViewHistory, own_likings
 from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.forms import quadratic_forms
 
 _CHECKED_VIEWS, _TYPICAL_USERS = 20_000, 500
 _CLEAR_SHARE = 0.25  # of the errors' variance; uneven noise can pass for a fainter hidden taste
@@ -48,7 +49,7 @@ class UnseenTastes:
 
 def _mean_squares(vectors: Floats, means: Floats) -> Floats:
     """Of each card's appeal to users with these `vectors`."""
-    return np.asarray((means @ (vectors.T @ vectors) * means).sum(axis=1) / len(vectors))
+    return quadratic_forms(means, (vectors.T @ vectors)[None] / len(vectors))[:, 0]
 
 
 def _unseen_share(seen: Floats, predictors: Floats, squares: Floats, expected: float) -> float:

@@ -32,13 +32,12 @@ def views_alone(old: Record) -> Record:
 @migration("SegmentMixture", to=4)
 def gate_with_units(old: Record) -> Record:
     new = dict(old)
-    for name in "model", "latest":
-        if isinstance(old.get(name), dict) and "model" in old:
-            scaling, (own, columns, curves), (weights, sharp), *rest = old[name]["audience"]
-            if len(curves[-1]):  # a gate that read kernel features is found anew
-                return views_alone(old) | {"next_revision": 0}
-            gate = weights, sharp, weights[:0]
-            new[name] = old[name] | {"audience": [scaling, [own, columns], gate, *rest]}
+    for name, model in _models(old).items():
+        scaling, (own, columns, curves), (weights, sharp), *rest = model["audience"]
+        if len(curves[-1]):  # a gate that read kernel features is found anew
+            return views_alone(old) | {"next_revision": 0}
+        gate = weights, sharp, weights[:0]
+        new[name] = model | {"audience": [scaling, [own, columns], gate, *rest]}
     return new
 
 
@@ -50,13 +49,18 @@ def additive_curves(old: Record) -> Record:
         return [np.append(guesses, guesses[2]), np.append(scales, scales[2]), *rest]
 
     new = dict(old)
-    for name in "model", "latest":
-        if isinstance(old.get(name), dict) and "model" in old:
-            *before, tastes, stretch = old[name]["audience"]
-            audience = [*before, [*tastes, np.zeros((2, 0), int)], stretch]
-            parts = [
-                part | {"priors": [[prior(*one) for one in three] for three in part["priors"]]}
-                for part in old[name]["parts"]
-            ]
-            new[name] = old[name] | {"audience": audience, "parts": parts}
+    for name, model in _models(old).items():
+        *before, tastes, stretch = model["audience"]
+        audience = [*before, [*tastes, np.zeros((2, 0), int)], stretch]
+        parts = [
+            part | {"priors": [[prior(*one) for one in three] for three in part["priors"]]}
+            for part in model["parts"]
+        ]
+        new[name] = model | {"audience": audience, "parts": parts}
     return new
+
+
+def _models(old: Record) -> dict[str, Record]:
+    """Those that will be read. Without a `model`, the views are learned again."""
+    names = ("model", "latest") if "model" in old else ()
+    return {name: old[name] for name in names if isinstance(old.get(name), dict)}
