@@ -66,6 +66,10 @@ class Family:
         """The expectation of y, where the predictors are normal with these variances."""
         return predictors
 
+    def attenuation(self, variances: Floats | float) -> Floats | float:
+        """By which differences between predictors seem smaller, where they have these variances."""
+        return 1.0
+
     def slope(self, means: Floats) -> Floats:
         """How fast y's mean grows with the predictor."""
         return np.ones_like(means)
@@ -97,8 +101,10 @@ class ClickOdds(Family):
         return self == other
 
     def mean(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
-        narrowed = predictors / np.sqrt(1 + np.pi / 8 * variances)
-        return np.asarray(expit(narrowed.clip(-_LIMIT, _LIMIT)))
+        return np.asarray(expit((predictors / self.attenuation(variances)).clip(-_LIMIT, _LIMIT)))
+
+    def attenuation(self, variances: Floats | float) -> Floats | float:
+        return np.sqrt(1 + np.pi / 8 * variances)
 
     def slope(self, means: Floats) -> Floats:
         return means * (1 - means)
@@ -113,7 +119,7 @@ class ClickOdds(Family):
         self, y: Floats, predictors: Floats, doubts: Floats, shown: Ints
     ) -> tuple[Floats, Floats]:
         # Expectation propagation, which unlike Newton's method holds where doubts are large.
-        means, flatter = self.mean(predictors, doubts), np.sqrt(1 + np.pi / 8 * doubts)
+        means, flatter = self.mean(predictors, doubts), self.attenuation(doubts)
         slopes = self.slope(means) * _excess(y, 2 * means[0], shown, 2)
         slopes = slopes.clip(np.abs(y - means) * _LEAST_SLOPE, 0.25)
         return predictors + flatter * (y - means) / slopes, slopes / (flatter**2 - doubts * slopes)

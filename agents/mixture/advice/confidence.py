@@ -56,10 +56,12 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unseen: Unseen
     heights = answers.levels + answers.vectors[:, n:] @ adviser.appeal.means[:, n:].mean(axis=0)
     hidden = heights[answers.groups].std() * rng.standard_normal((len(sets), _JUDGED_DRAWS, 1))
     quirks = rng.choice(unseen.offsets, _JUDGED_DRAWS) @ adviser.appeal.means[cards].T
-    quirks += np.sqrt(unseen.variance) * rng.standard_normal(quirks.shape)
+    own = np.sqrt(unseen.variance) * rng.standard_normal(quirks.shape)
+    steeper = model.family.attenuation(unseen.variance)  # which keeps each card's fitted mean
 
     def valid(row: int, vector: Floats) -> Floats:
-        rewards = model.family.reward(answers.levels[row] + hidden[row] + quirks + vector @ draws)
+        predictors = answers.levels[row] + hidden[row] + quirks + vector @ draws
+        rewards = model.family.reward(steeper * predictors + own)
         (wanted, allowed), chosen = goal.classes(rewards), sets[None, row, cards]
         counted = (chosen, chosen & wanted, wanted, chosen & ~allowed)
         return np.asarray(goal.is_valid(*(marks.sum(axis=1) for marks in counted)), float)

@@ -8,6 +8,7 @@ import numpy as np
 
 from agents.mixture.model import Mixture
 from agents.mixture.users.hidden_taste import hidden_taste
+from agents.mixture.users.signs import Signs
 from agents.mixture.views import ViewHistory, own_likings
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.stats.forms import quadratic_forms
@@ -35,16 +36,24 @@ class UnseenTastes:
         variance = drift**2 * float(_mean_squares(vectors, means).mean())
         offsets = vectors - vectors.mean(axis=0)
         offsets[:, : model.n_segments] *= model.blends
+        points, y = model.points[:, :, rows], model.family.standardised(views.rewards)
+        values, weights = (x[0] for x in model.family.linearised(y, *points, views.shown))
+        (predictors, doubts), seen = points[:, 0], _mean_squares(offsets, means)[views.shown]
+        errors = values - predictors
+        alike, likings = own_likings(views, np.sqrt(weights) * errors)
+        shown = [alike * likings.var() / weights.mean()]
+        if len(model.audience.blocks) == 1:  # tastes may be there that were too faint to fit
+            users = model.audience.scaling(views.users) / np.sqrt(views.users.shape[1])
+            weights = weights / model.parts[0].noise[views.shown]
+            signs = Signs.of(model.appeal.features, views.shown, users, errors, weights)
+            shown.append(signs.variance(model.family.spread**2))
         # Users are expected to differ unseen as they do by their features, or half as far if those
         # show strong tastes. Clicks and view times are too noisy to say otherwise.
         share = (1 - model.individuality / 2) ** 2
         if model.family.linear:
-            predictors, doubts = model.points[:, 0, rows]
-            errors = model.family.standardised(views.rewards) - predictors
-            seen = _mean_squares(offsets, means)[views.shown]
             share = _unseen_share(seen, predictors, errors**2 + doubts, share)
-            variance += max(_unexplained(model, views, errors, noise) - share * seen.mean(), 0)
-        return cls(np.sqrt(share) * offsets, variance)
+            shown.append(_beyond_noise(model, views, errors, noise))
+        return cls(np.sqrt(share) * offsets, variance + max(max(shown) - share * seen.mean(), 0))
 
 
 def _mean_squares(vectors: Floats, means: Floats) -> Floats:
@@ -63,15 +72,11 @@ def _unseen_share(seen: Floats, predictors: Floats, squares: Floats, expected: f
     return max(float(seen @ squares + prior * expected) / float(seen @ seen + prior), 0.0)
 
 
-def _unexplained(model: Mixture, views: ViewHistory, errors: Floats, noise: float | None) -> float:
-    """The variance of the `errors` that is no noise.
-
-    It shows as two opposite tastes, in people who come back, or in errors beyond the given `noise`.
-    """
+def _beyond_noise(model: Mixture, views: ViewHistory, errors: Floats, noise: float | None) -> float:
+    """The variance of `errors` that shows as two opposite tastes, or exceeds a given `noise`."""
     taste = hidden_taste(model.appeal.features, views.shown, errors)
     opposed = 0.0 if taste is None else float(np.mean(taste[views.shown] ** 2))
-    alike, likings = own_likings(views, errors)
-    shown = max(opposed * (opposed > _CLEAR_SHARE * errors.var()), alike * likings.var())
+    shown = opposed * (opposed > _CLEAR_SHARE * errors.var())
     if noise is None:
         return float(shown)
     part, n = model.parts[0], model.n_segments

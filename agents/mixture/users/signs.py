@@ -5,13 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from agents.mixture.cards.design import CardDesign
 from sfv_gym.stats.arrays import Floats, Ints
 
-# The variances of a taste that is worth having, beside the expected one.
+# The variances of a taste that is worth having, and of any taste, beside the expected one.
 _SIZES = np.array([0.125, 0.5, 2.0, 16.0])
+_ANY_SIZES = 2.0 ** np.arange(-16, 2)
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,15 +70,13 @@ class Signs:
 
         With a `direction`, they are of that one combination of the columns.
         """
-        slopes, curvatures, sizes = self.slopes, self.curvatures, guess * _SIZES[:, None, None]
-        if direction is not None:
-            slopes, curvatures = slopes @ direction[:, None], curvatures @ direction[:, None] ** 2
-        terms = slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)
-        gains = terms.sum(axis=2) / 2
-        of_cards = gains[:, : self.n_cards].sum(axis=1)
-        of_features = gains[:, self.n_cards :].sum(axis=1)
-        kinds = np.r_[of_cards, of_features] if len(slopes) > self.n_cards else of_cards
-        return float(logsumexp(kinds) - np.log(len(kinds)))
+        gains = self._gains(guess * _SIZES, direction)
+        return float(logsumexp(gains) - np.log(gains.size))
+
+    def variance(self, guess: float) -> float:
+        """The posterior mean of the effects' variance, which may be far below the `guess`."""
+        sizes = guess * _ANY_SIZES
+        return float(softmax(self._gains(sizes)).sum(axis=0) @ sizes)
 
     def effects(self, variance: float) -> Floats:
         """Each item's effects, shrunk by a prior of this `variance`."""
@@ -88,3 +87,12 @@ class Signs:
         rows = self.slopes / np.sqrt(1 / guess + self.curvatures)
         chance = (self.curvatures / (1 / guess + self.curvatures)).sum(axis=0)
         return np.asarray(np.linalg.eigh(rows.T @ rows - np.diag(chance))[1][:, -1])
+
+    def _gains(self, variances: Floats, direction: Floats | None = None) -> Floats:
+        """Log Bayes factors of `variances`: a row for cards' effects, and one for any features'."""
+        slopes, curvatures, sizes = self.slopes, self.curvatures, variances[:, None, None]
+        if direction is not None:
+            slopes, curvatures = slopes @ direction[:, None], curvatures @ direction[:, None] ** 2
+        terms = slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)
+        kinds = np.split(terms.sum(axis=2) / 2, [self.n_cards], axis=1)
+        return np.array([gains.sum(axis=1) for gains in kinds if gains.size])
