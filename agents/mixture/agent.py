@@ -21,9 +21,10 @@ from agents.mixture.fitting import fit_mixture
 from agents.mixture.learning import GROWTH, KEPT_VIEWS, caught_up, views_to_refit, views_to_revision
 from agents.mixture.model import Mixture
 from agents.mixture.record import model_from, model_record
-from agents.mixture.views import CONTEXTS, ViewHistory, contexts_of
+from agents.mixture.views import CONTEXTS, ViewHistory, in_time_order
 from sfv_gym import Policy, Problem, Recommendation
 from sfv_gym.core.agent import Info
+from sfv_gym.core.frames import same_rows
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import probability, whole_number
 from sfv_gym.stats.arrays import Bools, Floats, Ints, user_blocks
@@ -131,16 +132,19 @@ class SegmentMixture(CardAgent):
             users: One user, or an (n, features) array.
             actions: The index of the card that each was shown.
             rewards: What each view earned.
-            info: The step's `info`. It may number each view's `"period"`, such as its hour, and
-                its `"position"` in a feed. What a period or a position earns is no card's merit.
-                By default, a call is a period.
+            info: The step's `info`. It may number each view's `"period"` in time order, such as
+                the hours since launch, and its `"position"` in a feed. What a period or a position
+                earns is no card's merit. By default, a call is a period.
 
         Raises:
             ValueError: A shape, index or label is wrong, or a value is not finite. The agent then
                 learns nothing from the call.
         """
-        if isinstance(rewards, float) and isinstance(info, dict) and info.keys() & CONTEXTS:
-            rewards = [rewards]  # a lone view would wait for others, without its `info`
+        if info is not None and any(name in info for name in CONTEXTS):
+            info = dict(info)  # it may be a frame
+            same_rows(actions=actions, rewards=rewards, **{x: info.get(x) for x in CONTEXTS})
+            if isinstance(rewards, float):
+                rewards = [rewards]  # a lone view would wait for others, without its `info`
         super().observe(users, actions, rewards, info)
 
     def forecast(self, users: ArrayLike) -> RewardForecast:
@@ -150,7 +154,8 @@ class SegmentMixture(CardAgent):
             users: An (n, features) array or frame.
 
         Returns:
-            The `value`, and a 90% interval from `low` to `high`.
+            The `value`, and a 90% interval from `low` to `high`. It is infinite while all rewards
+            have been equal.
 
         Raises:
             ValueError: There are no users, or no feedback yet.
@@ -161,6 +166,8 @@ class SegmentMixture(CardAgent):
         self._flush()
         with one_thread():
             adviser = self._current()
+            if not adviser.model.informed:  # equal rewards do not show how far others may lie
+                return RewardForecast(float(np.median(self._views().rewards)), -np.inf, np.inf)
             # Where all users share a few best cards, a check would only show those cards' luck.
             fit = fit_mixture(adviser.model, self._views()) if adviser.model.personal else None
             return forecast(adviser, fit, self._catalogue.targets, batch, self._drift())
@@ -226,9 +233,8 @@ class SegmentMixture(CardAgent):
 
     def _record(self, users: Floats, shown: Ints, rewards: Floats, info: Info = None) -> None:
         if n := len(shown):
-            contexts = contexts_of(self._recorded, n, info)
-            cards = self._catalogue.explorable[shown]
-            self._store.append(ViewHistory(users.astype(float), cards, rewards.copy(), contexts))
+            views = users.astype(float), self._catalogue.explorable[shown], rewards.copy()
+            self._store.append(in_time_order(*views, info, self._recorded, self._store[-1].contexts))
             self._latest, self._recorded = None, self._recorded + n
             self._sampler.in_bulk = info is not None and n >= _BULK / 2
         if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):

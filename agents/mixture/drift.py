@@ -6,7 +6,7 @@ import numpy as np
 
 from agents.mixture.contrasts import Contrasts
 from agents.mixture.fitting import MixtureFit, fit_mixture
-from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats
+from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats, sampled
 
 _MOMENTS = np.array([0.15, 0.3, 0.42, 0.54, 0.65, 0.75, 0.83, 0.89, 0.94, 0.97])
 _LEAST_VIEWS = 250  # on each side of a change
@@ -25,7 +25,9 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
     a change over a few delays, so only a change over many is believed.
     """
     n, least = len(fit.views), max(_LEAST_VIEWS, min(_DELAYS * pending, _MOST_WAIT))
-    cuts = n * _MOMENTS[n * np.minimum(_MOMENTS, 1 - _MOMENTS) >= least]
+    runs = fit.views.contexts[:, 0]
+    cuts = np.unique(np.searchsorted(runs, runs[(n * _MOMENTS).astype(int)]))
+    cuts = cuts[np.minimum(cuts, n - cuts) >= least]
     if not len(cuts):
         return fit
     appeal, shown, weights = fit.model.appeal, fit.views.shown, fit.weights[0]
@@ -35,7 +37,7 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
         shares.max(axis=1) >= np.quantile(shares.max(axis=1), 0.25) * fit.model.audience.gate.sharp
     )
     errors, times = fit.values[0] - fit.held_out[0], np.flatnonzero(weights * sure)
-    times = times[:: len(times) // _TESTED_VIEWS + 1]
+    times = sampled(times, _TESTED_VIEWS)
     cells = shares[times].argmax(axis=1)
     scores, sizes = np.zeros((2, len(cuts)))
     for segment in np.unique(cells):

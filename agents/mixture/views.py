@@ -30,7 +30,8 @@ class ViewHistory:
 
     @classmethod
     def empty(cls, n_features: int) -> ViewHistory:
-        return cls(np.empty((0, n_features)), np.empty(0, np.intp), np.empty(0), contexts_of(0, 0))
+        shown, contexts = np.empty(0, np.intp), np.empty((0, 4), np.int64)
+        return cls(np.empty((0, n_features)), shown, np.empty(0), contexts)
 
     @classmethod
     def joined(cls, parts: list[ViewHistory]) -> ViewHistory:
@@ -99,15 +100,35 @@ def repeat_weights(views: ViewHistory, errors: Floats, weights: Floats) -> Float
     return np.where(views.first, 1, (1 - alike) / (1 + others * alike))
 
 
-def contexts_of(first: int, n: int, info: Info = None) -> Ints:
-    """For `n` views that follow `first` others. With `info` they came as one batch."""
-    places = first + np.arange(n)
-    calls = places if info is None else np.full(n, first)
-    contexts = np.column_stack([places // _RUN, places // (10 * _RUN), calls // _RUN, 0 * places])
+def in_time_order(
+    users: Floats, shown: Ints, rewards: Floats, info: Info, first: int, before: Ints
+) -> ViewHistory:
+    """Views that follow `first` others, whose contexts end with `before`.
+
+    With `info` they came as one batch. Rows are taken to be in time order, unless `info` numbers
+    their periods or they are sorted by reward. A period is then one moment, which no run divides.
+    """
+    places = first + np.arange(len(shown))
+    periods = (places if info is None else np.full(len(shown), first)) // _RUN
+    contexts = np.column_stack([places // _RUN, places // (10 * _RUN), periods, 0 * places])
     for column, name in enumerate(CONTEXTS, 2):
         if info and name in info:
             values = np.atleast_1d(info[name])
-            if values.shape not in ((n,), (1,)) or (n and values.dtype.kind not in "iu"):
+            if values.shape not in (shown.shape, (1,)) or values.dtype.kind not in "iu":
                 raise ValueError(f"info[{name!r}] must be a whole number, or one for each view")
             contexts[:, column] = values
-    return contexts
+    views = ViewHistory(users, shown, rewards, contexts)
+    by_reward = len(views) > _RUN and any(map(_sorted, (rewards, 1.0 * (rewards > rewards.min()))))
+    if by_reward or (info and "period" in info):
+        views = views[np.argsort(contexts[:, 2], kind="stable")]
+        table = np.r_[before[-1:], np.c_[contexts[:, :2], views.contexts[:, 2:]]]
+        starts = np.arange(len(table)) * (np.diff(table[:, 2], prepend=0) != 0)
+        views.contexts[:, :2] = table[np.maximum.accumulate(starts)[-len(views) :], :2]
+    return views
+
+
+def _sorted(rewards: Floats) -> bool:
+    """Whether they rise or fall from row to row far less often than noise would make them."""
+    steps, counts = np.diff(rewards), np.unique(rewards, return_counts=True)[1]
+    by_chance = (len(rewards) - counts @ counts / len(rewards)) / 2
+    return bool(min(np.sum(steps > 0), np.sum(steps < 0)) < by_chance / 4)

@@ -75,6 +75,13 @@ def user_blocks(users: int, cards: int) -> Iterator[slice]:
     return blocks(users, cards, max(BLOCK_CELLS, 16 * cards))
 
 
+def sampled(rows: NDArray[Any], most: int) -> NDArray[Any]:
+    """At most `most` of the `rows`, in order. Every n-th would miss kinds that take turns."""
+    if len(rows) <= most:
+        return rows
+    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
+
+
 def squared_norms(rows: Floats) -> Floats:
     norms: Floats = np.einsum("ij,ij->i", rows, rows)
     return norms
