@@ -234,7 +234,9 @@ class SegmentMixture(CardAgent):
     def _record(self, users: Floats, shown: Ints, rewards: Floats, info: Info = None) -> None:
         if n := len(shown):
             views = users.astype(float), self._catalogue.explorable[shown], rewards.copy()
-            self._store.append(in_time_order(*views, info, self._recorded, self._store[-1].contexts))
+            self._store.append(
+                in_time_order(*views, info, self._recorded, self._store[-1].contexts)
+            )
             self._latest, self._recorded = None, self._recorded + n
             self._sampler.in_bulk = info is not None and n >= _BULK / 2
         if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):

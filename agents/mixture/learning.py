@@ -47,7 +47,9 @@ def caught_up(
     if (fit := staged(len(views))) is None:
         return model, views, 0
     fit = since_change(fit, pending)
-    model, first = fit.model, len(views) - len(fit.views)
+    if first := len(views) - len(fit.views):
+        fit = revised(fit, most)
+    model = fit.model
     if revise and catalogue.embedding:
         part, n = model.parts[0], model.n_segments
         catalogue.reduce(part.posterior.grams[:, :n, :n], part.sums[:, :n], part.appeal)

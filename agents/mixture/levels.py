@@ -37,6 +37,16 @@ class Levels:
     def of(self, users: Floats) -> Floats:
         return np.asarray(users @ self.slopes + self.average)
 
+    def offsets_of(self, keys: Ints) -> Floats:
+        """0 for a context that has not been seen."""
+        found = np.searchsorted(self.keys, keys).clip(max=len(self.keys) - 1)
+        return np.asarray(self.offsets[found] * (self.keys[found] == keys))
+
+    def fall(self, contexts: Ints) -> float:
+        """How far views in these `contexts` lie below the average level."""
+        keys = contexts * len(contexts.T) + np.arange(len(contexts.T))
+        return self.average - float(self.offsets_of(keys).sum(axis=1).mean())
+
 
 class LevelRegression:
     """Fits levels to one table of views, whose users' features are centred and on like scales."""
@@ -88,10 +98,7 @@ class LevelRegression:
         return Levels(slopes, average, keys, offsets, variances), self._times(point)
 
     def _coefficients(self, levels: Levels) -> Floats:
-        found = np.searchsorted(levels.keys, self._keys).clip(max=len(levels.keys) - 1)
-        return np.asarray(
-            np.r_[levels.slopes, levels.offsets[found] * (levels.keys[found] == self._keys)]
-        )
+        return np.asarray(np.r_[levels.slopes, levels.offsets_of(self._keys)])
 
     def _times(self, point: Floats) -> Floats:
         width = self._users.shape[1]

@@ -14,14 +14,13 @@ from agents.mixture.users.gate import Gate, between
 from agents.mixture.users.scaling import Scaling
 from agents.mixture.users.segmentation import MARGIN, SegmentFitter
 from agents.mixture.users.segments import SegmentSearch
-from agents.mixture.users.signs import Signs
+from agents.mixture.users.signs import OUTLYING, Signs
 from agents.mixture.users.tastes import Tastes
 from agents.mixture.users.vectors import GateInputs, UserModel
 from agents.mixture.views import ViewHistory
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 _LATEST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
-_OUTLYING = 4.0  # standard deviations of the noise
 _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
 _LEAST_VIEWS = 100
 _GATE_INPUTS = 48
@@ -58,9 +57,8 @@ def _telling(fit: MixtureFit) -> tuple[Ints, Floats, Floats]:
     values, noise = fit.values[0, rows], first.noise[shown[rows]]
     weights = fit.weights[0, rows] * noise / noise.mean()
     if fit.model.family.parts[0] != "chance":
-        # Outliers would hide faint tastes, or pose as tastes.
         apart = np.ptp(first.appeal.means[:, : fit.model.n_segments], axis=1)[shown[rows]]
-        reach, centres = _OUTLYING / np.sqrt(weights) + apart, fit.held_out[0, rows]
+        reach, centres = OUTLYING / np.sqrt(weights) + apart, fit.held_out[0, rows]
         values = values.clip(centres - reach, centres + reach)
     return rows, values, weights
 

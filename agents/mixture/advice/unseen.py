@@ -37,7 +37,7 @@ class UnseenTastes:
         offsets = vectors - vectors.mean(axis=0)
         offsets[:, : model.n_segments] *= model.blends
         points, y = model.points[:, :, rows], model.family.standardised(views.rewards)
-        values, weights = (x[0] for x in model.family.linearised(y, *points, views.shown))
+        (values, *_), (weights, *_) = model.family.linearised(y, points[0], points[1], views.shown)
         (predictors, doubts), seen = points[:, 0], _mean_squares(offsets, means)[views.shown]
         errors = values - predictors
         alike, likings = own_likings(views, np.sqrt(weights) * errors)
@@ -46,7 +46,7 @@ class UnseenTastes:
             users = model.audience.scaling(views.users) / np.sqrt(views.users.shape[1])
             weights = weights / model.parts[0].noise[views.shown]
             signs = Signs.of(model.appeal.features, views.shown, users, errors, weights)
-            shown.append(signs.variance(model.family.spread**2))
+            shown.append(signs.variance(model.family.spread**2) * users.var(axis=0).sum())
         # Users are expected to differ unseen as they do by their features, or half as far if those
         # show strong tastes. Clicks and view times are too noisy to say otherwise.
         share = (1 - model.individuality / 2) ** 2

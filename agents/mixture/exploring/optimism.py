@@ -16,6 +16,7 @@ _OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
 # To earn: this share of a normal quantile, and a quicker fall.
 _EARNING_OPTIMISM, _EARNING_SOFTNESS, _BULK_SOFTNESS = 0.85, 0.1, 0.7
 _RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
+_CONTROLS = 0.05 * 0.7 ** np.arange(48)  # and more, after a fall as large as the cards' spread
 
 
 def to_learn(means: Floats, spreads: Floats, k: int) -> Floats:
@@ -34,8 +35,11 @@ def earning_optimism(views: Ints, horizon: int) -> Floats:
     return np.asarray(_EARNING_OPTIMISM * ndtri(1 - 1 / (3 + shortfall)), np.float32)
 
 
-def to_earn(means: Floats, spreads: Floats, optimism: Floats, in_bulk: bool) -> Floats:
-    """Mostly the highest upper bound, unless feedback comes `in_bulk`."""
+def to_earn(means: Floats, spreads: Floats, optimism: Floats, fall: float, in_bulk: bool) -> Floats:
+    """Mostly the highest upper bound, unless feedback comes `in_bulk`.
+
+    A recent `fall` of the level may be the leader's own, which only views of other cards can show.
+    """
     n_cards, bounds = means.shape[1], means + optimism * spreads
     if in_bulk:
         # A bound would stake a whole day on one card, so each gets about its chance to be best.
@@ -45,7 +49,9 @@ def to_earn(means: Floats, spreads: Floats, optimism: Floats, in_bulk: bool) -> 
         chances = _behind(bounds, 1, _EARNING_SOFTNESS * spreads)
     rows, depth = np.arange(len(bounds))[:, None], min(len(_RUNNERS_UP), n_cards)
     top = np.argpartition(-bounds, depth - 1, axis=1)[:, :depth]
-    chances[rows, top[rows, np.argsort(-bounds[rows, top], axis=1)]] += _RUNNERS_UP[:depth]
+    doubt = np.clip(fall / (means.std(axis=1, keepdims=True) + 1e-12), 0, 1) ** 2
+    least = _RUNNERS_UP[:depth] + doubt * _CONTROLS[:depth]
+    chances[rows, top[rows, np.argsort(-bounds[rows, top], axis=1)]] += least
     return np.asarray(chances)
 
 

@@ -60,6 +60,8 @@ class Sampler:
             counts = np.bincount(known, minlength=len(catalogue))[self._rows]
             horizon = budget if len(known) < budget else 2 * len(known)
             self._optimism = earning_optimism(counts, horizon)
+            latest = views.contexts[len(known) * 9 // 10 : len(known)]
+            self._fall = model.parts[0].levels.fall(latest)
             self._likings = OwnLikings.of(model, views) if earn else None
 
     def policy(self, users: Floats) -> Policy:
@@ -77,7 +79,7 @@ class Sampler:
             if self._likings:
                 means += self._likings(users[block])[:, self._rows]
             if self._earn:
-                chances = to_earn(means, spreads, self._optimism, self.in_bulk)
+                chances = to_earn(means, spreads, self._optimism, self._fall, self.in_bulk)
             else:
                 chances = to_learn(means, spreads, adviser.goal.k)
             totals = chances.sum(axis=1, keepdims=True, dtype=float)

@@ -1,4 +1,4 @@
-"""Signs, in a model's errors, that cards' appeal depends on something about the user."""
+"""Signs in a model's errors that cards' appeal depends on the user or on the time."""
 
 from __future__ import annotations
 
@@ -10,6 +10,7 @@ from scipy.special import logsumexp, softmax
 from agents.mixture.cards.design import CardDesign
 from sfv_gym.stats.arrays import Floats, Ints
 
+OUTLYING = 4.0  # standard deviations of the noise; larger errors hide faint signs, or pose as signs
 # The variances of a taste that is worth having, and of any taste, beside the expected one.
 _SIZES = np.array([0.125, 0.5, 2.0, 16.0])
 _ANY_SIZES = 2.0 ** np.arange(-16, 2)
@@ -17,7 +18,7 @@ _ANY_SIZES = 2.0 ** np.arange(-16, 2)
 
 @dataclass(frozen=True, eq=False)
 class Signs:
-    """The slope and curvature of the log-likelihood in an effect of each of some user columns.
+    """The slope and curvature of the log-likelihood in an effect of each of some columns.
 
     They have shape (items, columns). The first `n_cards` items are cards, and the others are the
     principal components of their features.
@@ -70,13 +71,13 @@ class Signs:
 
         With a `direction`, they are of that one combination of the columns.
         """
-        gains = self._gains(guess * _SIZES, direction)
+        gains = self.gains(guess * _SIZES, direction).sum(axis=2)
         return float(logsumexp(gains) - np.log(gains.size))
 
     def variance(self, guess: float) -> float:
         """The posterior mean of the effects' variance, which may be far below the `guess`."""
         sizes = guess * _ANY_SIZES
-        return float(softmax(self._gains(sizes)).sum(axis=0) @ sizes)
+        return float(softmax(self.gains(sizes).sum(axis=2)).sum(axis=0) @ sizes)
 
     def effects(self, variance: float) -> Floats:
         """Each item's effects, shrunk by a prior of this `variance`."""
@@ -88,11 +89,12 @@ class Signs:
         chance = (self.curvatures / (1 / guess + self.curvatures)).sum(axis=0)
         return np.asarray(np.linalg.eigh(rows.T @ rows - np.diag(chance))[1][:, -1])
 
-    def _gains(self, variances: Floats, direction: Floats | None = None) -> Floats:
-        """Log Bayes factors of `variances`: a row for cards' effects, and one for any features'."""
+    def gains(self, variances: Floats, direction: Floats | None = None) -> Floats:
+        """Log Bayes factors, of shape (kinds, variances, columns). Cards' effects are one kind, and
+        those of their features, if they have any, are another."""
         slopes, curvatures, sizes = self.slopes, self.curvatures, variances[:, None, None]
         if direction is not None:
             slopes, curvatures = slopes @ direction[:, None], curvatures @ direction[:, None] ** 2
         terms = slopes**2 / (1 / sizes + curvatures) - np.log1p(sizes * curvatures)
-        kinds = np.split(terms.sum(axis=2) / 2, [self.n_cards], axis=1)
-        return np.array([gains.sum(axis=1) for gains in kinds if gains.size])
+        kinds = np.split(terms / 2, [self.n_cards], axis=1)
+        return np.array([gains.sum(axis=1) for gains in kinds if gains.shape[1]])

@@ -10,12 +10,11 @@ from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.cards.embedding import _ridge
 from agents.mixture.cards.shrinkage import KERNEL, LINEAR, SEGMENTS, Prior
-from agents.mixture.contrasts import Contrasts
 from agents.mixture.drift import most_useful
 from agents.mixture.exploring.planning import _allocation, _worth
 from agents.mixture.levels import LevelRegression, Levels
 from agents.mixture.rewards import FAMILIES, ClickOdds, card_noise
-from agents.mixture.views import ViewHistory, contexts_of, repeat_weights
+from agents.mixture.views import ViewHistory, repeat_weights
 
 CARDS, WIDTH, VIEWS = 7, 3, 40
 BLOCKS = np.array([SEGMENTS, SEGMENTS, LINEAR, KERNEL])  # B has no row for the last
@@ -117,7 +116,7 @@ def test_repeated_views_count_as_far_as_they_disagree():
         errors = rng.normal(0, shared**0.5, 3_000)[groups] + rng.normal(
             0, (1 - shared) ** 0.5, 12_000
         )
-        views = ViewHistory(1.0 * groups[:, None], 0 * groups, errors, contexts_of(0, 12_000))
+        views = ViewHistory(1.0 * groups[:, None], 0 * groups, errors, np.zeros((12_000, 4), int))
         kept = repeat_weights(views, errors, np.ones(12_000)).reshape(-1, 4)
         assert kept.sum(axis=1) == pytest.approx(np.full(3_000, 4 / (1 + 3 * shared)), rel=0.06)
         assert (kept[:, 0] == 1).all()
@@ -219,28 +218,6 @@ def test_newton_steps_reach_each_card_s_mean(kind):
         sums = [[np.bincount(shown, row) for row in x] for x in (values * weights, weights)]
         predictors = np.divide(*sums)[:, shown]
     assert family.mean(predictors.sum(axis=0))[:3] == pytest.approx(np.bincount(shown, y) / 200)
-
-
-@pytest.mark.parametrize("noise", ["normal", "lognormal"])
-def test_the_contrast_of_like_users_is_a_normal_score_even_where_levels_differ(noise):
-    rng, scores = np.random.default_rng(0), []
-    features, chances = np.c_[np.ones(60), rng.normal(size=(60, 8))], 1 / np.arange(1, 61) ** 1.5
-    for _ in range(150):
-        shown, side = rng.choice(60, 800, p=chances / chances.sum()), rng.random(800)
-        errors = getattr(rng, noise)(size=800) + 0.3 * (side > 0.5)
-        tests = Contrasts(features, shown, errors - errors.mean(), np.ones(800))
-        scores.append(tests.at(side, np.array([0.5]))[0][0])
-    assert np.mean(np.array(scores) > 2.5) < 0.03
-    assert 0.5 < np.std(scores) < 1.2
-
-
-def test_a_contrast_measures_how_far_two_sides_differ():
-    rng = np.random.default_rng(0)
-    shown, side, gaps = rng.integers(50, size=20_000), rng.random(20_000), rng.normal(0, 0.4, 50)
-    errors = rng.normal(size=20_000) + gaps[shown] * ((side > 0.25) - 0.75)
-    z, size = Contrasts(np.ones((50, 1)), shown, errors, np.ones(20_000)).at(side, np.array([0.25]))
-    assert z[0] > 10
-    assert size[0] == pytest.approx(gaps.var(), rel=0.2)
 
 
 def test_an_embedding_s_regression_leaves_each_card_out():

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -217,6 +218,49 @@ def test_the_level_of_a_time_or_a_position_is_no_card_s_merit(context, how):
     scores = confounded(context, how)
     assert scores[0] / scores[1] == pytest.approx(1.3, abs=0.17)
     assert scores[1] == pytest.approx(scores[2:].mean(), abs=0.02)
+
+
+@pytest.mark.parametrize("periods", [True, False])
+@pytest.mark.parametrize("order", ["by reward", "by card, then reward", "skips last"])
+def test_the_order_of_a_log_s_rows_is_no_level(order, periods):
+    rng, means = np.random.default_rng(0), np.linspace(0.1, 0.4, 8)
+    shown, days = rng.integers(8, size=4_000), np.arange(4_000) // 500
+    times = means[shown] * 2 * (rng.random(4_000) < 0.5) * rng.exponential(size=4_000)
+    keys = {
+        "by reward": [times],
+        "by card, then reward": [times, shown],
+        "skips last": [times == 0],
+    }
+    rows, agent = np.lexsort(keys[order]), agent_for(8, 1, None)
+    info = {"period": days[rows]} if periods else None
+    agent.warm_start(np.zeros((4_000, 1)), shown[rows], times[rows], info)
+    assert agent.recommend(np.zeros(1)).scores[0] == pytest.approx(means, abs=0.07)
+
+
+def test_a_period_s_clicks_and_other_views_may_come_in_two_calls():
+    rng, agent, rates = np.random.default_rng(0), agent_for(8, 1, None), np.linspace(0.1, 0.4, 8)
+    for day in range(4):
+        shown = rng.integers(8, size=2_000)
+        clicks = rng.random(2_000) < rates[shown]
+        for rows in (clicks, ~clicks):
+            agent.observe(np.zeros((rows.sum(), 1)), shown[rows], clicks[rows], {"period": day})
+    assert agent.recommend(np.zeros(1)).scores[0] == pytest.approx(rates, abs=0.05)
+
+
+def test_positions_may_come_as_a_frame_and_go_by_their_row_labels():
+    log = pd.DataFrame({"card": [0, 1, 2], "reward": [1.0, 0, 1], "position": [1, 2, 3]})
+    agent, users = agent_for(4, 1, None), np.zeros((3, 1))
+    with pytest.raises(ValueError, match="different orders"):
+        agent.observe(users, log.card, log.reward, {"position": log.position[::-1]})
+    agent.observe(users, log.card, log.reward, log[["position"]])
+    assert agent._views().contexts[:, 3].tolist() == [1, 2, 3]
+
+
+def test_kinds_of_user_that_take_turns_are_told_apart():
+    rng, kinds = np.random.default_rng(0), np.arange(6_000) % 2
+    shown, agent = rng.integers(4, size=6_000), agent_for(4, 1, None)
+    agent.warm_start(kinds[:, None], shown, rng.random(6_000) < 0.1 + 0.3 * (shown == kinds))
+    assert agent.recommend([[0], [1]]).best.tolist() == [0, 1]
 
 
 def test_bad_periods_are_refused_and_nothing_is_learned():

@@ -1,3 +1,4 @@
+from dataclasses import astuple
 from pathlib import Path
 
 import numpy as np
@@ -143,7 +144,7 @@ def test_rare_amounts_are_ranked_by_their_mean(differing):
     assert np.mean([lift(agent, mean) for agent in trained]) > 0.6
     for agent in trained:
         assert "changed" not in agent.status
-        assert 0.5 < agent.forecast(USERS).value / means[agent.recommend(USERS[:1]).best[0]] < 2
+        assert 0.5 < agent.forecast(USERS).value / means[agent.recommend(USERS).best].mean() < 2
 
 
 def test_many_features_that_say_nothing_make_no_segment():
@@ -416,6 +417,15 @@ def test_what_people_repeat_when_they_return_is_taste_and_no_noise():
     assert noisy.expected_valid_share > agent.expected_valid_share + 0.4
 
 
+def test_clicks_that_people_repeat_are_their_own_and_lower_its_claim():
+    rng = np.random.default_rng(0)
+    people, shown = rng.integers(300, size=6_000), rng.integers(40, size=6_000)
+    clicks = 1.0 * (rng.random((len(USERS), 40)) < expit(OWN - 2))
+    agent = SegmentMixture(Problem(CARDS, CARDS, 3, k=3, budget=6_000), seed=0)
+    agent.observe(USERS[people], shown, clicks[people, shown])
+    assert agent.expected_valid_share == pytest.approx(true_valid_share(agent, clicks), abs=0.15)
+
+
 def test_it_recovers_from_a_change_and_forgets_nothing_without_one():
     def before(users, shown):
         return 0.3 * OWN[shown]
@@ -434,14 +444,41 @@ def test_it_recovers_from_a_change_and_forgets_nothing_without_one():
     assert moved.high - moved.low > 2 * (steady.high - steady.low)
 
 
-def test_one_card_that_gets_all_the_views_seldom_passes_for_a_change():
-    alarms = 0
+def test_one_card_that_gets_all_the_views_is_no_change():
     for seed in range(12):
         problem = Problem(np.eye(5), np.eye(5), 3, k=1, budget=2_000)
         agent = SegmentMixture(problem, seed=seed, aim="earn")
         play(lambda users, shown: 1.0 * (shown == 2), 2_000, seed=seed, agent=agent)
-        alarms += "changed" in agent.status
-    assert alarms <= 1
+        assert "changed" not in agent.status
+
+
+def test_it_earns_again_after_its_best_cards_go_stale():
+    stale = np.where(np.sort(OWN)[-3] <= OWN, 0, OWN)
+    for seed in range(3):
+        agent = SegmentMixture(Problem(CARDS, CARDS, 3, k=1, budget=4_000), seed=seed, aim="earn")
+        play(lambda users, shown: OWN[shown], 2_000, seed=seed, agent=agent)
+        shown = play(lambda users, shown: stale[shown], 2_000, seed=seed + 9, agent=agent)[1]
+        assert stale[shown[-300:]].mean() > 0.8 * stale.max()
+
+
+@pytest.mark.parametrize("personal", [False, True])
+def test_a_log_in_which_tastes_turn_round_is_read_from_then_on(personal):
+    rng = np.random.default_rng(0)
+    users, shown = rng.uniform(-1, 1, (8_000, 3)), rng.integers(40, size=8_000)
+
+    def mean(users, shown):
+        return 0.3 * OWN[shown] * (2 * users[:, 0] if personal else 1)
+
+    agent = SegmentMixture(Problem(np.eye(40), np.eye(40), 3), seed=0)
+    signs = np.where(np.arange(8_000) < 2_900, -1, 1)
+    agent.warm_start(users, shown, rng.normal(signs * mean(users, shown), 0.3))
+    assert "changed" in agent.status
+    assert lift(agent, mean) > 0.9
+
+
+def test_equal_rewards_are_forecast_without_bounds():
+    agent = play(lambda users, shown: np.full(len(shown), 30.0), 300, lambda rng, means: means)[0]
+    assert astuple(agent.forecast(USERS)) == (30, -np.inf, np.inf)
 
 
 def test_exact_rewards_from_one_user_are_learned():

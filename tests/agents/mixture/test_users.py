@@ -14,7 +14,7 @@ from agents.mixture.users.segments import SegmentSearch
 from agents.mixture.users.signs import Signs
 from agents.mixture.users.tastes import Tastes
 from agents.mixture.users.training import _Loss
-from agents.mixture.views import ViewHistory, contexts_of
+from agents.mixture.views import ViewHistory
 
 RNG = np.random.default_rng(0)
 FEATURES, APPEALS = np.c_[np.ones(30), RNG.normal(size=(30, 3))], RNG.normal(0, 0.5, (3, 30))
@@ -30,7 +30,8 @@ THREE = Gate(
 
 def searched(shares, gate=None, most=32, noise=0.2 * NOISE):
     rewards = (shares * APPEALS[:, SHOWN]).sum(axis=0) + noise
-    views, weights = ViewHistory(USERS, SHOWN, rewards, contexts_of(0, 3_000)), np.full(3_000, 4.0)
+    views = ViewHistory(USERS, SHOWN, rewards, np.zeros((3_000, 4), int))
+    weights = np.full(3_000, 4.0)
     fitter, errors = SegmentFitter(FEATURES, views, weights), rewards - rewards.mean()
     search = SegmentSearch(fitter, Family(0, 1), most, fitter.cost(errors))
     priors = Priors.start(FEATURES, 0.25, np.array([SEGMENTS]))
@@ -107,6 +108,15 @@ def test_signs_show_a_taste_and_its_direction_but_not_a_level():
     assert abs(taste.direction(0.1) @ [0.6, 0, -0.8, 0]) > 0.99
     assert signs(NOISE + USERS[:, 0] / 2 + APPEALS[0, SHOWN]).evidence(0.1) < 0
     assert signs(3 * NOISE).evidence(0.1) < 0
+
+
+@pytest.mark.parametrize("variance", [0, 0.01, 0.1])
+def test_signs_measure_a_taste_s_variance(variance):
+    rng = np.random.default_rng(1)
+    shown, effects = rng.integers(30, size=3_000), rng.normal(0, variance**0.5, (30, 4))
+    errors = rng.normal(0, 0.5, 3_000) + (USERS * effects[shown]).sum(axis=1)
+    signs = Signs.of(np.ones((30, 1)), shown, USERS, errors, np.full(3_000, 1 / errors.var()))
+    assert signs.variance(0.1) == pytest.approx(effects.var(), rel=0.4, abs=5e-4)
 
 
 @pytest.mark.parametrize("additive", [False, True])
