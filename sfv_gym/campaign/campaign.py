@@ -439,7 +439,7 @@ class Campaign:
             ValueError: If `out` is not in a folder that exists.
         """
         with self._transaction() as ledger:
-            settle(ledger, self.settings.wait)
+            settle(ledger, self.settings)
         with outputs.staged(out, self.folder) as write, self._transaction(write=False) as ledger:
             write(outputs.ledger_tables(ledger, self.settings))
             return ledger.counts.views

@@ -36,7 +36,7 @@ class Receipt:
     Attributes:
         recorded: Reports that were new.
         repeats: Rows that added nothing to what was known, and were ignored.
-        late: New rewards that came after their waiting window had closed.
+        late: New rewards or guardrails that came after their waiting window had closed.
         blank: Rows with an empty reward, which count as no report.
     """
 
@@ -66,13 +66,13 @@ class Recording:
         self._check_ids()
         self._find_pairs()
         late, before = ledger.counts.late, ledger.counts.recorded
-        self._enter()
+        heard = self._count(*self._enter())
         if ledger.counts.recorded > before and ledger.get("reward") != reports.reward:
             ledger.put("reward", reports.reward)
         counts = [int((self.outcomes == one).sum()) for one in (RECORDED, REPEAT, BLANK)]
         ledger.counts.repeats += counts[1]
         self.receipt = Receipt(counts[0], counts[1], ledger.counts.late - late, counts[2])
-        settling.settle(ledger, settings.wait)
+        settling.settle(ledger, settings, heard)
 
     def _refuse(self, rows: Ints, reason: Callable[[int], str]) -> None:
         for row in rows[self._good[rows]].tolist():
@@ -144,7 +144,8 @@ class Recording:
             ),
         )
 
-    def _enter(self) -> None:
+    def _enter(self) -> tuple[Ints, Ints]:
+        """Write the reports. Give the views that changed, and those that got a first reward."""
         values, db = self._reports.values, self._ledger.db
         self.outcomes[self._good & ~np.isnan(values).all(axis=1)] = REPEAT
         if self._settings.combine == "sum":
@@ -162,7 +163,10 @@ class Recording:
                 db.executemany(f"REPLACE INTO guardrails VALUES (?, {column - 1}, ?, ?)", rows)
             else:
                 db.executemany("REPLACE INTO rewards VALUES (?, ?, ?)", rows)
-                self._count(views[old != new], np.isnan(old[old != new]))
+                first = views[np.isnan(old)]
+                self._ledger.counts.revised += int((old != new).sum()) - len(first)
+        changed = [views[old != new] for views, old, new, _ in columns]
+        return np.unique(np.concatenate(changed)), first
 
     def _combined(self, column: int) -> tuple[Ints, Floats, Floats, Floats]:
         """The views to write for the reward (0) or a guardrail, their old and new values, and the
@@ -218,20 +222,22 @@ class Recording:
         values[cells["place"]], times[cells["place"]] = cells["value"], cells["time"]
         return values, times
 
-    def _count(self, views: Ints, first: Bools) -> None:
-        """Count the rewards of these sorted views, of which some are their view's `first`."""
-        ledger, counts, reports = self._ledger, self._ledger.counts, []
-        for batch, rows in batches_of(ledger, "first_view", views):
-            count, changed = int(first[rows].sum()), rows.stop - rows.start
+    def _count(self, views: Ints, first: Ints) -> int:
+        """Count the reports of these sorted views, of which some have their `first` reward. The
+        result is that of `settling.note_delays`."""
+        ledger, counts = self._ledger, self._ledger.counts
+        batches = batches_of(ledger, "first_view", views)
+        reports = [(batch, rows.stop - rows.start) for batch, rows in batches]
+        counts.recorded += len(first)
+        heard = settling.note_delays(ledger, self._settings.wait, reports)
+        for batch, changed in reports:
+            start, stop = first.searchsorted((batch.first_view, batch.first_view + batch.views))
             update = "UPDATE batches SET reported = reported + ? WHERE first_view = ?"
-            ledger.db.execute(update, (count, batch.first_view))
-            reports.append((batch, changed))
-            counts.recorded += count
-            counts.revised += changed - count
+            ledger.db.execute(update, (count := int(stop - start), batch.first_view))
             if batch.settled:
                 counts.silent -= count
                 counts.late += changed
-        settling.note_delays(ledger, self._settings.wait, reports)
+        return heard
 
     def _named(self, row: int) -> str:
         reports = self._reports

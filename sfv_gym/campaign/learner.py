@@ -161,7 +161,7 @@ class CampaignLearner:
     def learn(self, *, wholly: bool) -> Model:
         """Learn what has settled. Unless `wholly`, a few views may wait for more."""
         with self._database.transaction() as ledger:
-            settle(ledger, self._settings.wait)
+            settle(ledger, self._settings)
         with self._database.transaction(write=False) as ledger:
             counts, old = ledger.counts, Mark(**ledger.get("cache") or {})
             learned = min(old.settled, WINDOW)

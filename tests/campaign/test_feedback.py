@@ -86,11 +86,13 @@ def test_a_changed_reward_is_learned_and_later_batches_wait_for_changes(start, u
     campaign = start(combine="max")
     shown = campaign.assign(users(600))
     campaign.record(shown.assign(reward=1 + (shown.video == "a")))
+    clock.hours = 24.1
+    assert campaign.recommend(users(1)).video[0] == "a"
     campaign.record(shown[shown.video == "e"].assign(reward=9))
     assert campaign.recommend(users(1)).video.tolist() == ["e", "a"]
     campaign.record(campaign.assign(users(600)).assign(reward=1))
     assert campaign.status()["settled"] == 600
-    clock.hours = 25
+    clock.hours = 55
     assert campaign.status()["settled"] == 1200
 
 
@@ -124,7 +126,7 @@ def test_the_wait_grows_to_cover_long_views(start, users, clock, days_late):
         campaign.record(pd.concat([shown[shown.reward <= 10].query("reward > 1"), *due]))
         status = campaign.status()
         if day >= days_late:
-            assert status["settled"] == 1500 * (day - days_late + 1)
+            assert status["settled"] == 1500 * max(day - days_late + 1, days_late)
             assert campaign.recommend(users(1)).video.tolist() == ["c", "f"]
     assert 0 < status["lift"]["low"] < 40 - 82 / 6 < status["lift"]["high"] < 45
     assert 24 * days_late + 1 < status["wait"] / 3600 < 1.3 * (24 * days_late + 1)
@@ -148,3 +150,76 @@ def test_a_clock_that_was_once_ahead_does_not_stop_the_settling(start, users, cl
     campaign.record(clicks(campaign.assign(users(300))).query("reward > 0"))
     clock.hours = 25
     assert campaign.status()["settled"] == 301
+
+
+@pytest.mark.parametrize("size", [5, 600])
+def test_a_batch_waits_for_its_guardrails(start, users, clock, size):
+    campaign = start(guardrail=["hate", "spam"])
+    shown = campaign.assign(users(size)).assign(reward=1, hate=0, spam=0)
+    campaign.record(shown[:1].assign(reward=None, hate=None, spam=None, seen=0))
+    campaign.record(shown[1:].drop(columns="spam"))
+    campaign.record(shown[2:])
+    assert campaign.status()["settled"] == 0
+    campaign.record(shown[1:2])
+    assert campaign.status()["settled"] == size
+
+
+def test_guardrails_that_miss_the_wait_are_late_and_lengthen_it(start, users, clock):
+    campaign = start(guardrail=["hate"])
+    shown = campaign.assign(users(600))
+    campaign.record(shown[10:].assign(reward=1))
+    clock.hours = 25
+    campaign.learn()
+    clock.hours = 48
+    assert campaign.record(shown[:50].assign(reward=1, hate=1)).late == 50
+    status = campaign.status()
+    assert (status["recorded"], status["silent"], status["wait"] > 48 * 3600) == (600, 0, True)
+
+
+@pytest.mark.parametrize("combine", ["max", "sum", "last"])
+def test_reports_that_can_be_revised_get_the_whole_wait(start, users, clock, combine):
+    """Each view reports 0 at once, and under 1% report a purchase two days later."""
+    campaign, purchases = start(combine=combine, wait="71h"), []
+    for day in range(4):
+        clock.hours = 24 * day
+        shown = campaign.assign(users(600))
+        campaign.record(shown.assign(reward=0))
+        purchases.append(shown[:3].assign(reward=1))
+        if day >= 2:
+            campaign.record(purchases[day - 2])
+        assert campaign.status()["settled"] == 600 * (day == 3)
+
+
+@pytest.mark.parametrize("forgotten", [[0], [1, 2]])
+def test_a_forgotten_file_changes_neither_the_wait_nor_what_has_settled(
+    start, users, clicks, clock, forgotten
+):
+    campaign, files = start(), []
+    for day in range(6):
+        files.append(clicks(campaign.assign(users(300))).query("reward > 0"))
+        campaign.record(files[day][: 10 if day in forgotten else None])
+        clock.hours += 24.1
+    campaign.learn()
+    assert campaign.record(pd.concat(files[day] for day in forgotten)).late > 50
+    status = campaign.status()
+    assert (status["settled"], status["wait"]) == (1800, 24 * 3600)
+
+
+def test_the_wait_grows_when_every_file_begins_to_come_late(start, users, clicks, clock):
+    campaign, files = start(), []
+    for day in range(6):
+        files.append(clicks(campaign.assign(users(300))).query("reward > 0"))
+        campaign.record(files[day][: None if day < 3 else 0])
+        clock.hours += 24.1
+    campaign.learn()
+    campaign.record(pd.concat(files))
+    status = campaign.status()
+    assert (status["settled"], status["wait"] > 72 * 3600) == (1800, True)
+
+
+def test_the_wait_grows_to_two_weeks_at_most(start, users, clock):
+    campaign = start()
+    shown = campaign.assign(users(200))
+    clock.hours = 13.5 * 24
+    campaign.record(shown.assign(reward=1))
+    assert campaign.status()["wait"] == 14 * 86_400

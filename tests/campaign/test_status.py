@@ -235,13 +235,14 @@ def test_why_more_views_are_advised(start, users, play, rates, options, words, t
 
 
 @pytest.mark.parametrize(("worse", "truth"), [("c", 0.3 * 5 / 6), ("a", -0.3 / 6)])
-def test_a_guardrail_is_measured_like_the_lift(start, users, worse, truth):
+def test_a_guardrail_is_measured_like_the_lift(start, users, clock, worse, truth):
     campaign, rng = start(guardrail=["hate", "unused"]), np.random.default_rng(0)
     for _ in range(2):
         shown = campaign.assign(users(3000))
         campaign.record(shown.assign(reward=shown.video.map(RATES)))
         complaints = shown[(shown.video == worse) & (rng.random(3000) < 0.3)]
         campaign.record(complaints.assign(reward=None, hate=1))
+    clock.hours = 25
     status = campaign.status()
     assert holds(status["guardrails"]["hate"]["lift"], truth, 0.12)
     assert status["guardrails"]["unused"]["lift"]["high"] == np.inf

@@ -61,7 +61,8 @@ def test_a_campaign_from_files(run):
 
 
 def test_a_campaign_of_feeds_with_a_guardrail_and_a_backup(run):
-    run(f"{START} --silence zero --combine max --guardrail hate --aim earn".replace(" c ", " d "))
+    options = "--silence zero --combine max --wait 0 --guardrail hate --aim earn"
+    run(f"{START} {options}".replace(" c ", " d "))
     assert "1,200 views" in run("assign d --users users.csv --slots 2 --out shown.csv")
     shown = pd.read_csv("shown.csv", dtype=str).drop(columns="view_id")
     liked = 1 * (shown.video == "007")

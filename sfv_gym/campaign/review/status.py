@@ -139,7 +139,7 @@ class Review:
         if not len(gains.views):
             return True, (
                 "No batch has settled yet, so there is nothing to judge by. Long views report "
-                "last, so a batch counts only once all its views have reported, or "
+                "last, so a batch counts only once no report can change it, or "
                 f"{number(self._wait / 3_600)} hours after it was assigned."
             )
         tried = np.isin(self.model.live, gains.views.records["card"])
