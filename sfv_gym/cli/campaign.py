@@ -159,7 +159,10 @@ def _status(args: argparse.Namespace) -> str:
         "Lift over the incumbent": status["lift_over_incumbent"],
         "Earned so far over a random card": status["earned"],
         "Earned so far over the incumbent": status["earned_over_incumbent"],
-    } | {f"Lift in {name}": lifts["lift"] for name, lifts in status["guardrails"].items()}
+    }
+    for name, lifts in status["guardrails"].items():
+        figures[f"Lift in {name} over a random card"] = lifts["lift"]
+        figures[f"Lift in {name} over the incumbent"] = lifts["lift_over_incumbent"]
     for title, lift in figures.items():
         if lift and math.isfinite(lift["high"]):
             value, low, high = (_rounded(x) for x in (lift["value"], lift["low"], lift["high"]))

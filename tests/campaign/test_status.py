@@ -275,3 +275,38 @@ def test_a_limit_on_loss_holds_every_day_and_gives_way_to_better_cards(
     kept = [(day.video[:: slots or 1] == usual[0]).mean() for day in days]
     assert kept[0] > 0.88
     assert served[-1] < 0.96 if usual == "c,f" else kept[-1] < 0.3
+
+
+@pytest.mark.parametrize("days", [[0, 1, 2], [3, 4]])
+def test_the_latest_views_can_show_harm_but_not_hide_it(start, users, days):
+    """Complaints that are too slow for the wait are missing from the latest views."""
+    campaign = start(guardrail=["hate"])
+    for day in range(5):
+        shown = campaign.assign(users(2000))
+        hate = (shown.video == "c") & (day in days)
+        campaign.record(shown.assign(reward=shown.video.map(RATES), hate=hate))
+    advice = campaign.status()["advice"]
+    assert advice.startswith("The guardrail hate is clearly worse")
+    assert ("the lift in hate rests on the latest alone" in advice) == (4 in days)
+
+
+@pytest.mark.parametrize(("hate", "warned"), [({"c": 1, "d": 3}, False), ({"c": 1}, True)])
+def test_a_switch_is_judged_against_the_incumbent(start, users, tmp_path, hate, warned):
+    crowd = users(6000).assign(usual="d")
+    campaign = start(users=crowd, incumbent="usual", guardrail=["hate"])
+    for _ in range(2):
+        shown = campaign.assign(crowd)
+        shown["hate"] = shown.video.map(hate).fillna(0)
+        campaign.record(shown.assign(reward=shown.video.map(RATES)))
+    status = campaign.status(page=tmp_path / "page.html")
+    assert status["guardrails"]["hate"]["lift"]["low"] > 0
+    assert ("Do not switch" in (tmp_path / "page.html").read_text("utf-8")) == warned
+
+
+def test_more_views_are_advised_for_new_cards_where_the_old_are_equal(start, users, videos):
+    campaign = start(card_features=[])
+    shown = campaign.assign(users(3000))
+    campaign.record(shown.assign(reward=np.random.default_rng(0).normal(1, 0.01, 3000)))
+    assert not campaign.status()["more_views_help"]
+    campaign.set_cards(pd.concat([videos, videos[:1].assign(video="new")]))
+    assert campaign.status()["more_views_help"]

@@ -99,3 +99,9 @@ def test_size(run):
     found = json.loads(run(f"{line} --json"))
     assert f"needs about {found['views']:,} views" in run(line)
     assert "was not reached" in run(f"{line} --max-views 5")
+
+
+def test_the_status_gives_a_guardrail_against_the_incumbent(run):
+    Path("users.csv").write_text("user,usual\n1,007\n")
+    run(f"{START} --silence zero --incumbent usual --guardrail hate".replace(" c ", " d "))
+    assert "Lift in hate over the incumbent" in run("status d")

@@ -23,15 +23,16 @@ class CampaignGains:
 
     Attributes:
         top: The best cards today for each of those views, by the ledger's numbers.
-        changed: Whether the latest views disagree with earlier ones, which are then left out.
+        guardrails: For each its lifts over a random card and over the incumbent.
+        changed: The lifts, in words, that leave out earlier views since the latest disagree.
     """
 
     def __init__(
         self, views: Views, counts: Counts, settings: CampaignSettings, model: Model, latest: Ints
     ) -> None:
-        self.views, self._silence, self._latest = views, settings.silence, latest
-        self._first = (views.records["position"] == 1) & views.seen
-        first, self._live = views[self._first], model.targets != NO_CARD
+        self.views, self._latest = views, latest
+        on_top = (views.records["position"] == 1) & views.seen
+        first, self._live = views[on_top], model.targets != NO_CARD
         self._rows = np.flatnonzero(counts.holds_out(first.records["person"]))
         users, self._records = first.users[self._rows], first.records[self._rows]
         users = users.renumbered(model.targets)
@@ -40,22 +41,19 @@ class CampaignGains:
         self._random = self._live[self._records["card"]] / allowed
 
         rewards = views.outcomes(settings.silence)
-        self.served, self.evidence = Served(views, rewards), Evidence(first, rewards[self._first])
+        self.served, self.evidence = Served(views, rewards), Evidence(first, rewards[on_top])
         self.earned = self.served.over_random().lift()
         self.earned_over_incumbent = self.served.over_incumbent().lift()
-        self.lift, changed = _latest(self._over(self.evidence, self.top[:, 0]))
-        self.lift_over_incumbent, self.changed = _latest(self._over_incumbent(self.evidence))
-        self.changed |= changed
+        self.changed: list[str] = []
+        self.lift, self.lift_over_incumbent = self._lifts(self.evidence, "the lift", falls=True)
+        self.guardrails = {}
+        for number, name in enumerate(settings.guardrails):
+            evidence = Evidence(first, views.outcomes(settings.silence, number)[on_top])
+            # Harm that is missing from the latest views may only be slow to be reported.
+            self.guardrails[name] = self._lifts(evidence, f"the lift in {name}", falls=False)
         weights = np.zeros((2, len(first)))
         weights[:, self._rows] = self._random, self._weights(self._incumbents())
         self.random_reward, self.incumbent_reward = map(self.evidence.mean, weights)
-
-    def guardrail(self, number: int) -> tuple[Lift, Lift]:
-        """Its lifts over a random card and over the incumbent."""
-        outcomes = self.views.outcomes(self._silence, number)[self._first]
-        evidence = Evidence(self.evidence.views, outcomes)
-        contrasts = self._over(evidence, self.top[:, 0]), self._over_incumbent(evidence)
-        return _latest(contrasts[0])[0], _latest(contrasts[1])[0]
 
     def of_card(self, card: int) -> Lift:
         """Its gain over a random card, among those who get it first, or else in their `top`."""
@@ -65,6 +63,13 @@ class CampaignGains:
     def lead(self) -> Lift:
         """The gain of the first recommendations over the second."""
         return self._over(self.evidence, self.top[:, 0], self.top[:, 1]).lift()
+
+    def _lifts(self, evidence: Evidence, name: str, *, falls: bool) -> tuple[Lift, Lift]:
+        """Those over a random card and over the incumbent."""
+        contrasts = self._over(evidence, self.top[:, 0]), self._over_incumbent(evidence)
+        lifts, changed = zip(*(_latest(one, falls=falls) for one in contrasts), strict=True)
+        self.changed += [name] * any(changed)
+        return lifts[0], lifts[1]
 
     def _over(
         self, seen: Evidence, ours: Ints, theirs: Ints | None = None, stale: Floats | None = None
@@ -87,13 +92,14 @@ class CampaignGains:
         return np.asarray((self._records["card"] == cards) / self._records["probability"])
 
 
-def _latest(contrast: Contrast) -> tuple[Lift, bool]:
-    """The lift, from the latest periods alone if they disagree with the rest; and if they do."""
+def _latest(contrast: Contrast, *, falls: bool = True) -> tuple[Lift, bool]:
+    """The lift, from the latest periods alone if there it clearly rises or `falls`; and if so."""
     found, most = (contrast.lift(), False), 1.0
     for period in np.unique(contrast.periods)[1:]:
         before, since = contrast.lift(range(period)), contrast.lift(range(period, 2**31))
         margin = math.hypot(*(one["high"] - one["value"] for one in (before, since)))
-        if (gap := abs(before["value"] - since["value"])) > most * margin > 0:
+        rise = since["value"] - before["value"]
+        if (gap := abs(rise) if falls else rise) > most * margin > 0:
             found, most = (since, True), gap / margin
     return found
 

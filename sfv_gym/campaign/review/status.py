@@ -87,8 +87,7 @@ class Review:
         choices = np.array(ledger.column("iif(position = 1, incumbent, -1)", *latest), np.intp)
         self.gains = gains = CampaignGains(views, counts, settings, model, choices)
         rival = bool(settings.incumbent)
-        rails = {name: gains.guardrail(place) for place, name in enumerate(settings.guardrails)}
-        self._wait, self.warnings = waiting_time(counts, settings.wait), self._warnings(rails)
+        self._wait, self.warnings = waiting_time(counts, settings.wait), self._warnings()
         (helps, self.verdict), self.notes = self._verdict(), self._notes()
         if counts.views >= counts.budget and len(views):
             self.verdict += " The budget is spent, so most users now get their recommended card."
@@ -113,22 +112,22 @@ class Review:
             earned_over_incumbent=gains.earned_over_incumbent if rival else None,
             guardrails={
                 name: {"lift": lift, "lift_over_incumbent": other if rival else None}
-                for name, (lift, other) in rails.items()
+                for name, (lift, other) in gains.guardrails.items()
             },
             more_views_help=helps,
             advice=" ".join([*self.warnings, self.verdict, *self.notes]),
         )
 
-    def _warnings(self, guardrails: dict[str, tuple[Lift, Lift]]) -> list[str]:
-        found, rivals = [], ("a random card", "the incumbent")
-        for name, lifts in guardrails.items():
-            if worse := [x for x, lift in zip(rivals, lifts, strict=True) if lift["low"] > 0]:
-                found.append(f"The guardrail {name} is clearly worse than with {worse[-1]}.")
-        gains = self.gains.lift, self.gains.lift_over_incumbent
-        for rival, lift in zip(rivals, gains, strict=True):
-            if lift["high"] < 0:
-                loss = f"{number(-lift['value'])} {self.reward} a view"
-                found.append(f"The recommendations lose {loss} to {rival}.")
+    def _warnings(self) -> list[str]:
+        found = []
+        for name, lifts in self.gains.guardrails.items():
+            lift, rival = _against(*lifts)
+            if lift["low"] > 0:
+                found.append(f"The guardrail {name} is clearly worse than with {rival}.")
+        lift, rival = _against(self.gains.lift, self.gains.lift_over_incumbent)
+        if lift["high"] < 0:
+            loss = f"{number(-lift['value'])} {self.reward} a view"
+            found.append(f"The recommendations lose {loss} to {rival}.")
         return found
 
     def _verdict(self) -> tuple[bool, str]:
@@ -147,7 +146,7 @@ class Review:
             return self.settings.max_loss is not None, "Keep the incumbent for now."
         if lift["high"] == math.inf:
             return True, f"{more}: too few people have reliably reported on today's best cards."
-        if len(self.model.live) == 1 or lift["high"] < slight:
+        if len(self.model.live) == 1 or (lift["high"] < slight and tried.all()):
             return False, (
                 "More views are unlikely to pay: the recommendations gain less than "
                 f"{_SLIGHT:.0%} over a random card."
@@ -174,8 +173,10 @@ class Review:
         named = f"{self.settings.card_id} {listed}"
         old = (gains.views.records["view"] <= counts.before_holdout).sum()
         notes = {
-            "The latest views disagree with the earlier ones, so the lift rests on the latest "
-            "alone.": gains.changed,
+            f"The latest views disagree with the earlier ones, so {name} rests on the latest "
+            "alone.": True
+            for name in gains.changed
+        } | {
             f"Reports go missing more often for {named} than for other cards. That may distort "
             "the scores, and it widens the intervals.": patchy,
             f"Reports have come late, so the wait has grown to {number(self._wait / 3_600)} "
@@ -185,3 +186,9 @@ class Review:
             "cards were tried later, so they may flatter the lift a little.": old,
         }
         return [note for note, holds in notes.items() if holds]
+
+
+def _against(random: Lift, incumbent: Lift) -> tuple[Lift, str]:
+    """The lift that decides on a switch, and its rival: the incumbent, once that is measured."""
+    measured = incumbent["high"] < math.inf
+    return (incumbent, "the incumbent") if measured else (random, "a random card")
