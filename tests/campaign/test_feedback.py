@@ -223,3 +223,21 @@ def test_the_wait_grows_to_two_weeks_at_most(start, users, clock):
     clock.hours = 13.5 * 24
     campaign.record(shown.assign(reward=1))
     assert campaign.status()["wait"] == 14 * 86_400
+
+
+@pytest.mark.parametrize("calls", [1, 3])
+def test_a_pairs_reports_at_different_times_fill_its_views(start, users, clock, exported, calls):
+    campaign = start(cards=pd.DataFrame({"video": ["a"]}), guardrail=["hate"])
+    campaign.assign(users(1))
+    campaign.assign(pd.concat([users(1)] * 4))
+    events = pd.DataFrame({"user": 0, "video": "a", "time": clock.began + np.array([5, 6, 7])})
+    plays, complaints = events.assign(reward=[1, 1, 3]), events[:2].assign(reward=None, hate=1)
+    for rows in np.split(np.arange(3), calls):
+        campaign.record(plays.iloc[rows])
+    assert campaign.record(pd.concat([complaints] * 2)).recorded == 2
+    assert campaign.record(pd.concat([plays, complaints])[::-1]).repeats == 5
+    views = exported(campaign).fillna(0)
+    assert views.reward.tolist() == [0, 0, 3, 1, 1]
+    assert views["guardrail:hate"].tolist() == [0, 0, 0, 1, 1]
+    assert campaign.record(plays.assign(reward=1, time=plays.time + 9)).recorded == 1
+    assert exported(campaign).state[0] == "pending"
