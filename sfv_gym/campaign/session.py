@@ -11,7 +11,7 @@ import numpy as np
 from sfv_gym.campaign import serving
 from sfv_gym.campaign.feedback import Recording
 from sfv_gym.campaign.files.inputs import Reader
-from sfv_gym.campaign.files.reports import read_reports, report_columns
+from sfv_gym.campaign.files.reports import SEEN, read_reports, report_columns
 from sfv_gym.campaign.learner import CampaignLearner
 from sfv_gym.campaign.ledger.database import Database
 from sfv_gym.campaign.ledger.view_ids import IdSource
@@ -34,6 +34,10 @@ class FeedRequest(NamedTuple):
     user: Mapping[str, Any]
     slots: int = 1
     exclude: Sequence[str | int] = ()
+
+
+class _TooEarlyError(OSError, ValueError):
+    """Refuses one request, which may succeed if it is sent again."""
 
 
 class Session:
@@ -93,23 +97,27 @@ class Session:
     ) -> list[str | ValueError]:
         """For each event `"recorded"`, `"repeat"` or `"blank"`. Its keys are feedback's columns."""
         settings = self._settings
-        names, measures = report_columns(settings, reward), [reward, *settings.guardrails, "seen"]
+        names, measures = report_columns(settings, reward), [reward, *settings.guardrails, SEEN]
+        key, known = fold(reward), {*map(fold, names), "position", "probability"}
 
         def enter(some: Sequence[Mapping[str, Any]]) -> list[str | ValueError]:
-            if any(event.keys().isdisjoint(measures) for event in some):
-                raise ValueError(f"The event has none of the keys {', '.join(measures)}")
+            for event in (one for one in some if key not in one):
+                if event.keys().isdisjoint(map(fold, measures)):
+                    raise ValueError(f"The event has none of the keys {', '.join(measures)}")
+                if odd := min(event.keys() - known, default=None):  # which may hold the reward
+                    raise ValueError(f"The event has no {reward!r}, but the unknown key {odd!r}")
             reports = read_reports(_columns(some, names), settings, reward, _READER.decimal)
             with self._database.transaction() as ledger:
                 return list(Recording(ledger, settings, reports, strict=False).outcomes)
 
         with self.together():
-            return list(_apart(enter, events))
+            return list(_apart(enter, [*map(_folded, events)]))
 
     def _assign(self, requests: Sequence[FeedRequest]) -> list[list[dict[str, Any]]]:
         settings, slots = self._settings, requests[0].slots
         slots = whole_number("slots", slots, 1, serving.MAX_SLOTS)
-        names = [settings.user_id, *settings.users.columns, *filter(None, [settings.incumbent])]
-        table = _columns([request.user for request in requests], names, required=True)
+        users = [_folded(request.user) for request in requests]
+        table = _columns(users, settings.user_columns(settings.incumbent), required=True)
         people, model = _READER.arrivals(table, settings, settings.incumbent), self._model
         cards = np.array([str(card) for request in requests for card in request.exclude], object)
         lists = np.arange(len(requests))
@@ -118,7 +126,12 @@ class Session:
         persons = person_numbers(people.keys, settings.seed)
         rows = UserRows(people.features, persons, lists, exclusions)
         with self._database.transaction() as ledger:
-            shown = serving.assign(ledger, settings, model, self._ids, people, rows, slots)
+            try:
+                shown = serving.assign(ledger, settings, model, self._ids, people, rows, slots)
+            except ValueError:
+                if model.mark.catalogue < ledger.counts.catalogue:
+                    raise _TooEarlyError("The new catalogue is still being loaded") from None
+                raise
         view_ids, _, card_ids, chances, places = (column.tolist() for column in shown.values())
         views = [
             {VIEW_ID: view, settings.card_id: card, "position": place, "probability": chance}
@@ -141,11 +154,15 @@ def _apart(
             yield from _apart(work, rows[len(rows) // 2 :])
 
 
+def _folded(row: Mapping[str, Any]) -> dict[str, Any]:
+    return {fold(key): cell for key, cell in row.items()}
+
+
 def _columns(
     rows: Sequence[Mapping[str, Any]], names: Sequence[str], *, required: bool = False
 ) -> dict[str, Any]:
-    """Those of `names` that some row has, as arrays of numbers where they hold nothing else."""
-    rows, columns = [{fold(key): cell for key, cell in row.items()} for row in rows], {}
+    """Those of `names` that some `_folded` row has, as arrays of numbers where all cells are."""
+    columns = {}
     for name, key in zip(names, map(fold, names), strict=True):
         if required and not all(key in row for row in rows):
             raise ValueError(f"The user lacks {key!r}. Send null if it is not known")

@@ -52,6 +52,10 @@ class CampaignSettings:
         if self.max_loss is not None and not self.incumbent:
             raise ValueError("max_loss is a share of the incumbent's reward, so name an incumbent")
 
+    def user_columns(self, incumbent: str | None) -> list[str]:
+        """Those that a user needs, with the column `incumbent` if that is named."""
+        return [self.user_id, *self.users.columns, *filter(None, [incumbent])]
+
     def to_dict(self) -> dict[str, Any]:
         return {**vars(self), "users": self.users.to_dict(), "guardrails": [*self.guardrails]}
 

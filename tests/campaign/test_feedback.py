@@ -241,3 +241,22 @@ def test_a_pairs_reports_at_different_times_fill_its_views(start, users, clock, 
     assert views["guardrail:hate"].tolist() == [0, 0, 0, 1, 1]
     assert campaign.record(plays.assign(reward=1, time=plays.time + 9)).recorded == 1
     assert exported(campaign).state[0] == "pending"
+
+
+@pytest.mark.parametrize("name", ["Seen", "Time"])
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_reward_may_be_named_seen_or_time(start, users, exported, tmp_path, name, as_file):
+    campaign = start(combine="last")
+    feedback = campaign.assign(users(4)).assign(**{name: [0, 1, 0, 1]})
+    feedback.to_csv(tmp_path / "feedback.csv", index=False)
+    campaign.record(tmp_path / "feedback.csv" if as_file else feedback, name)
+    assert exported(campaign).reward.tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("word", ["NA", "NULL"])
+def test_a_missing_view_id_may_be_a_word(start, users, tmp_path, word):
+    campaign = start()
+    feedback = campaign.assign(users(3)).astype({"view_id": "Int64"}).assign(reward=1)
+    feedback.loc[0, "view_id"] = pd.NA
+    feedback.to_csv(tmp_path / "feedback.csv", index=False, na_rep=word)
+    assert campaign.record(tmp_path / "feedback.csv").recorded == 3

@@ -138,3 +138,17 @@ def test_a_session_notices_that_its_folder_was_replaced(start):
         start()
         with pytest.raises(ValueError, match="Open it again"):
             session.assign([request("ann")])
+
+
+def test_a_reward_under_another_key_is_refused_beside_a_guardrail(start):
+    with start(guardrail=["hate"]).session() as session:
+        [[view]] = session.assign([request("ann")])
+        events = [
+            ({"seconds": 31, "hate": 0}, "no 'reward', but the unknown key 'seconds'"),
+            ({"seconds": 31, "seen": True}, "unknown key 'seconds'"),
+            ({"Hate": 0}, "recorded"),
+            ({"Reward": 1, "device": "phone"}, "recorded"),
+        ]
+        outcomes = session.record([view | event for event, _ in events])
+    for outcome, (_, words) in zip(outcomes, events, strict=True):
+        assert words in str(outcome)

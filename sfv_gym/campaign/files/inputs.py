@@ -81,8 +81,7 @@ class Reader:
 
     def users(self, source: Source, settings: CampaignSettings, incumbent: str | None) -> Arrivals:
         """Every row of `source`, with the column `incumbent` if that is named."""
-        needs = [settings.user_id, *settings.users.columns, *filter(None, [incumbent])]
-        pieces = self.pieces(source, "user table", needs)
+        pieces = self.pieces(source, "user table", settings.user_columns(incumbent))
         parts = [vars(self.arrivals(frame, settings, incumbent)).values() for frame in pieces]
         columns = (one for one in zip(*parts, strict=True) if one[0] is not None)
         return Arrivals(*map(np.concatenate, columns))

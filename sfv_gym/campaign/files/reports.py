@@ -13,7 +13,8 @@ from sfv_gym.campaign.files.ids import Ids
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import UNSEEN
 from sfv_gym.stats.arrays import Floats, Ints
-from sfv_gym.tables import as_numbers, as_text, canonical_ids
+from sfv_gym.tables import as_numbers, as_text, canonical_ids, fold
+from sfv_gym.tables.cells import MISSING_WORDS
 
 TIME, SEEN = "time", "seen"
 _MAX_REWARD = 1e15  # past this a reward is a mistake, and its square would swamp every other
@@ -36,8 +37,9 @@ class Reports:
 
 
 def report_columns(settings: CampaignSettings, reward: str) -> list[str]:
-    """The columns that feedback may have."""
-    return [VIEW_ID, settings.user_id, settings.card_id, reward, *settings.guardrails, TIME, SEEN]
+    """The columns that feedback may have. The campaign's own names come before ours."""
+    own = [VIEW_ID, settings.user_id, settings.card_id, reward, *settings.guardrails]
+    return own + [name for name in (TIME, SEEN) if name not in map(fold, own)]
 
 
 def read_reports(
@@ -82,6 +84,7 @@ def _view_ids(column: Any) -> Ints:
     if str(column.dtype).lower() == "float32":
         raise ValueError(f"The feedback's {VIEW_ID} is float32, which has rounded the ids")
     keys = canonical_ids(column)
+    keys[[key in MISSING_WORDS for key in keys]] = None
     for key in keys:
         if key is not None and not (key.isascii() and key.isdigit() and 0 < int(key[:20]) < 10**18):
             raise ValueError(

@@ -45,9 +45,9 @@ def application(
     """The endpoints, and the OpenAPI page that describes them in the campaign's own columns."""
     app = FastAPIOffline(title="sfv-gym", version=__version__, description=_ABOUT, redoc_url=None)
     groups, turn, reviews = Groups(session, reward), asyncio.Lock(), dict[bool, Any]()
-    user = dict.fromkeys([*settings.users.columns, *filter(None, [settings.incumbent])], "")
+    user = dict.fromkeys(settings.user_columns(settings.incumbent), "")
     view = {"view_id": 10_000_000_001, settings.card_id: "v3", "position": 1, "probability": 0.02}
-    feed_example = {"user": {settings.user_id: "u1", **user}, "slots": 1, "exclude": []}
+    feed_example = {"user": user | {settings.user_id: "u1"}, "slots": 1, "exclude": []}
     events_example = {"events": [{"view_id": view["view_id"], reward: 1}]}
     receipt = {"recorded": 1, "repeats": 0, "blank": 0, "refused": [{"index": 1, "reason": "…"}]}
 

@@ -200,3 +200,13 @@ def test_the_openapi_page_needs_no_network_and_its_example_works(service):
     assert all(link.startswith("/") and one.get(link).status_code == 200 for link in links)
     body = one.get("/openapi.json").json()["paths"]["/rank"]["post"]["requestBody"]
     assert one.post("/rank", body["content"]["application/json"]["example"]).status_code == 200
+
+
+def test_a_request_that_needs_the_new_catalogue_is_to_be_retried(service, videos):
+    one = service()
+    one.campaign.set_cards(videos.assign(video=list("uvwxyz")))
+    reply = one.post("/rank", {"user": ANN})
+    assert (reply.status_code, reply.headers.get("Retry-After")) == (503, "1")
+    one.session.refresh()
+    assert one.post("/rank", {"user": ANN}).status_code == 200
+    assert one.post("/rank", {"user": ANN, "slots": 7}).status_code == 422
