@@ -37,8 +37,9 @@ def replace_catalogue(
     ids, old = as_written(catalogue[card_id]), ledger.card_schema
     schema = replace(old, decimal=decimal).extended(catalogue, "card table")
     features, known = schema.encode(catalogue, "card table"), ledger.cards
-    numbers = known.numbers(ids)
+    numbers = known.recognised(ids)
     new = numbers == NO_CARD
+    ids = np.where(numbers == known.numbers(ids), ids, known.written(numbers).astype(object))
     numbers[new] = len(known) + np.arange(new.sum())
     live = ledger.live(len(known) + int(new.sum()))
     kept, new_features = int(live[numbers].sum()), tuple(schema.names[len(old.names) :])

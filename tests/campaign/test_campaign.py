@@ -467,3 +467,13 @@ def test_text_that_is_no_number_is_refused_unless_the_first_users_had_it(start, 
         with pytest.raises(ValueError, match=f"'age' holds '{age}', which is not a finite number"):
             serve(users(2).assign(age=[30, age]))
     assert campaign.views == 3
+
+
+def test_a_catalogue_that_a_spreadsheet_saved_has_the_same_cards(start, users):
+    campaign = start(cards=pd.DataFrame({"video": ["001", "002", "003", "ab"]}))
+    assert campaign.set_cards(pd.DataFrame({"video": [1, 2, 3, "ab"]})).added == 0
+    shown = campaign.assign(users(60), users(60).assign(video="003"))
+    assert set(shown.video) == {"001", "002", "ab"}
+    others = ["001", "1", "02", "2", "aB"]
+    assert campaign.set_cards(pd.DataFrame({"video": others})) == CatalogueChange(5, 4, 3, ())
+    assert set(campaign.assign(users(60)).video) == set(others)

@@ -62,6 +62,14 @@ class CardIds(KnownIds):
         """The number of each id, or `NO_CARD`."""
         return np.asarray(self.canonical.get_indexer(canonical_ids(ids)))
 
+    def recognised(self, ids: Ids) -> Ints:
+        """The same for distinct ids, where one that alone could be a reformatted number is that
+        card. A spreadsheet changes no letters, so an id in another case is another card."""
+        exact, keys = self.numbers(ids), canonical_ids(ids)
+        meant = self.meant_by(keys)
+        alone = ~pd.Index(meant).duplicated(keep=False)
+        return np.where(alone & [not any(map(str.isalpha, key)) for key in keys], meant, exact)
+
     def listed(self, cells: Ids) -> Ints:
         """A row for each cell of text, with the numbers of the one or several cards that it names.
         A repeat, a name that is no card's, and the end of a short row, are `NO_CARD`."""
