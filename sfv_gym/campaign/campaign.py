@@ -149,6 +149,7 @@ class Campaign:
         if (log is None) != (reward is None):
             raise ValueError("log and reward go together: reward names a column of the earlier log")
         agent_class = campaign_agent(agent, one_of("aim", aim, AIMS))
+        card_features, user_features = _names(card_features), _names(user_features)
         reader = Reader(encoding, decimal)
         catalogue = reader.cards(cards, card_id, card_features or ())
         needs = [user_id, *filter(None, [incumbent])]
@@ -178,7 +179,7 @@ class Campaign:
         settings = CampaignSettings(
             *(user_id, card_id, incumbent, silence, wait, k, seed, name, user_schema, aim),
             max_loss=None if max_loss is None else probability("max_loss", max_loss),
-            guardrails=[guardrail] if isinstance(guardrail, str) else list(guardrail or ()),
+            guardrails=_names(guardrail) or [],
             combine=one_of("combine", combine, COMBINES),
         )
         ids, features = as_written(catalogue[card_id]).tolist(), card_schema.encode(catalogue)
@@ -271,6 +272,8 @@ class Campaign:
                 shown = pd.DataFrame(views)
                 if slots is None:
                     del shown[shown.columns[-1]]
+                elif slots == 1 and len(shown):  # its views alone do not show that they were feeds
+                    ledger.put(f"one slot in batch {ledger.counts.batches}", True)
                 write([shown])
         return shown
 
@@ -478,3 +481,8 @@ class Campaign:
 
     def __repr__(self) -> str:
         return f"Campaign({str(self.folder)!r})"
+
+
+def _names(columns: Sequence[str] | None) -> list[str] | None:
+    """One name or any collection of them, as a list."""
+    return None if columns is None else [columns] if isinstance(columns, str) else list(columns)

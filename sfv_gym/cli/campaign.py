@@ -6,7 +6,6 @@ import argparse
 import json
 import math
 from collections.abc import Callable
-from typing import Any
 
 from sfv_gym import campaign
 from sfv_gym.campaign.settings import AIMS, COMBINES, SILENCES
@@ -14,6 +13,7 @@ from sfv_gym.cli.table_options import add_features, add_reading, kinds, number
 from sfv_gym.pages.rendering import number as _rounded
 
 _BAR = 40  # characters for a lift of 1
+_TABLE = {"action": "append", "metavar": "FILE"}  # the files of a repeated option are one table
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
     add = command(_start, reads=True)
     for role, rows in (("card", "the catalogue"), ("user", "typical users")):
-        add(f"--{role}s", required=True, metavar="FILE", help=f"{rows}, one a row")
+        add(f"--{role}s", required=True, **_TABLE, help=f"{rows}, one a row")
         add(f"--{role}-id", required=True, metavar="COL", help=f"the column of {role} ids")
     add_features(add)
     add("--budget", required=True, type=number, metavar="N", help="the views to explore with")
@@ -48,7 +48,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--aim", choices=AIMS, help="learn fastest (default), or earn most meanwhile")
     add("--guardrail", nargs="+", action="extend", metavar="COL", help="feedback to keep low")
     add("--combine", choices=COMBINES, help="several reports of one view (default: refuse)")
-    add("--log", nargs="+", metavar="FILE", help="earlier views to learn from")
+    add("--log", nargs="+", action="extend", metavar="FILE", help="earlier views to learn from")
     add("--reward", metavar="COL", help="the reward's column in --log")
     _serving_arguments(add := command(_assign, reads=True), "shown.csv")
     add("--slots", type=number, metavar="N", help="different cards for each row, as a feed")
@@ -80,8 +80,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _serving_arguments(add: Callable[..., object], out: str) -> None:
-    add("--users", required=True, metavar="FILE", help="the user id and the feature columns")
-    add("--exclude", metavar="FILE", help="the user id and card id of pairs that are not allowed")
+    add("--users", required=True, **_TABLE, help="the user id and the feature columns")
+    add("--exclude", **_TABLE, help="the user id and card id of pairs that are not allowed")
     add("--out", required=True, metavar=out, help="where to write the result")
 
 
@@ -147,7 +147,8 @@ def _status(args: argparse.Namespace) -> str:
     page = args.page or opened.folder / "status.html"
     status = opened.status(page=page)
     if args.json:
-        return json.dumps(_finite(status), indent=2)
+        # JSON has no infinity, so such a bound is null.
+        return json.dumps(json.loads(json.dumps(status), parse_constant=lambda _: None), indent=2)
     lines = [
         "{views:,} views of a budget of {budget:,}: {recorded:,} recorded, {pending:,} pending, "
         "{silent:,} silent. {repeats:,} repeats were ignored.".format_map(status)
@@ -233,10 +234,3 @@ def _size(args: argparse.Namespace) -> str:
             f"{args.seeds} simulated campaigns."
         )
     return "\n".join([*lines, "", f"A lift of {found.lift:g} {verdict}"])
-
-
-def _finite(value: Any) -> Any:
-    """With null for a bound that is infinite, which JSON cannot write."""
-    if isinstance(value, dict):
-        return {name: _finite(one) for name, one in value.items()}
-    return None if isinstance(value, float) and math.isinf(value) else value

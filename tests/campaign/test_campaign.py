@@ -477,3 +477,29 @@ def test_a_catalogue_that_a_spreadsheet_saved_has_the_same_cards(start, users):
     others = ["001", "1", "02", "2", "aB"]
     assert campaign.set_cards(pd.DataFrame({"video": others})) == CatalogueChange(5, 4, 3, ())
     assert set(campaign.assign(users(60)).video) == set(others)
+
+
+def test_a_result_has_the_format_that_its_name_says(start, users, tmp_path):
+    campaign = start()
+    for name in "shown.xlsx", "shown.csv.gz", "shown.JSON":
+        with pytest.raises(ValueError, match="only CSV and Parquet"):
+            campaign.assign(users(3), out=tmp_path / name)
+    assert campaign.views == 0
+    campaign.assign(users(3), out=tmp_path / "shown.pq")
+    assert (tmp_path / "shown.pq").read_bytes().startswith(b"PAR1")
+
+
+def test_feeds_of_one_slot_are_shown_again_with_their_position(start, users):
+    campaign = start()
+    for batch, slots in enumerate([1, None], 1):
+        shown = campaign.assign(users(3), slots=slots)
+        campaign.assign(users(0), slots=1)
+        pd.testing.assert_frame_equal(campaign.shown(batch), shown)
+
+
+@pytest.mark.parametrize("names", [str, lambda name: pd.Index([name])])
+def test_columns_may_be_named_by_an_index_or_a_string(start, names):
+    options = {"user_features": "age", "card_features": "tags", "guardrail": "hate"}
+    campaign = start(**{option: names(name) for option, name in options.items()})
+    assert [schema.columns for schema in campaign.schemas().values()] == [["age"], ["tags"]]
+    assert campaign.settings.guardrails == ["hate"]

@@ -105,3 +105,18 @@ def test_the_status_gives_a_guardrail_against_the_incumbent(run):
     Path("users.csv").write_text("user,usual\n1,007\n")
     run(f"{START} --silence zero --incumbent usual --guardrail hate".replace(" c ", " d "))
     assert "Lift in hate over the incumbent" in run("status d")
+
+
+def test_an_option_for_a_table_may_be_repeated(run):
+    Path("more.csv").write_text("user,age\nann,30\n")
+    for name, card in ("a.csv", "007"), ("b.csv", "=1+1"):
+        Path(name).write_text(f"user,video,click\nann,{card},1\n")
+    tables = "--users more.csv --users users.csv --exclude a.csv --exclude b.csv"
+    assert "601 users" in run(f"recommend c {tables} --out top.csv")
+    assert pd.read_csv("top.csv").query("user == 'ann'").video.tolist() == ["<b>bold</b>"]
+    assert "this command reads it" in run(f"assign c {tables} --out a.csv", 2)
+    Path("new.csv").write_text("video\nnew\n")
+    tables = "--cards new.csv --users more.csv --log a.csv --log b.csv --reward click"
+    started = run(f"{START} --silence zero --agent Thompson {tables}".replace(" c ", " d "))
+    assert "from 2 views" in started
+    assert "with 4 cards" in started

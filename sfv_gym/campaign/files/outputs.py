@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
@@ -21,13 +22,16 @@ from sfv_gym.core.files import PathLike, atomic_write
 from sfv_gym.core.validation import whole_number
 from sfv_gym.tables import as_text, csv_bytes, fold, open_engine
 
+_OTHER_FORMATS = r"\.(xls[xm]?|ods|tsv|jsonl?|ndjson|zip|gz|bz2|xz|zst)"
+
 
 def check_path(out: PathLike, folder: Path, inputs: Iterable[object] = ()) -> None:
     """Refuse a file that a command on `folder` that reads `inputs` must not replace."""
     path = Path(out).resolve()
     if path in [(folder / f"{FILE}{end}").resolve() for end in ("", "-wal", "-shm")]:
         raise ValueError(f"Cannot write {out}: it is the campaign's ledger")
-    if any(isinstance(one, str | Path) and Path(one).resolve() == path for one in inputs):
+    files = (one for x in inputs for one in (x if isinstance(x, list | tuple) else [x]))
+    if any(isinstance(one, str | Path) and Path(one).resolve() == path for one in files):
         raise ValueError(f"Cannot write {out}: this command reads it. Choose another name")
 
 
@@ -40,7 +44,9 @@ def staged(
         yield lambda pieces: None
         return
     check_path(out, folder, inputs)
-    writer = _write_parquet if Path(out).suffix.lower() == ".parquet" else _write_csv
+    if re.fullmatch(_OTHER_FORMATS, suffix := Path(out).suffix.lower()):
+        raise ValueError(f"Cannot write {out}: a campaign writes only CSV and Parquet")
+    writer = _write_parquet if suffix in (".parquet", ".pq") else _write_csv
     with atomic_write(out) as draft:
         yield partial(writer, draft)
 
@@ -90,7 +96,8 @@ def shown_before(ledger: Ledger, settings: CampaignSettings, batch: int | None) 
         raise ValueError("No views have been assigned yet")
     records = ledger.views(range(found.first_view, found.first_view + found.views)).records
     shown = _shown(ledger, settings, records)
-    return shown if records["position"].max() > 1 else shown.iloc[:, :-1]
+    feeds = records["position"].max() > 1 or ledger.get(f"one slot in batch {number}")
+    return shown if feeds else shown.iloc[:, :-1]
 
 
 def _shown(ledger: Ledger, settings: CampaignSettings, records: NDArray[np.void]) -> pd.DataFrame:
