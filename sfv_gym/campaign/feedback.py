@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,16 +20,15 @@ from sfv_gym.campaign.ledger.ledger import Ledger
 from sfv_gym.campaign.ledger.view_ids import batches_of, view_numbers
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import UNSEEN, person_numbers
-from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
+from sfv_gym.stats.arrays import Floats, Ints, distinct_rows
 from sfv_gym.tables import canonical_ids
 
 RECORDED, REPEAT, BLANK = "recorded", "repeat", "blank"
 # Made when it is first needed, since it slows down every later `assign`.
 _PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person, card)"
-_TWINS = (  # the views of one view's user and card in its batch, with the times of their reports
-    "SELECT t.time, v.view FROM views one JOIN views v USING (person, card) LEFT JOIN {} t "
-    "ON t.view = v.view{} WHERE one.view = ? AND v.view BETWEEN (SELECT max(first_view) "
-    "FROM batches WHERE first_view <= one.view) AND one.view ORDER BY v.view"
+_TWINS = (  # the views that have one view's user, card and batch
+    "SELECT v.view FROM views one JOIN views v USING (person, card) WHERE one.view = ? AND v.view "
+    "BETWEEN (SELECT max(first_view) FROM batches WHERE first_view <= one.view) AND one.view"
 )
 _ROUND = 8  # divides any number of 11 digits that has passed through single precision,
 _MANY = 10  # and so many rows of which that holds are no accident
@@ -154,18 +154,18 @@ class Recording:
     def _spread(self, rows: Ints) -> None:
         """A view has one report, so those of a pair at other times go to its other views in the
         batch, while there are any. One whose time is on record goes to the same view again."""
-        known: dict[tuple[int, int], tuple[dict[float, int], list[int]]] = {}
-        given = ~np.isnan(self._reports.values)
+        given, groups = ~np.isnan(self._reports.values), defaultdict(list)
         for row in rows[given[rows].any(axis=1)].tolist():
-            latest, column = key = int(self._views[row]), int(given[row].argmax())
-            if key not in known:
-                query = _TWINS.format(*_stored(column)[1:])
-                found = self._ledger.db.execute(query, (latest,)).fetchall()
-                known[key] = dict(found), [view for when, view in found if when is None]
-            (taken, free), when = known[key], float(self._times[row])
-            if when not in taken:
-                taken[when] = free.pop() if free else latest
-            self._views[row] = taken[when]
+            groups[int(self._views[row]), int(given[row].argmax())].append(row)
+        for (latest, column), group in groups.items():
+            if len(twins := self._ledger.db.execute(_TWINS, (latest,)).fetchall()) > 1:
+                views = np.sort(np.ravel(twins))
+                values, times = self._known(views, column)
+                taken, free = dict(zip(times, views, strict=True)), [*views[np.isnan(values)]]
+                for row, when in zip(group, self._times[group], strict=True):
+                    if when not in taken:
+                        taken[when] = free.pop() if free else latest
+                    self._views[row] = taken[when]
 
     def _enter(self) -> tuple[Ints, Ints]:
         """Write the reports. Give the views that changed, and those that got a first reward."""
@@ -236,9 +236,9 @@ class Recording:
 
     def _known(self, views: Ints, column: int) -> tuple[Floats, Floats]:
         """The value on record for each view or NaN, and its time."""
-        value, table, which = _stored(column)
+        value, table = ("value", "guardrails") if column else ("reward", "rewards")
         query = f"SELECT key, t.{value}, time FROM json_each(?) j CROSS JOIN {table} t"
-        query += f" ON view = j.value{which}"
+        query += " ON view = j.value" + f" AND guardrail = {column - 1}" * bool(column)
         found = self._ledger.db.execute(query, (json.dumps(views.tolist()),))
         cells = np.fromiter(found, [("place", np.intp), ("value", float), ("time", float)])
         values, times = np.full(len(views), np.nan), np.zeros(len(views))
@@ -266,10 +266,3 @@ class Recording:
         reports = self._reports
         pair = f"The view of {reports.cards[row]!r} by {reports.users[row]!r}"
         return f"{VIEW_ID} {reports.ids[row]}" if reports.ids[row] else pair
-
-
-def _stored(column: int) -> tuple[str, str, str]:
-    """The ledger's column, table and further condition for the reward (0) or a guardrail."""
-    if column:
-        return "value", "guardrails", f" AND guardrail = {column - 1}"
-    return "reward", "rewards", ""
