@@ -126,7 +126,7 @@ class Campaign:
             aim: `"learn"` to find the best cards soonest, or `"earn"` to give up least meanwhile.
             guardrail: Further columns of the feedback, which should stay low.
             combine: What several reports of one view mean: `"refuse"` them if they differ, or
-                take their `"max"`, their `"sum"` or the `"last"`, and always use the whole `wait`.
+                take their `"max"`, their `"sum"` or the `"last"`.
             log: Earlier views to learn from, with the two id columns and `reward`. Its latest
                 million rows whose user is in `users` and whose card is in `cards` are used.
             reward: The reward's column in `log`.

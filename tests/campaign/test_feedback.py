@@ -86,13 +86,11 @@ def test_a_changed_reward_is_learned_and_later_batches_wait_for_changes(start, u
     campaign = start(combine="max")
     shown = campaign.assign(users(600))
     campaign.record(shown.assign(reward=1 + (shown.video == "a")))
-    clock.hours = 24.1
-    assert campaign.recommend(users(1)).video[0] == "a"
     campaign.record(shown[shown.video == "e"].assign(reward=9))
     assert campaign.recommend(users(1)).video.tolist() == ["e", "a"]
     campaign.record(campaign.assign(users(600)).assign(reward=1))
     assert campaign.status()["settled"] == 600
-    clock.hours = 55
+    clock.hours = 25
     assert campaign.status()["settled"] == 1200
 
 
@@ -126,7 +124,7 @@ def test_the_wait_grows_to_cover_long_views(start, users, clock, days_late):
         campaign.record(pd.concat([shown[shown.reward <= 10].query("reward > 1"), *due]))
         status = campaign.status()
         if day >= days_late:
-            assert status["settled"] == 1500 * max(day - days_late + 1, days_late)
+            assert status["settled"] == 1500 * (day - days_late + 1)
             assert campaign.recommend(users(1)).video.tolist() == ["c", "f"]
     assert 0 < status["lift"]["low"] < 40 - 82 / 6 < status["lift"]["high"] < 45
     assert 24 * days_late + 1 < status["wait"] / 3600 < 1.3 * (24 * days_late + 1)
@@ -177,17 +175,17 @@ def test_guardrails_that_miss_the_wait_are_late_and_lengthen_it(start, users, cl
 
 
 @pytest.mark.parametrize("combine", ["max", "sum", "last"])
-def test_reports_that_can_be_revised_get_the_whole_wait(start, users, clock, combine):
+def test_batches_get_the_whole_wait_once_even_rare_rewards_come_as_revisions(start, users, clock, combine):
     """Each view reports 0 at once, and under 1% report a purchase two days later."""
     campaign, purchases = start(combine=combine, wait="71h"), []
-    for day in range(4):
+    for day in range(5):
         clock.hours = 24 * day
         shown = campaign.assign(users(600))
         campaign.record(shown.assign(reward=0))
         purchases.append(shown[:3].assign(reward=1))
         if day >= 2:
             campaign.record(purchases[day - 2])
-        assert campaign.status()["settled"] == 600 * (day == 3)
+    assert campaign.status()["settled"] == 1_800
 
 
 @pytest.mark.parametrize("forgotten", [[0], [1, 2]])
@@ -214,7 +212,7 @@ def test_the_wait_grows_when_every_file_begins_to_come_late(start, users, clicks
     campaign.learn()
     campaign.record(pd.concat(files))
     status = campaign.status()
-    assert (status["settled"], status["wait"] > 72 * 3600) == (1800, True)
+    assert (status["settled"], status["wait"] > 72 * 3600) == (1200, True)
 
 
 def test_the_wait_grows_to_two_weeks_at_most(start, users, clock):

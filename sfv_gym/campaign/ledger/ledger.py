@@ -41,7 +41,7 @@ class Counts:
     earlier: int = 0  # views of the log that the campaign began with
     departures: int = 0  # views that had an incumbent's card, and showed another
     settled_departures: int = 0
-    reopenings: int = 0  # how often an earlier release sent settled batches back to waiting
+    reopenings: int = 0  # how often settled batches went back to waiting
     delays: dict[str, int] = field(default_factory=dict)  # overdue reports, by bin of delay
     held_out: int = -1  # the fold of people that the agent never learns from
     before_holdout: int = 0  # views from releases that held nobody out

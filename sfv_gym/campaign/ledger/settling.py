@@ -1,9 +1,8 @@
 """When views count. Long views report last, so the rewards at hand at any moment are too low.
 
-The views of one `assign` are a *batch*. A batch *settles*, for good, once no report can change it
-or its waiting window has closed. Only settled views are learned from and judged. A small batch is
-complete when a few views have reported, most often short ones, so it settles only after every
-earlier batch.
+The views of one `assign` are a *batch*. A batch *settles* once all its views have reported or its
+waiting window has closed. Only settled views are learned from and judged. A small batch is complete
+when a few views have reported, most often short ones, so it settles only after every earlier batch.
 """
 
 from __future__ import annotations
@@ -14,7 +13,7 @@ from collections.abc import Sequence
 from contextlib import closing
 
 from sfv_gym.campaign.ledger.formats import LARGE_AND_COMPLETE, SMALL_BATCH
-from sfv_gym.campaign.ledger.ledger import Batch, Counts, Ledger
+from sfv_gym.campaign.ledger.ledger import WINDOW, Batch, Counts, Ledger
 from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.campaign.views import UNSEEN
 
@@ -43,8 +42,9 @@ def settle(ledger: Ledger, settings: CampaignSettings, through: int = 0) -> None
     overdue = "SELECT max(first_view) FROM batches INDEXED BY waiting WHERE settled IS NULL"
     deadline = time.time() - waiting_time(counts, settings.wait)
     through = max(through, run(f"{overdue} AND time <= ?", (deadline,)).fetchone()[0] or 0)
-    # A first report is the last, unless reports are combined or unseen views are reached later.
-    final = settings.combine == "refuse" and counts.revised <= _RARE * counts.recorded
+    # Where later reports change rewards, a batch is not complete when each view has one. Combined
+    # reports count however rare they are, as they may carry all the reward.
+    final = counts.revised <= _RARE * counts.recorded * (settings.combine == "refuse")
     select = "SELECT first_view, views, reported, departures FROM batches {} ORDER BY first_view"
     due, rails = {}, len(settings.guardrails)
     with closing(run(select.format("INDEXED BY settling_order WHERE settled IS NULL"))) as waiting:
@@ -59,9 +59,7 @@ def settle(ledger: Ledger, settings: CampaignSettings, through: int = 0) -> None
         ready = run(select.format(f"INDEXED BY ready WHERE {LARGE_AND_COMPLETE}"))
         due |= {row[0]: row[1:] for row in ready}
     for first, (views, reported, departures) in due.items():
-        counts.settled += views
-        counts.silent += views - reported
-        counts.settled_departures += departures
+        _count(counts, views, reported, departures)
         run("UPDATE batches SET settled = ? WHERE first_view = ?", (counts.settled, first))
 
 
@@ -69,6 +67,7 @@ def note_delays(ledger: Ledger, wait: float, reports: Sequence[tuple[Batch, int]
     """Grow the window to cover so many `reports` for each of some batches, which do not count them
     yet. The result is a view of the latest batch for which they are the last, or 0."""
     counts, now = ledger.counts, time.time()
+    before = _long_delay(counts)
     overdue = [(batch, count) for batch, count in reports if now - batch.time >= wait]
     for batch, count in overdue:
         delay = now - batch.time
@@ -76,7 +75,28 @@ def note_delays(ledger: Ledger, wait: float, reports: Sequence[tuple[Batch, int]
             step = str(int(math.log(delay, _STEP)))
             counts.delays[step] = counts.delays.get(step, 0) + count
     recent = now - _NEARLY * _long_delay(counts)
+    if _long_delay(counts) > before:
+        _reopen(ledger, recent)
     return max((batch.first_view for batch, _ in overdue if batch.time <= recent), default=0)
+
+
+def _reopen(ledger: Ledger, since: float) -> None:
+    """Take back the settling of batches that were assigned after `since` and still lack reports,
+    and of all that settled after them."""
+    counts, run = ledger.counts, ledger.db.execute
+    query = "SELECT min(settled) FROM batches WHERE settled > ? AND time > ? AND reported < views"
+    (first,) = run(query, (counts.settled - WINDOW, since)).fetchone()
+    if first is not None:
+        totals = "SELECT -sum(views), -sum(reported), -sum(departures) FROM batches"
+        _count(counts, *run(f"{totals} WHERE settled >= ?", (first,)).fetchone())
+        run("UPDATE batches SET settled = NULL WHERE settled >= ?", (first,))
+        counts.reopenings += 1
+
+
+def _count(counts: Counts, views: int, reported: int, departures: int) -> None:
+    counts.settled += views
+    counts.silent += views - reported
+    counts.settled_departures += departures
 
 
 def _passed_over(ledger: Ledger, batch: Batch) -> bool:

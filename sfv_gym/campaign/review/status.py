@@ -29,7 +29,7 @@ class Status(TypedDict):
         recorded: Views that were reported.
         pending: Unreported views whose waiting window is open.
         silent: Unreported views whose window has closed. They count as zero, or as lost.
-        settled: Views in batches that no report can change, or whose window has closed.
+        settled: Views in batches that are complete or whose window has closed.
         repeats: Reports that were ignored as repeats.
         late: Reports that came after their view had settled.
         earlier_views: Views of the log that the campaign began with.
