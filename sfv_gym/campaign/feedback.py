@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
@@ -19,12 +20,16 @@ from sfv_gym.campaign.ledger.ledger import Ledger
 from sfv_gym.campaign.ledger.view_ids import batches_of, view_numbers
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import UNSEEN, person_numbers
-from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows
+from sfv_gym.stats.arrays import Floats, Ints, distinct_rows
 from sfv_gym.tables import canonical_ids
 
 RECORDED, REPEAT, BLANK = "recorded", "repeat", "blank"
 # Made when it is first needed, since it slows down every later `assign`.
 _PAIR_INDEX = "CREATE INDEX IF NOT EXISTS pairs ON views (person, card)"
+_TWINS = (  # the views that have one view's user, card and batch
+    "SELECT v.view FROM views one JOIN views v USING (person, card) WHERE one.view = ? AND v.view "
+    "BETWEEN (SELECT max(first_view) FROM batches WHERE first_view <= one.view) AND one.view"
+)
 _ROUND = 8  # divides any number of 11 digits that has passed through single precision,
 _MANY = 10  # and so many rows of which that holds are no accident
 
@@ -36,7 +41,7 @@ class Receipt:
     Attributes:
         recorded: Reports that were new.
         repeats: Rows that added nothing to what was known, and were ignored.
-        late: New rewards that came after their waiting window had closed.
+        late: New rewards or guardrails that came after their waiting window had closed.
         blank: Rows with an empty reward, which count as no report.
     """
 
@@ -66,13 +71,13 @@ class Recording:
         self._check_ids()
         self._find_pairs()
         late, before = ledger.counts.late, ledger.counts.recorded
-        self._enter()
+        heard = self._count(*self._enter())
         if ledger.counts.recorded > before and ledger.get("reward") != reports.reward:
             ledger.put("reward", reports.reward)
         counts = [int((self.outcomes == one).sum()) for one in (RECORDED, REPEAT, BLANK)]
         ledger.counts.repeats += counts[1]
         self.receipt = Receipt(counts[0], counts[1], ledger.counts.late - late, counts[2])
-        settling.settle(ledger, settings.wait)
+        settling.settle(ledger, settings, heard)
 
     def _refuse(self, rows: Ints, reason: Callable[[int], str]) -> None:
         for row in rows[self._good[rows]].tolist():
@@ -143,8 +148,27 @@ class Recording:
                 * bool(reports.times[row] > 0)
             ),
         )
+        if settings.combine == "refuse":
+            self._spread(rows[self._good[rows] & ~np.isnan(times)])
 
-    def _enter(self) -> None:
+    def _spread(self, rows: Ints) -> None:
+        """A view has one report, so those of a pair at other times go to its other views in the
+        batch, while there are any. One whose time is on record goes to the same view again."""
+        given, groups = ~np.isnan(self._reports.values), defaultdict(list)
+        for row in rows[given[rows].any(axis=1)].tolist():
+            groups[int(self._views[row]), int(given[row].argmax())].append(row)
+        for (latest, column), group in groups.items():
+            if len(twins := self._ledger.db.execute(_TWINS, (latest,)).fetchall()) > 1:
+                views = np.sort(np.ravel(twins))
+                values, times = self._known(views, column)
+                taken, free = dict(zip(times, views, strict=True)), [*views[np.isnan(values)]]
+                for row, when in zip(group, self._times[group], strict=True):
+                    if when not in taken:
+                        taken[when] = free.pop() if free else latest
+                    self._views[row] = taken[when]
+
+    def _enter(self) -> tuple[Ints, Ints]:
+        """Write the reports. Give the views that changed, and those that got a first reward."""
         values, db = self._reports.values, self._ledger.db
         self.outcomes[self._good & ~np.isnan(values).all(axis=1)] = REPEAT
         if self._settings.combine == "sum":
@@ -162,7 +186,10 @@ class Recording:
                 db.executemany(f"REPLACE INTO guardrails VALUES (?, {column - 1}, ?, ?)", rows)
             else:
                 db.executemany("REPLACE INTO rewards VALUES (?, ?, ?)", rows)
-                self._count(views[old != new], np.isnan(old[old != new]))
+                first = views[np.isnan(old)]
+                self._ledger.counts.revised += int((old != new).sum()) - len(first)
+        changed = [views[old != new] for views, old, new, _ in columns]
+        return np.unique(np.concatenate(changed)), first
 
     def _combined(self, column: int) -> tuple[Ints, Floats, Floats, Floats]:
         """The views to write for the reward (0) or a guardrail, their old and new values, and the
@@ -218,20 +245,22 @@ class Recording:
         values[cells["place"]], times[cells["place"]] = cells["value"], cells["time"]
         return values, times
 
-    def _count(self, views: Ints, first: Bools) -> None:
-        """Count the rewards of these sorted views, of which some are their view's `first`."""
-        ledger, counts, reports = self._ledger, self._ledger.counts, []
-        for batch, rows in batches_of(ledger, "first_view", views):
-            count, changed = int(first[rows].sum()), rows.stop - rows.start
+    def _count(self, views: Ints, first: Ints) -> int:
+        """Count the reports of these sorted views, of which some have their `first` reward. The
+        result is that of `settling.note_delays`."""
+        ledger, counts = self._ledger, self._ledger.counts
+        batches = batches_of(ledger, "first_view", views)
+        reports = [(batch, rows.stop - rows.start) for batch, rows in batches]
+        counts.recorded += len(first)
+        heard = settling.note_delays(ledger, self._settings.wait, reports)
+        for batch, changed in reports:
+            start, stop = first.searchsorted((batch.first_view, batch.first_view + batch.views))
             update = "UPDATE batches SET reported = reported + ? WHERE first_view = ?"
-            ledger.db.execute(update, (count, batch.first_view))
-            reports.append((batch, changed))
-            counts.recorded += count
-            counts.revised += changed - count
+            ledger.db.execute(update, (count := int(stop - start), batch.first_view))
             if batch.settled:
                 counts.silent -= count
                 counts.late += changed
-        settling.note_delays(ledger, self._settings.wait, reports)
+        return heard
 
     def _named(self, row: int) -> str:
         reports = self._reports

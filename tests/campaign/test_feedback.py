@@ -148,3 +148,113 @@ def test_a_clock_that_was_once_ahead_does_not_stop_the_settling(start, users, cl
     campaign.record(clicks(campaign.assign(users(300))).query("reward > 0"))
     clock.hours = 25
     assert campaign.status()["settled"] == 301
+
+
+@pytest.mark.parametrize("size", [5, 600])
+def test_a_batch_waits_for_its_guardrails(start, users, clock, size):
+    campaign = start(guardrail=["hate", "spam"])
+    shown = campaign.assign(users(size)).assign(reward=1, hate=0, spam=0)
+    campaign.record(shown[:1].assign(reward=None, hate=None, spam=None, seen=0))
+    campaign.record(shown[1:].drop(columns="spam"))
+    campaign.record(shown[2:])
+    assert campaign.status()["settled"] == 0
+    campaign.record(shown[1:2])
+    assert campaign.status()["settled"] == size
+
+
+def test_guardrails_that_miss_the_wait_are_late_and_lengthen_it(start, users, clock):
+    campaign = start(guardrail=["hate"])
+    shown = campaign.assign(users(600))
+    campaign.record(shown[10:].assign(reward=1))
+    clock.hours = 25
+    campaign.learn()
+    clock.hours = 48
+    assert campaign.record(shown[:50].assign(reward=1, hate=1)).late == 50
+    status = campaign.status()
+    assert (status["recorded"], status["silent"], status["wait"] > 48 * 3600) == (600, 0, True)
+
+
+@pytest.mark.parametrize("combine", ["max", "sum", "last"])
+def test_batches_get_the_whole_wait_once_even_rare_rewards_come_as_revisions(start, users, clock, combine):
+    """Each view reports 0 at once, and under 1% report a purchase two days later."""
+    campaign, purchases = start(combine=combine, wait="71h"), []
+    for day in range(5):
+        clock.hours = 24 * day
+        shown = campaign.assign(users(600))
+        campaign.record(shown.assign(reward=0))
+        purchases.append(shown[:3].assign(reward=1))
+        if day >= 2:
+            campaign.record(purchases[day - 2])
+    assert campaign.status()["settled"] == 1_800
+
+
+@pytest.mark.parametrize("forgotten", [[0], [1, 2]])
+def test_a_forgotten_file_changes_neither_the_wait_nor_what_has_settled(
+    start, users, clicks, clock, forgotten
+):
+    campaign, files = start(), []
+    for day in range(6):
+        files.append(clicks(campaign.assign(users(300))).query("reward > 0"))
+        campaign.record(files[day][: 10 if day in forgotten else None])
+        clock.hours += 24.1
+    campaign.learn()
+    assert campaign.record(pd.concat(files[day] for day in forgotten)).late > 50
+    status = campaign.status()
+    assert (status["settled"], status["wait"]) == (1800, 24 * 3600)
+
+
+def test_the_wait_grows_when_every_file_begins_to_come_late(start, users, clicks, clock):
+    campaign, files = start(), []
+    for day in range(6):
+        files.append(clicks(campaign.assign(users(300))).query("reward > 0"))
+        campaign.record(files[day][: None if day < 3 else 0])
+        clock.hours += 24.1
+    campaign.learn()
+    campaign.record(pd.concat(files))
+    status = campaign.status()
+    assert (status["settled"], status["wait"] > 72 * 3600) == (1200, True)
+
+
+def test_the_wait_grows_to_two_weeks_at_most(start, users, clock):
+    campaign = start()
+    shown = campaign.assign(users(200))
+    clock.hours = 13.5 * 24
+    campaign.record(shown.assign(reward=1))
+    assert campaign.status()["wait"] == 14 * 86_400
+
+
+@pytest.mark.parametrize("calls", [1, 3])
+def test_a_pairs_reports_at_different_times_fill_its_views(start, users, clock, exported, calls):
+    campaign = start(cards=pd.DataFrame({"video": ["a"]}), guardrail=["hate"])
+    campaign.assign(users(1))
+    campaign.assign(pd.concat([users(1)] * 4))
+    events = pd.DataFrame({"user": 0, "video": "a", "time": clock.began + np.array([5, 6, 7])})
+    plays, complaints = events.assign(reward=[1, 1, 3]), events[:2].assign(reward=None, hate=1)
+    for rows in np.split(np.arange(3), calls):
+        campaign.record(plays.iloc[rows])
+    assert campaign.record(pd.concat([complaints] * 2)).recorded == 2
+    assert campaign.record(pd.concat([plays, complaints])[::-1]).repeats == 5
+    views = exported(campaign).fillna(0)
+    assert views.reward.tolist() == [0, 0, 3, 1, 1]
+    assert views["guardrail:hate"].tolist() == [0, 0, 0, 1, 1]
+    assert campaign.record(plays.assign(reward=1, time=plays.time + 9)).recorded == 1
+    assert exported(campaign).state[0] == "pending"
+
+
+@pytest.mark.parametrize("name", ["Seen", "Time"])
+@pytest.mark.parametrize("as_file", [True, False])
+def test_a_reward_may_be_named_seen_or_time(start, users, exported, tmp_path, name, as_file):
+    campaign = start(combine="last")
+    feedback = campaign.assign(users(4)).assign(**{name: [0, 1, 0, 1]})
+    feedback.to_csv(tmp_path / "feedback.csv", index=False)
+    campaign.record(tmp_path / "feedback.csv" if as_file else feedback, name)
+    assert exported(campaign).reward.tolist() == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize("word", ["NA", "NULL"])
+def test_a_missing_view_id_may_be_a_word(start, users, tmp_path, word):
+    campaign = start()
+    feedback = campaign.assign(users(3)).astype({"view_id": "Int64"}).assign(reward=1)
+    feedback.loc[0, "view_id"] = pd.NA
+    feedback.to_csv(tmp_path / "feedback.csv", index=False, na_rep=word)
+    assert campaign.record(tmp_path / "feedback.csv").recorded == 3

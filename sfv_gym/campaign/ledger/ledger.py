@@ -58,6 +58,7 @@ class Batch(NamedTuple):
     first_id: int
     id_step: int
     time: float
+    reported: int
     settled: int | None
 
 
