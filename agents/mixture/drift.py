@@ -14,7 +14,7 @@ _NEARBY = np.arange(-8, 9) / 100
 _LEAST_VIEWS = 250  # on each side of a change
 _DELAYS, _MOST_WAIT = 20, 20_000
 _TESTED_VIEWS = 200_000
-_EVIDENCE = 12.0  # the log Bayes factor that a change must reach: it is looked for at every review
+_EVIDENCE = 15.0  # the log Bayes factor that a change must reach: it is looked for at every review
 _SIZES = np.array([0.5, 2.0])  # the variances of a change, beside that between the cards
 _GRADES = 2  # of predicted appeal, for each standard deviation between the cards
 
