@@ -12,15 +12,25 @@ from typing import Any
 import numpy as np
 
 
-def _labels(table: Any) -> list[Any] | None:
-    """A frame's columns or a series' index. The default 0, 1, 2, … names nothing."""
+def only_numbers(labels: Any, ids: Sequence[str] | None = None) -> bool:
+    """Whether `labels` only count 0, 1, 2, …, and so name nothing.
+
+    They do name `ids` that are all among them, unless they are pandas' default, an unnamed range.
+    """
+    if any(str(label) != str(i) for i, label in enumerate(labels)):
+        return False
+    default = hasattr(labels, "step") and labels.name is None
+    return default or ids is None or not set(map(str, ids)) <= set(map(str, labels))
+
+
+def _labels(table: Any, ids: Sequence[str] | None) -> list[Any] | None:
+    """A frame's columns or a series' index, if they name anything."""
     if type(table) is np.ndarray:
         return None
     # PyArrow's `columns` are its data, so its `column_names` come first.
     names = [name for name in ("column_names", "columns") if hasattr(type(table), name)]
     found = getattr(table, names[0]) if names else _index(table)
-    labels = [] if found is None else list(found)
-    return None if labels == list(range(len(labels))) else labels
+    return None if found is None or only_numbers(found, ids) else list(found)
 
 
 def _index(table: Any) -> Any:
@@ -28,9 +38,9 @@ def _index(table: Any) -> Any:
     return None if callable(index) else index
 
 
-def column_names(table: Any) -> tuple[str, ...] | None:
+def column_names(table: Any, ids: Sequence[str] | None = None) -> tuple[str, ...] | None:
     """The names of a frame's columns or of a series' entries; None for anything unlabelled."""
-    labels = _labels(table)
+    labels = _labels(table, ids)
     return None if labels is None else tuple(map(str, labels))
 
 
@@ -44,9 +54,9 @@ def by_name(name: str, table: Any, names: Sequence[str] | None) -> Any:
     """
     if names is None:
         return table
-    if isinstance(table, list | tuple) and table and _labels(table[0]):
+    if isinstance(table, list | tuple) and table and _labels(table[0], names):
         return [by_name(name, row, names) for row in table]
-    labels = _labels(table)
+    labels = _labels(table, names)
     if labels is None:
         return table
     texts = list(map(str, labels))
@@ -84,12 +94,9 @@ def same_rows(**tables: Any) -> None:
 
 
 def rows_by_id(name: str, table: Any, ids: Sequence[str] | None) -> Any:
-    """A frame that is indexed by `ids`, with its rows in their order; anything else as it is.
-
-    An unnamed index of integers is only pandas' row numbers, and is not taken for ids.
-    """
+    """A frame that is indexed by `ids`, with its rows in their order; anything else as it is."""
     index = _index(table)
-    if ids is None or index is None or (index.name is None and index.dtype.kind in "iu"):
+    if ids is None or index is None or only_numbers(index, ids):
         return table
     texts, ids = list(map(str, index)), list(map(str, ids))
     if texts == ids or Counter(texts) != Counter(ids):
@@ -97,6 +104,11 @@ def rows_by_id(name: str, table: Any, ids: Sequence[str] | None) -> Any:
     position = {text: i for i, text in enumerate(texts)}
     if len(position) < len(texts):
         raise ValueError(f"{name} is indexed by ids that repeat, in another order than declared")
+    if index.name is None and index.dtype.kind in "iu" and only_numbers(sorted(index)):
+        raise ValueError(
+            f"The index of {name} may be ids or only row numbers. Name it with .rename_axis "
+            "if it is ids, or pass a plain array in the declared order"
+        )
     return table.iloc[[position[x] for x in ids]]
 
 

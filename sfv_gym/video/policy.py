@@ -33,9 +33,14 @@ class Policy:
 
         Returns:
             A row for each user, which sums to 1.
+
+        Raises:
+            ValueError: `allowed` is not an array. A policy has no ids to read labels by.
         """
         table = self.table[self.groups[rows]]
         if allowed is not None:
+            if not isinstance(allowed, np.ndarray):
+                raise ValueError("allowed must be a NumPy array, as problem.check_allowed gives")
             mask = allowed[rows] if allowed.ndim == 2 else allowed
             table = table * mask
             table += (table.sum(axis=1, keepdims=True) == 0) * mask

@@ -358,6 +358,8 @@ class Problem:
                 "problem explore_ids and target_ids, or pass a plain array in the cards' order"
             )
         mask = np.asarray(by_name("allowed", allowed, ids))
+        if mask.dtype == object:  # as from a frame of pandas' own booleans
+            mask = np.array(mask.tolist())
         if mask.dtype != bool or mask.shape not in ((n_cards,), (n_users, n_cards)):
             raise ValueError(
                 f"allowed must be a bool array of shape {(n_cards,)} or {(n_users, n_cards)}, "

@@ -62,7 +62,7 @@ class Recommendation:
                 f"got {self.group_sets.dtype} of shape {self.group_sets.shape}"
             )
         self.group_best: Ints = indices("best", best, cards, rows)
-        if column_names(scores) not in (None, names):
+        if column_names(scores, names) not in (None, names):
             raise ValueError(
                 "The columns of scores are not card_ids in their order, so the positions in best "
                 "are ambiguous. Reorder the columns, or use Recommendation.from_scores"

@@ -6,7 +6,7 @@ import pytest
 
 import agents
 from agents import LinTS, load
-from sfv_gym import Problem, Recommendation
+from sfv_gym import Policy, Problem, Recommendation, World
 
 RNG = np.random.default_rng(0)
 IDS = list("pqrstu")
@@ -121,3 +121,51 @@ def test_masked_values_are_refused_and_not_read_from_under_the_mask():
         taught(USERS).observe(USERS, SHOWN, np.ma.masked_greater(REWARDS, 1))
     with pytest.raises(ValueError, match="users has NaN"):
         taught(USERS).act(np.ma.masked_greater(USERS.to_numpy(), 1))
+
+
+SHUFFLED = [2, 0, 3, 1]
+NUMBERED = Problem(np.eye(4), np.eye(4), 2, k=1, explore_ids=SHUFFLED, target_ids=SHUFFLED)
+
+
+@pytest.mark.parametrize(
+    ("index", "card"),
+    [(pd.RangeIndex(4, name="video"), 0), ([0, 1, 2, 3], 0), (None, 2)],
+    ids=["named", "given", "built from an array"],
+)
+def test_ids_from_zero_are_labels_and_a_default_index_is_not(index, card):
+    first = pd.Series([True, False, False, False], index)
+    assert set(LinTS(NUMBERED, seed=0).act(USERS, allowed=first)) == {SHUFFLED.index(card)}
+    scores = pd.DataFrame([[9.0, 1, 1, 1]], columns=index)
+    assert Recommendation.from_scores(scores, NUMBERED).cards_for(0) == [str(card)]
+    cards = pd.DataFrame({"x": [9.0, 1, 1, 1]}, index).rename_axis(None if index is None else "id")
+    world = World.from_table(cards, None, pd.concat([scores] * 2), card_ids=SHUFFLED)
+    assert world.cards.argmax() == world.means([0]).argmax() == SHUFFLED.index(card)
+
+
+def test_numbers_that_are_not_the_ids_are_positions():
+    second = pd.Series(np.arange(6) == 1).rename_axis("action")
+    assert set(taught(USERS).act(USERS, allowed=second)) == {1}
+
+
+def test_cards_go_by_an_unnamed_index_of_ids_unless_it_may_be_left_from_sorting():
+    cards = pd.DataFrame({"x": [3.0, 1, 2]}, [30, 10, 20])
+    assert Problem(cards, cards, 1, target_ids=[10, 20, 30]).target_cards.T.tolist() == [[1, 2, 3]]
+    cards = cards.reset_index(drop=True).sort_values("x")
+    with pytest.raises(ValueError, match="ids or only row numbers"):
+        Problem(cards, cards, 1, target_ids=[0, 1, 2])
+
+
+def test_a_mask_of_nullable_booleans_is_read_unless_it_has_gaps():
+    mask = pd.DataFrame([[False] * 5 + [True]] * 2, columns=IDS[::-1], dtype="boolean")
+    assert not taught(USERS).act(USERS[:2], allowed=mask).any()
+    with pytest.raises(ValueError, match="must be a bool array"):
+        taught(USERS).act(USERS[:2], allowed=mask.where(mask))
+
+
+def test_a_policy_knows_no_ids_and_refuses_a_labelled_mask():
+    policy, mask = Policy(np.full((1, 6), 1 / 6), np.zeros(6, int)), CARDS.x > 0
+    for labelled in (mask, pd.DataFrame([mask] * 6)):
+        with pytest.raises(ValueError, match="check_allowed"):
+            policy.probabilities(labelled)
+        with pytest.raises(ValueError, match="check_allowed"):
+            policy.sample(RNG, labelled)

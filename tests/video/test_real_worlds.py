@@ -139,3 +139,15 @@ def test_a_k_that_covers_every_card_gives_no_lift_to_rank_on():
     env = make(replay(), k=3)
     assert np.isnan(run(env, Uniform(env.problem), steps=0).metrics["lift"])
     assert "lift" not in {*env.describe().leading, *env.describe().metrics}
+
+
+def test_a_gap_in_labelled_rows_is_named_by_its_row_before_the_shuffle():
+    features = pd.DataFrame({"town": ["x", "y"] * 30, "age": np.where(np.arange(60) == 7, None, 1)})
+    with pytest.raises(ValueError, match="features has NaN or an infinite value at row 7,"):
+        World.from_labels(features.astype({"age": float}), np.arange(60) % 2)
+
+
+def test_a_card_that_is_described_twice_is_named():
+    cards = pd.DataFrame({"video": [7, 8, 9, 9], "length": range(4)})
+    with pytest.raises(ValueError, match="more than one row for the card '9'"):
+        World.from_log(LOG, card_id="video", reward="seconds", cards=cards)

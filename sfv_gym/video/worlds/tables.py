@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from sfv_gym.core.frames import by_name, same_rows
+from sfv_gym.core.frames import by_name, column_names, only_numbers, same_rows
 from sfv_gym.core.validation import optional_seed, whole_number
 from sfv_gym.stats.arrays import MAX_FEATURES, Floats, Ints, as_cards, as_matrix
 
@@ -47,7 +47,8 @@ def read_means(means: Any, cards: object, users: object, given_ids: Names) -> tu
     own = list(map(str, means.columns)) if hasattr(means, "columns") else None
     if own is not None:
         rows = _order("users", row_labels(means), row_labels(users))
-        means = np.asarray(means)[rows][:, _order("cards", own, ids)]
+        columns = own if given_ids is None else column_names(means, ids)
+        means = np.asarray(means)[rows][:, _order("cards", columns, ids)]
     table = np.array(as_matrix("means", means), order="C")
     if given_ids is not None:
         return table, ids
@@ -72,10 +73,11 @@ def read_labels(features: Any, labels: Any, seed: int | None) -> tuple[Any, Ints
     for name, column in table.select_dtypes(exclude=["number", "bool"]).items():
         if column.nunique() > MAX_FEATURES:
             raise ValueError(f"The feature {name!r} has too many different texts to encode")
-    rows = np.arange(len(table))
+    table, rows = pd.get_dummies(table, dtype=float), np.arange(len(table))
+    as_matrix("features", table, dtype=np.float32)  # while the rows have the caller's numbers
     if seed is not None:
         np.random.default_rng(optional_seed(seed)).shuffle(rows)
-    return pd.get_dummies(table, dtype=float).iloc[rows], classes[rows], list(map(str, names))
+    return table.iloc[rows], classes[rows], list(map(str, names))
 
 
 def read_log(
@@ -102,6 +104,8 @@ def read_log(
         if len(absent := sizes.index.difference(cards.index)):
             raise ValueError(f"cards lacks {len(absent):,} cards of the log, such as {absent[0]!r}")
         cards = cards.loc[sizes.index]
+        if len(twice := cards.index[cards.index.duplicated()]):
+            raise ValueError(f"cards has more than one row for the card {twice[0]!r}")
     return list(sizes.index), cards, views.loc[sizes.index].to_numpy(), sizes.to_numpy()
 
 
@@ -112,7 +116,8 @@ def row_labels(table: object) -> list[str] | None:
 
 def own_ids(labels: Names) -> Names:
     """`labels`, if they tell the rows apart and are more than the rows' numbers."""
-    return None if labels is None or _numbered(labels) or len(set(labels)) < len(labels) else labels
+    distinct = labels is not None and len(set(labels)) == len(labels)
+    return labels if distinct and not only_numbers(labels) else None
 
 
 def _order(side: str, have: Names, want: Names) -> list[int] | slice:
@@ -121,15 +126,11 @@ def _order(side: str, have: Names, want: Names) -> list[int] | slice:
     position = {label: i for i, label in enumerate(have)}
     if len(position) == len(have) == len(want) and position.keys() == set(want):
         return [position[label] for label in want]
-    if _numbered(have) or _numbered(want):  # one side has no labels to go by
+    if only_numbers(have) or only_numbers(want):  # one side has no labels to go by
         return slice(None)
     unmatched = sorted(position.keys() ^ set(want))
     fault = f"Only one of them has {unmatched[:5]}" if unmatched else "Some labels are repeated"
     raise ValueError(f"means and {side} must have the same labels for the {side}. {fault}")
-
-
-def _numbered(labels: Sequence[str]) -> bool:
-    return all(label == str(i) for i, label in enumerate(labels))
 
 
 def _require_room(shape: tuple[int, ...]) -> None:
