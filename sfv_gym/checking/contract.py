@@ -103,7 +103,7 @@ def _fault(check: Callable[[Trial], None], trial: Trial) -> str:
         check(trial)
     except ContractError as error:
         return str(error)
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         frames = traceback.extract_tb(error.__traceback__)
         places = [
             f" (in {frame.name}, {Path(frame.filename).name} line {frame.lineno})"

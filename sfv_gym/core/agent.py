@@ -152,7 +152,7 @@ class Agent(ABC):
         """
         episode = env if isinstance(env, Episode) else Episode(env)
         last = math.inf if steps is None else episode.steps + whole_number("steps", steps, 0)
-        while not (episode.ended or self.done or episode.steps >= last):
+        while not (episode.ended or is_done(self) or episode.steps >= last):
             wanted = self.batch_size
             if episode.takes_batches and not (wanted == 1 and self.single_steps):
                 size = min(whole_number("batch_size", wanted), MAX_BATCH, last - episode.steps)
@@ -255,6 +255,13 @@ class Agent(ABC):
     def _from_record(self, record: records.Record) -> None:
         """Run the constructor with the record's options, and assign its state."""
         records.restore(self, record)
+
+
+def is_done(agent: Agent) -> bool:
+    """The agent's `done`. A method would pass for True, and end every run before it began."""
+    if callable(done := agent.done):
+        raise ValueError("done must be True or False, not a method. Put @property above it")
+    return bool(done)
 
 
 def tell(agent: Agent, feedback: Feedback) -> None:

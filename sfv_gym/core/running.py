@@ -12,7 +12,7 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from sfv_gym.core.agent import Agent, tell
+from sfv_gym.core.agent import Agent, is_done, tell
 from sfv_gym.core.delay import Feedback, joined
 from sfv_gym.core.episode import Episode
 from sfv_gym.core.validation import whole_number
@@ -128,7 +128,7 @@ def run(
     scores += [metrics] * (len(marks) - len(scores))
     curve = [{"step": mark, **score} for mark, score in zip(marks, scores, strict=True)]
     kept = History(*joined(batches)) if history else None
-    return Result(metrics, episode.steps, bool(agent.done), seconds, curve, kept, cpu_seconds)
+    return Result(metrics, episode.steps, is_done(agent), seconds, curve, kept, cpu_seconds)
 
 
 def _clocks() -> Floats:

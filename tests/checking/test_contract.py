@@ -95,6 +95,11 @@ class DoneIsAMethod(Minimal):
         return False
 
 
+class Exits(Minimal):
+    def act(self, users):
+        raise SystemExit(0)
+
+
 class CannotBeCopied(Minimal):
     def __init__(self, problem, *, seed=None):
         super().__init__(problem, seed=seed)
@@ -236,6 +241,7 @@ def test_a_community_agent_may_serve_one_environment():
         (ScalesInPlace, "one at a time", "Work on a copy"),
         (NoBatch, "one at a time", "batch_size must be"),
         (DoneIsAMethod, "one at a time", "done must be"),
+        (Exits, "start", "SystemExit"),
         (IgnoresSeed, "seeding", "self.rng"),
         (CannotBeCopied, "whole run", "deepcopy"),
         (LearnsTooLittle, "whole run", "took 5"),

@@ -197,3 +197,9 @@ def test_an_agent_that_cannot_be_copied_is_refused_at_a_checkpoint_only():
     assert run(make(), Locked).steps == 600
     with pytest.raises(CopyError, match="deepcopy failed"):
         run(make(), Locked, checkpoints=[5])
+
+
+@pytest.mark.parametrize("own_loop", [{}, {"learn": lambda self, env, steps: None}])
+def test_a_done_that_is_a_method_is_refused_and_not_taken_for_true(own_loop):
+    with pytest.raises(ValueError, match="@property"):
+        run(make(), type("Forgetful", (Uniform,), {"done": lambda self: False, **own_loop}))
