@@ -19,7 +19,7 @@ from sfv_gym.logs.assembly import assemble_linear_world, assemble_world
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.segments import segments_of
 from sfv_gym.logs.models.selection import SWEEPS, select
-from sfv_gym.logs.models.truths import effects_truth, is_table, linear_truth, table_truth
+from sfv_gym.logs.models.truths import effects_truth, filled, is_table, linear_truth, table_truth
 from sfv_gym.logs.options import Options
 from sfv_gym.logs.reading.dataset import Dataset, load_dataset
 from sfv_gym.logs.reading.inference import infer
@@ -187,7 +187,7 @@ def _fit(
         sweeps = int(np.clip(SWEEP_ROWS // len(data.views), FEWEST_SWEEPS, MOST_SWEEPS))
         effects = Effects(data, segment, chosen.link, sweeps)
         if model == "table":
-            truth = table_truth(effects)
+            truth, known = table_truth(effects), filled(data)
         else:
             truth, known = effects_truth(effects), effects.known
             trial = effects_truth(Effects(data.training, chosen.segment, chosen.link, SWEEPS), rows)

@@ -64,6 +64,12 @@ def as_cards(name: str, values: Any, columns: int | None = None, most: int = MAX
     return cards
 
 
+def thinned(count: int, step: int) -> Ints:
+    """One place at random in each `step`. A fixed stride would miss kinds that alternate."""
+    starts = np.arange(0, count, step)
+    return np.random.default_rng(0).integers(starts, np.minimum(starts + step, count))
+
+
 def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
     """Slices of `rows` rows, each small enough to work on `width` columns at once."""
     step = max(1, cells // max(1, width))

@@ -109,3 +109,11 @@ def test_a_full_table_is_adjusted_too_if_its_cards_stood_at_different_positions(
     exact = np.linalg.lstsq(design, rating, rcond=None)[0][:6]
     np.testing.assert_allclose(means - means.mean(), exact - exact.mean(), atol=0.05)
     assert means[-1] - means[0] == pytest.approx(1, abs=0.15)
+
+
+def test_a_position_or_a_day_may_be_minus_one():
+    log, truth = made_log("position")
+    log = log.assign(position=log.position - 2, day=log.pop("timestamp").dt.day % 3 - 1)
+    world = fit_world(log, **COLUMNS)
+    assert set(FitReport.of(world).context) == {"day", "position"}
+    np.testing.assert_allclose(halves(world), truth, atol=0.012)

@@ -195,6 +195,8 @@ def test_a_run_s_history_can_be_fitted():
         (lambda t: {"cards": pd.concat([t.cards, t.cards[3:4]])}, "repeated ids.*'c3'"),
         (lambda t: {"log": t.log.assign(view=["12 s", *t.log.view[1:]])}, "not a number.*'12 s'"),
         (lambda t: {"log": t.log.assign(view=["1,234", *range(3_999)])}, "ambiguous.*--decimal"),
+        (lambda t: {"log": t.log.assign(view="1,234,567")}, "needs --decimal"),
+        (lambda t: {"log": t.log.assign(view=pd.Timedelta(seconds=3))}, "duration.*seconds"),
         (lambda t: {"log": t.log.assign(view=3)}, "always 3"),
         (lambda t: {"log": t.log[:5]}, "Only 5 users"),
         (lambda t: {"users": None, "user_features": ["timestamp"]}, "changes between the rows"),

@@ -8,6 +8,8 @@ from scipy.stats import variation
 from sklearn.metrics import adjusted_rand_score
 
 from sfv_gym.logs import FitReport, fit_world
+from sfv_gym.logs.models import shrinkage
+from sfv_gym.logs.reading import dataset
 
 N_USERS, N_CARDS = 600, 200
 
@@ -270,3 +272,27 @@ def test_learned_segments_have_the_true_boundaries(segment):
     rewards = rng.normal(tastes[segment(users)[who], shown], 0.5)
     world = fit(who, shown, rewards, dict(zip("abcd", users.T, strict=True)), segments="learned")
     assert adjusted_rand_score(segment(world.users), world.model.kinds) > 0.95
+
+
+def test_a_table_that_is_mostly_predicted_is_not_called_the_logs_own():
+    rng = np.random.default_rng(0)
+    who, shown = random_pairs(rng, 2_400, 100)
+    report = FitReport.of(fit(who, shown, rng.normal(shown / 20), model="table"))
+    assert report.trust == "partly"
+    assert "fills only 4% of" in report.verdict
+
+
+def test_a_sample_of_many_cards_sees_both_kinds_where_they_alternate(monkeypatch):
+    monkeypatch.setattr(shrinkage, "MAX_FITTED", 150)
+    rng = np.random.default_rng(0)
+    who, shown = rng.integers(N_USERS, size=2_000), np.arange(2_000) % N_CARDS
+    odd = np.arange(N_CARDS + 20) % 2  # the last 20 have no view
+    world = fit(who, shown, rng.normal(odd[shown]), cards={"odd": odd})
+    np.testing.assert_allclose(card_means(world)[N_CARDS:], odd[N_CARDS:], atol=0.2)
+
+
+def test_a_sample_of_a_full_table_sees_every_card(monkeypatch):
+    monkeypatch.setattr(dataset, "MAX_SAMPLE", 1_000)
+    who, shown = np.divmod(np.arange(2_000), 20)
+    world = fit(who, shown, np.random.default_rng(0).normal(2 * (shown % 2)))
+    assert FitReport.of(world).trust == "yes"

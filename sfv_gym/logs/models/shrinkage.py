@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sfv_gym.stats.arrays import Floats
+from sfv_gym.stats.arrays import Floats, thinned
 
 MAX_FITTED = 10_000  # more estimates would hardly move the weights or the variances
 MAX_STRETCH = 1.5  # posterior standard deviations
@@ -60,7 +60,7 @@ class Shrinkage:
         item with one row, whose own effect cannot be told from the noise.
         """
         known = np.flatnonzero(precisions)
-        known = known[:: len(known) // MAX_FITTED + 1]
+        known = known[thinned(len(known), len(known) // MAX_FITTED + 1)]
         if not len(known):
             return self
         x, y = np.column_stack([items.features[known], items.added[known]]), estimates[known]

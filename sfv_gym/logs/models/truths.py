@@ -74,10 +74,13 @@ def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
 def is_table(data: Dataset) -> bool:
     """Whether nearly every user has rated nearly every card, once."""
     cells = len(data.users) * np.count_nonzero(data.card_counts)
-    if not DENSE * cells <= len(data.views) <= REPEATS * cells or cells > MAX_MEANS:
-        return False
-    filled = len(_cell_starts(data.views))
-    return bool(filled >= DENSE * cells and len(data.views) <= REPEATS * filled)
+    rows = len(data.views) / cells
+    return bool(cells <= MAX_MEANS and rows >= DENSE and filled(data) >= max(DENSE, rows / REPEATS))
+
+
+def filled(data: Dataset) -> float:
+    """The share of the pairs of a user and a viewed card that have a row."""
+    return len(_cell_starts(data.views)) / len(data.users) / int(np.count_nonzero(data.card_counts))
 
 
 def table_truth(effects: Effects) -> Truth:

@@ -12,7 +12,7 @@ from sfv_gym.logs.reading.cleaning import cap_weights, cap_wild_rewards, keep_ac
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import LogTables, by_name
 from sfv_gym.logs.reading.views import LogRows, Reading, read_views
-from sfv_gym.stats.arrays import MAX_CARDS, MAX_CELLS, Bools, Floats, Ints
+from sfv_gym.stats.arrays import MAX_CARDS, MAX_CELLS, Bools, Floats, Ints, thinned
 from sfv_gym.tables import fold
 
 N_FOLDS = 10  # as in the paper. User i is in fold i % N_FOLDS
@@ -36,7 +36,8 @@ class Dataset:
             return self
         n_users = max(int(views.users[MAX_SAMPLE]) + 1, 10 * N_FOLDS)
         rows = views[: int(np.searchsorted(views.users, np.int32(n_users)))]
-        rows = rows[:: max(len(rows) // MAX_SAMPLE, 1)]  # where a few users have very many
+        if (step := len(rows) // MAX_SAMPLE) > 1:  # a few users have very many
+            rows = rows[thinned(len(rows), step)]
         return replace(self, views=rows, users=self.users[:n_users])
 
     @cached_property

@@ -18,7 +18,8 @@ from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
 
 PART_ROWS = 32_768  # worked on at a time, so that what is worked out stays in the cache
 _FETCHED_ROWS = 4_000_000  # sorted at a time
-_UNREAD, _MOST_UNREAD = -1, 0.1  # the code of a missing time or position, and its greatest share
+_UNREAD = -(2.0**60)  # the code of a missing time or position, which no real one has
+_MOST_UNREAD = 0.1  # its greatest share
 _FETCHED = {  # each array's type and SQL
     "person": (np.int32, "person"),
     "card": (np.int32, "card"),
@@ -224,8 +225,8 @@ def _require_numbers(
             f"SELECT count(*), min(cell) FROM (SELECT {column.value} AS cell FROM {log.view}) "
             f"WHERE cell IS NOT NULL AND {number_sql('cell', decimal)} IS NULL"
         )
-        hint = "True and yes count as 1, and false and no as 0"
-        if any(map(str.isdigit, example)):
+        hint = "Give a duration in one unit, such as seconds. True and yes count as 1"
+        if set(example) <= set("-0123456789.,"):
             hint = "A number such as 1,234,567 needs --decimal"
         raise ValueError(
             f"{where} is not a number in {count:,} of its rows, as in {example[:60]!r}. Correct or "

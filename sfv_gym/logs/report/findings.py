@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from sfv_gym.logs.models.context import Influence
 from sfv_gym.logs.models.selection import HeldOut
+from sfv_gym.logs.models.truths import DENSE
 from sfv_gym.logs.reading.views import Reading
 from sfv_gym.logs.report.comparison import Resemblance
 from sfv_gym.logs.report.profiles import Profile
@@ -143,7 +144,8 @@ class Findings:
     @property
     def _doubts(self) -> list[str]:
         if self.model == "table":
-            return []
+            gaps = f"The log fills only {self.known:.0%} of its table, so use --model effects."
+            return [gaps] if self.known < DENSE else []
         if self.resemblance is None:
             return ["It has not been compared with its log: fit the log again."]
         doubts = []

@@ -32,7 +32,7 @@ class FitReport(Findings):
         n_users: The number of users in the fit.
         n_cards: The number of cards in the world.
         n_unseen: How many of those have no row in the log.
-        known: The share of the variance between cards that the log settles.
+        known: The share of the variance between cards that the log settles, or of a table's cells.
         held_out: What levels, cards and tastes each explain of held-out users' rewards.
         tried: What tastes added in each segmentation that was tried.
         context: For the columns of time and position, whether the fit `adjusted` for them.
