@@ -117,3 +117,14 @@ def test_a_position_or_a_day_may_be_minus_one():
     world = fit_world(log, **COLUMNS)
     assert set(FitReport.of(world).context) == {"day", "position"}
     np.testing.assert_allclose(halves(world), truth, atol=0.012)
+
+
+@pytest.mark.parametrize(
+    "form", ["%m/%d/%y %H:%M", "%d/%m/%y %H:%M", "%d.%m.%Y, %H:%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M"]
+)
+def test_short_years_and_dates_in_digits_are_dates(form, assert_same):
+    log = made_log("time", rows=2_000)[0]
+    log["timestamp"] = log.timestamp.dt.floor("min")
+    plain, other = (log.timestamp.dt.strftime(one) for one in ("%Y-%m-%d %H:%M", form))
+    worlds = (fit_world(log.assign(timestamp=times), **COLUMNS) for times in (plain, other))
+    assert_same(*worlds, tolerance=1e-3)

@@ -18,10 +18,11 @@ _POSITION_NAME = re.compile(
     r"((feed|list|slate|page|display|impression|card|item)_?)?(position|pos|slot)(_index|_in_feed)?"
     r"|(feed|list|slate|display)_?rank"
 )
-_SHORT_DATE = r"^(\d\d?)[./-](\d\d?)[./-](\d{4})"
+_SHORT_DATE = r"^(\d\d?)[./-](\d\d?)(?:[./-](\d{4})|[./](\d\d)\b),?"  # the year is group 3 or 4
 _DAYS = "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"
 _CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
-_FORMATS = ["%Y%m%d", *(day + clock for day in _DAYS for clock in _CLOCKS)]
+_DIGITS = "%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"
+_FORMATS = [*_DIGITS, *(day + clock for day in _DAYS for clock in _CLOCKS)]
 _FIRST_DAY, _LAST_DAY = 7_305, 47_482  # 1990 and 2100. Other dates may stand for "never"
 _FILLED = 0.99  # a column with more gaps may be filled only where the user responded
 _ROWS = 100_000  # these show whether a column changes within a user and within a card
@@ -81,12 +82,14 @@ def _date_sql(cell: str, day_first: bool) -> str:
     """SQL for the days since 1970 of a date, or of a Unix time in seconds or a finer unit."""
     number = f"try_cast({cell} AS DOUBLE)"
     unix = f"{number} / 1000 ** floor((log10(greatest({number}, 1)) - 8) / 3)"
-    orders = [r"\3-\2-\1", r"\3-\1-\2"][:: 1 if day_first else -1]
+    orders = [r"\3\4-\2-\1", r"\3\4-\1-\2"][:: 1 if day_first else -1]
     texts = [f"regexp_replace({cell}, '{_SHORT_DATE}', '{order}')" for order in orders]
+    texts = [rf"regexp_replace({x}, '^(\d\d-\d)', '20\1')" for x in texts]  # a year of two digits
     plain = f"NOT {cell} ILIKE '%m'"  # a cast would take PM for a time zone
     dates = [f"if({plain}, try_cast({x} AS TIMESTAMP), NULL)" for x in texts]
     dates += [f"try_strptime({x}, {_FORMATS})" for x in texts]
-    return f"if({number} >= 1e8, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
+    is_unix = f"{number} >= 1e8 AND {unix} / 86400 BETWEEN {_FIRST_DAY} AND {_LAST_DAY}"
+    return f"if({is_unix}, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
 
 
 def _describes_an_id(tables: LogTables, column: Column) -> bool:
