@@ -152,7 +152,8 @@ class Agent(ABC):
         """
         episode = env if isinstance(env, Episode) else Episode(env)
         last = math.inf if steps is None else episode.steps + whole_number("steps", steps, 0)
-        while not (episode.ended or is_done(self) or episode.steps >= last):
+        is_done(self)  # checked once, to keep the steps fast
+        while not (episode.ended or self.done or episode.steps >= last):
             wanted = self.batch_size
             if episode.takes_batches and not (wanted == 1 and self.single_steps):
                 size = min(whole_number("batch_size", wanted), MAX_BATCH, last - episode.steps)

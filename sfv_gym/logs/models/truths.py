@@ -75,7 +75,8 @@ def is_table(data: Dataset) -> bool:
     """Whether nearly every user has rated nearly every card, once."""
     cells = len(data.users) * np.count_nonzero(data.card_counts)
     rows = len(data.views) / cells
-    return bool(cells <= MAX_MEANS and rows >= DENSE and filled(data) >= max(DENSE, rows / REPEATS))
+    possible = DENSE <= rows <= REPEATS and cells <= MAX_MEANS
+    return bool(possible and filled(data) >= max(DENSE, rows / REPEATS))
 
 
 def filled(data: Dataset) -> float:
