@@ -109,3 +109,22 @@ def test_a_full_table_is_adjusted_too_if_its_cards_stood_at_different_positions(
     exact = np.linalg.lstsq(design, rating, rcond=None)[0][:6]
     np.testing.assert_allclose(means - means.mean(), exact - exact.mean(), atol=0.05)
     assert means[-1] - means[0] == pytest.approx(1, abs=0.15)
+
+
+def test_a_position_or_a_day_may_be_minus_one():
+    log, truth = made_log("position")
+    log = log.assign(position=log.position - 2, day=log.pop("timestamp").dt.day % 3 - 1)
+    world = fit_world(log, **COLUMNS)
+    assert set(FitReport.of(world).context) == {"day", "position"}
+    np.testing.assert_allclose(halves(world), truth, atol=0.012)
+
+
+@pytest.mark.parametrize(
+    "form", ["%m/%d/%y %H:%M", "%d/%m/%y %H:%M", "%d.%m.%Y, %H:%M", "%Y%m%d%H%M%S", "%Y%m%d%H%M"]
+)
+def test_short_years_and_dates_in_digits_are_dates(form, assert_same):
+    log = made_log("time", rows=2_000)[0]
+    log["timestamp"] = log.timestamp.dt.floor("min")
+    plain, other = (log.timestamp.dt.strftime(one) for one in ("%Y-%m-%d %H:%M", form))
+    worlds = (fit_world(log.assign(timestamp=times), **COLUMNS) for times in (plain, other))
+    assert_same(*worlds, tolerance=1e-3)
