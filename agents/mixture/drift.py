@@ -7,7 +7,7 @@ from scipy.special import logsumexp
 
 from agents.mixture.fitting import MixtureFit, fit_mixture
 from agents.mixture.users.signs import OUTLYING, Signs
-from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats, sampled
+from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats, thinned
 
 _MOMENTS = np.array([0.15, 0.3, 0.42, 0.54, 0.65, 0.75, 0.83, 0.89, 0.94, 0.97])
 _NEARBY = np.arange(-8, 9) / 100
@@ -49,7 +49,8 @@ def _evidence(fit: MixtureFit, cuts: Ints) -> Floats:
     # Users on a sharp boundary get other cards from one review to the next.
     shares = vectors[:, : model.n_segments]
     sure = shares.max(axis=1) >= np.quantile(shares.max(axis=1), 0.25) * model.audience.gate.sharp
-    tested = sampled(np.flatnonzero(weights * sure), _TESTED_VIEWS)
+    tested = np.flatnonzero(weights * sure)
+    tested = tested[thinned(len(tested), _TESTED_VIEWS)]
     spread = (vectors[-100:] @ model.appeal.means.T).var(axis=1).mean() + 1e-12
 
     def gains(features: Floats, items: Ints, rows: Ints) -> Floats:

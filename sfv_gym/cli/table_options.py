@@ -12,7 +12,8 @@ def add_reading(add: Callable[..., object]) -> None:
 
 def add_features(add: Callable[..., object]) -> None:
     for role in ("user", "card"):
-        add(f"--{role}-features", nargs="*", metavar="COL", help="default: every usable column")
+        about = "default: every usable column"
+        add(f"--{role}-features", nargs="*", action="extend", metavar="COL", help=about)
     words = "encode a column as number, log, category or tags, or skip it"
     add("--kind", nargs="+", action="extend", default=[], metavar="COL=KIND", help=words)
 

@@ -64,8 +64,9 @@ def as_cards(name: str, values: Any, columns: int | None = None, most: int = MAX
     return cards
 
 
-def thinned(count: int, step: int) -> Ints:
-    """One place at random in each `step`. A fixed stride would miss kinds that alternate."""
+def thinned(count: int, most: int) -> Ints:
+    """At most `most` places, one at random in each step. A stride misses kinds that alternate."""
+    step = count // most + 1
     starts = np.arange(0, count, step)
     return np.random.default_rng(0).integers(starts, np.minimum(starts + step, count))
 
@@ -79,13 +80,6 @@ def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:
 def user_blocks(users: int, cards: int) -> Iterator[slice]:
     """`blocks` for scoring: each reads all the cards, which only several users repay."""
     return blocks(users, cards, max(BLOCK_CELLS, 16 * cards))
-
-
-def sampled(rows: NDArray[Any], most: int) -> NDArray[Any]:
-    """At most `most` of the `rows`, in order. Every n-th would miss kinds that take turns."""
-    if len(rows) <= most:
-        return rows
-    return rows[np.sort(np.random.default_rng(0).choice(len(rows), most, replace=False))]
 
 
 def squared_norms(rows: Floats) -> Floats:

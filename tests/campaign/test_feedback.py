@@ -175,7 +175,7 @@ def test_guardrails_that_miss_the_wait_are_late_and_lengthen_it(start, users, cl
 
 
 @pytest.mark.parametrize("combine", ["max", "sum", "last"])
-def test_batches_get_the_whole_wait_once_even_rare_rewards_come_as_revisions(start, users, clock, combine):
+def test_batches_get_the_whole_wait_once_rare_rewards_are_revisions(start, users, clock, combine):
     """Each view reports 0 at once, and under 1% report a purchase two days later."""
     campaign, purchases = start(combine=combine, wait="71h"), []
     for day in range(5):

@@ -9,7 +9,7 @@ import numpy as np
 from agents.mixture.advice.adviser import Adviser
 from agents.mixture.advice.unseen import UnseenTastes
 from agents.mixture.fitting import MixtureFit
-from sfv_gym.stats.arrays import Floats, Ints, sampled
+from sfv_gym.stats.arrays import Floats, Ints, thinned
 
 _JUDGED_USERS, _JUDGED_DRAWS, _FORECAST_DRAWS = 150, 60, 100
 _CONTENDERS = 1_000  # the most cards that are drawn
@@ -42,7 +42,7 @@ def valid_shares(adviser: Adviser, users: Floats, caution: float, unseen: Unseen
     The draws are `caution` times as wide, and each user also has `unseen` tastes.
     """
     model, goal, rng = adviser.model, adviser.goal, np.random.default_rng(1)
-    answers = adviser.answers(sampled(users, _JUDGED_USERS))
+    answers = adviser.answers(users[thinned(len(users), _JUDGED_USERS)])
     counts, n = np.bincount(answers.groups), model.n_segments
     sets = adviser.sets(answers)
     hopes = answers.vectors @ adviser.appeal.means.T + 2 * np.sqrt(

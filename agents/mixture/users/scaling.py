@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from sfv_gym.stats.arrays import Floats, sampled
+from sfv_gym.stats.arrays import Floats, thinned
 
 _SAMPLE = 4_000
 _WILD = 5.0  # standard deviations
@@ -30,7 +30,7 @@ class Scaling:
 
     @classmethod
     def of(cls, users: Floats) -> Scaling:
-        sample = sampled(users, _SAMPLE)
+        sample = users[thinned(len(users), _SAMPLE)]
         lower, median, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=0)
         width = (upper - lower) / 2 * (sample.std(axis=0) > _LONG_TAIL * (upper - lower))
         constant = np.ptp(sample, axis=0) <= 1e-9 * np.abs(median)

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.linalg import block_diag
 
 from agents.mixture.cards.shrinkage import ADDITIVE, KERNEL, LINEAR
-from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows, sampled, squared_distances
+from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows, squared_distances, thinned
 
 _SAMPLE = 2_000
 _MOST_AXES = 64  # the principal components that are kept of a wide embedding
@@ -53,7 +53,7 @@ class Tastes:
     @classmethod
     def of(cls, users: Floats, stretch: Floats, most: int) -> Tastes:
         """With about `most` kernel features. `stretch` is the root of the users' metric."""
-        users = sampled(users, _SAMPLE)
+        users = users[thinned(len(users), _SAMPLE)]
         sizes, turn = _components((users - users.mean(axis=0)) @ stretch, _MOST_AXES)
         if not len(sizes):
             return cls.none(len(stretch))

@@ -60,7 +60,7 @@ class Shrinkage:
         item with one row, whose own effect cannot be told from the noise.
         """
         known = np.flatnonzero(precisions)
-        known = known[thinned(len(known), len(known) // MAX_FITTED + 1)]
+        known = known[thinned(len(known), MAX_FITTED)]
         if not len(known):
             return self
         x, y = np.column_stack([items.features[known], items.added[known]]), estimates[known]

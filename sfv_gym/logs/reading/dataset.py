@@ -36,8 +36,8 @@ class Dataset:
             return self
         n_users = max(int(views.users[MAX_SAMPLE]) + 1, 10 * N_FOLDS)
         rows = views[: int(np.searchsorted(views.users, np.int32(n_users)))]
-        if (step := len(rows) // MAX_SAMPLE) > 1:  # a few users have very many
-            rows = rows[thinned(len(rows), step)]
+        if len(rows) >= 2 * MAX_SAMPLE:  # a few users have very many
+            rows = rows[thinned(len(rows), 2 * MAX_SAMPLE)]
         return replace(self, views=rows, users=self.users[:n_users])
 
     @cached_property
