@@ -10,6 +10,7 @@ import numpy as np
 
 Feedback = tuple[Any, Any, Any]  # observations, actions and rewards, as batches
 COLUMNS = ("users", "actions", "rewards")
+_FORMS = (tuple, dict, np.ndarray)
 
 
 def late_feedback(info: Any) -> Feedback | None:
@@ -22,17 +23,18 @@ def late_feedback(info: Any) -> Feedback | None:
         Their users, actions and rewards as arrays, which may be empty. It is None where nothing
         comes late, and the step's reward belongs to its own user and action.
     """
+    return joined(map(_columns, parts)) if (parts := _parts(info)) else None
+
+
+def _parts(info: Any) -> list[Any]:
+    """After a same-step autoreset, the last step's feedback is in its `final_info`."""
     if isinstance(info, list):  # from Gymnasium's `DictInfoToList`
-        parts = [one["feedback"] for one in info if "feedback" in one]
-    elif isinstance(info, dict) and isinstance(found := info.get("feedback"), _FORMS):
-        # Gymnasium's own vector environments have an entry, or None, for each episode.
-        parts = [x for x in found if x is not None] if isinstance(found, np.ndarray) else [found]
-    else:
-        return None
-    return joined(map(_columns, parts)) if parts else None
-
-
-_FORMS = (tuple, dict, np.ndarray)
+        return [part for one in info for part in _parts(one)]
+    if not (isinstance(info, dict) and isinstance(found := info.get("feedback"), _FORMS)):
+        return []
+    # Gymnasium's own vector environments have an entry, or None, for each episode.
+    parts = [x for x in found if x is not None] if isinstance(found, np.ndarray) else [found]
+    return _parts(info.get("final_info")) + parts
 
 
 def _columns(part: Any) -> Any:

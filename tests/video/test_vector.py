@@ -133,3 +133,13 @@ def test_an_agent_is_scored_in_the_episodes_that_it_played():
     expected = single.evaluate(agent)
     expected |= {name: 3 * expected[name] for name in ("samples", "exploration_regret")}
     assert vector.evaluate(agent) == pytest.approx(expected)
+
+
+def test_a_same_step_autoreset_loses_no_late_feedback():
+    def delivered(mode):
+        options = {"vector_kwargs": {"autoreset_mode": mode}, "budget": 20, "delay": 5}
+        envs = gym.make_vec("SFVTransductive-v0", 2, vectorization_mode="sync", **options)
+        envs.reset(seed=0)
+        return np.concatenate([late_feedback(envs.step([0, 1])[4])[2] for _ in range(20)]).tolist()
+
+    assert delivered(AutoresetMode.SAME_STEP) == delivered(AutoresetMode.NEXT_STEP)
