@@ -123,6 +123,11 @@ class SegmentMixture(CardAgent):
             return f"Done: it is sure enough of at least {self._stop_at:.0%} of users. {share}"
         return f"Not done: it is not yet sure of {self._stop_at:.0%} of users. {share}"
 
+    @property
+    def changed_in(self) -> int | None:
+        """The period of the earliest view that it still uses, if tastes have changed."""
+        return int(self._views().contexts[0, 2]) if self._forgotten else None
+
     def observe(
         self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
     ) -> None:
@@ -239,8 +244,10 @@ class SegmentMixture(CardAgent):
             )
             self._latest, self._recorded = None, self._recorded + n
             self._sampler.in_bulk = info is not None and n >= _BULK / 2
-        if n >= max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)):
-            self._next_review = self.samples
+        # Periods come from a live feed, where a change must not wait long to be noticed.
+        enough = int(max(_BULK, GROWTH * min(self.samples, KEPT_VIEWS)))
+        if n >= enough or (info and "period" in info):
+            self._next_review = min(self._next_review, self.samples + enough)
 
     def _record_call(self, users: Floats, shown: Ints, rewards: Floats, info: Info) -> None:
         self._record(users, shown, rewards, info if isinstance(info, dict) else {})

@@ -35,7 +35,8 @@ def since_change(fit: MixtureFit, pending: int) -> MixtureFit:
             return fit
         first = int(cuts[evidence.argmax()])
         moments = (first + 0.5) / n + _NEARBY
-    later = fit_mixture(fit.model.of_views(np.arange(first, n)), fit.views[first:])
+    # The later views are fitted as new ones, since one step would not undo the earlier ones' pull.
+    later = fit_mixture(fit.model.of_views(np.arange(0)), fit.views[first:])
     return later if later and later.squares.sum() < fit.squares[first:].sum() else fit
 
 

@@ -46,10 +46,11 @@ def caught_up(
 
     if (fit := staged(len(views))) is None:
         return model, views, 0
-    fit = since_change(fit, pending)
-    if first := len(views) - len(fit.views):
-        fit = revised(fit, most)
-    model = fit.model
+    later = since_change(fit, pending)
+    first = len(views) - len(later.views)
+    if first and not revise:  # a new kind of user looks like a change until it is described
+        return caught_up(fit.model, views, catalogue, most, True, pending)
+    model = (revised(later, most) if first else fit).model
     if revise and catalogue.embedding:
         part, n = model.parts[0], model.n_segments
         catalogue.reduce(part.posterior.grams[:, :n, :n], part.sums[:, :n], part.appeal)

@@ -18,9 +18,9 @@ from agents.mixture.users.signs import OUTLYING, Signs
 from agents.mixture.users.tastes import Tastes
 from agents.mixture.users.vectors import GateInputs, UserModel
 from agents.mixture.views import ViewHistory
-from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.arrays import Bools, Floats, Ints, thinned
 
-_LATEST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
+_MOST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
 _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
 _LEAST_VIEWS = 100
 _GATE_INPUTS = 48
@@ -49,10 +49,11 @@ def revised(fit: MixtureFit, most: int) -> MixtureFit:
 
 
 def _telling(fit: MixtureFit) -> tuple[Ints, Floats, Floats]:
-    """The latest views of the cards shown most, with the first part's values and weights."""
+    """Some views of the cards shown most, with the first part's values and weights."""
     shown, first = fit.views.shown, fit.model.parts[0]
     popular = np.argsort(-np.bincount(shown), kind="stable")[:_POPULAR_CARDS]
-    rows = np.flatnonzero(np.isin(shown, popular) & (fit.weights[0] > 0))[-_LATEST_VIEWS:]
+    rows = np.flatnonzero(np.isin(shown, popular) & (fit.weights[0] > 0))
+    rows = rows[thinned(len(rows), _MOST_VIEWS)]
     # A card that parts the users looks noisy until its tastes are found.
     values, noise = fit.values[0, rows], first.noise[shown[rows]]
     weights = fit.weights[0, rows] * noise / noise.mean()

@@ -53,6 +53,7 @@ class Mark:
     reopenings: int = 0
     settled: int = 0
     late: int = 0
+    since: int = 0  # the period in which tastes last changed, which a new agent might not notice
     extremes: list[float] = field(default_factory=list)  # of the rewards that it has seen
     spread: float = 0.0  # the standard deviation of the latest
     allowance: dict[str, float] = field(default_factory=dict)  # a `loss_limit.Allowance`
@@ -175,11 +176,11 @@ class CampaignLearner:
                 return model
             self._model, anew = None, model is None
             views = ledger.settled_views(max(0 if anew else old.settled, counts.settled - WINDOW))
-            lessons = [_lesson(views, counts, self._settings.silence)]
+            lessons = [_lesson(views, counts, self._settings.silence, old.since)]
             if model:
                 model.mark = replace(mark, late=old.late, extremes=old.extremes, spread=old.spread)
             else:
-                room = min(counts.earlier, max(WINDOW - counts.settled, 0))
+                room = min(counts.earlier, max(WINDOW - counts.settled, 0)) * (not old.since)
                 lessons.insert(0, (*ledger.earlier_log(room), None))
                 model = self._untaught(ledger, replace(mark, late=counts.late), lessons)
             allowance = loss_limit.allowance(ledger, self._settings)
@@ -189,7 +190,8 @@ class CampaignLearner:
             model.teach(lesson, anew=anew)
         model.warm_up()
         file = f"agent-{uuid.uuid4().hex}.npz"
-        model.mark = replace(model.mark, file=file, allowance=asdict(allowance))
+        since = getattr(model.agent, "changed_in", None) or old.since
+        model.mark = replace(model.mark, file=file, since=since, allowance=asdict(allowance))
         try:
             self._save(model, old)
         except OSError as error:  # the ledger has all that matters
@@ -265,11 +267,12 @@ def _tamed(features: Floats) -> Floats:
     return np.asarray(features - beyond + np.sign(beyond) * _REACH * np.log1p(abs(beyond) / _REACH))
 
 
-def _lesson(views: Views, counts: Counts, silence: str) -> Lesson:
-    rewards = views.outcomes(silence)
-    rows = views.seen & ~np.isnan(rewards) & ~counts.holds_out(views.records["person"])
-    records = views.records[rows]
+def _lesson(views: Views, counts: Counts, silence: str, since: int = 0) -> Lesson:
+    rewards, records = views.outcomes(silence), views.records
     # A period is an hour. The first batches are apart anyway, as when a week is replayed at once.
     period = (records["time"] // _HOUR * 1_000 + 4 * np.log2(records["batch"])).astype(np.int64)
-    info = {"period": period, "position": records["position"].astype(np.int64)}
-    return views.users.features[rows], records["card"], rewards[rows], info
+    rows = (
+        views.seen & ~np.isnan(rewards) & ~counts.holds_out(records["person"]) & (period >= since)
+    )
+    info = {"period": period[rows], "position": records["position"][rows].astype(np.int64)}
+    return views.users.features[rows], records["card"][rows], rewards[rows], info

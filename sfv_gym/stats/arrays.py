@@ -66,9 +66,8 @@ def as_cards(name: str, values: Any, columns: int | None = None, most: int = MAX
 
 def thinned(count: int, most: int) -> Ints:
     """At most `most` places, one at random in each step. A stride misses kinds that alternate."""
-    step = count // most + 1
-    starts = np.arange(0, count, step)
-    return np.random.default_rng(0).integers(starts, np.minimum(starts + step, count))
+    edges = np.linspace(0, count, min(count, most) + 1).round().astype(np.intp)
+    return np.random.default_rng(0).integers(edges[:-1], edges[1:])
 
 
 def blocks(rows: int, width: int, cells: int = BLOCK_CELLS) -> Iterator[slice]:

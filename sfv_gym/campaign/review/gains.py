@@ -12,7 +12,9 @@ from sfv_gym.campaign.ranking import rank
 from sfv_gym.campaign.review.lift import Contrast, Evidence, Lift, Served
 from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Views
-from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.arrays import Bools, Floats, Ints
+
+_DUE = 50  # rewards, whose absence is no bad luck
 
 
 class CampaignGains:
@@ -24,6 +26,7 @@ class CampaignGains:
     Attributes:
         top: The best cards today for each of those views, by the ledger's numbers.
         guardrails: For each its lifts over a random card and over the incumbent.
+        n_outage: The views that the lift leaves out, as their batches have no reward at all.
         changed: The lifts, in words, that leave out earlier views since the latest disagree.
     """
 
@@ -41,7 +44,9 @@ class CampaignGains:
         self._random = self._live[self._records["card"]] / allowed
 
         rewards = views.outcomes(settings.silence)
-        self.served, self.evidence = Served(views, rewards), Evidence(first, rewards[on_top])
+        outage = _outage(views.records["batch"], rewards)
+        self.served, self.n_outage = Served(views, rewards), int(outage.sum())
+        self.evidence = Evidence(first, np.where(outage, np.nan, rewards)[on_top])
         self.earned = self.served.over_random().lift()
         self.earned_over_incumbent = self.served.over_incumbent().lift()
         self.changed: list[str] = []
@@ -90,6 +95,16 @@ class CampaignGains:
 
     def _weights(self, cards: Ints) -> Floats:
         return np.asarray((self._records["card"] == cards) / self._records["probability"])
+
+
+def _outage(batches: Ints, rewards: Floats) -> Bools:
+    """The views of those runs of batches that earn nothing at all, where many rewards were due."""
+    earning = np.nan_to_num(rewards) != 0
+    places = np.cumsum(np.diff(batches, prepend=batches[:1]) != 0)
+    alive = np.bincount(places, earning)[places] > 0
+    runs = np.cumsum(alive)
+    due = np.bincount(runs, ~alive & ~np.isnan(rewards)) * earning.sum() / max(len(rewards), 1)
+    return np.asarray(~alive & (due[runs] > _DUE))
 
 
 def _latest(contrast: Contrast, *, falls: bool = True) -> tuple[Lift, bool]:

@@ -138,7 +138,7 @@ class Review:
         if not len(gains.views):
             return True, (
                 "No batch has settled yet, so there is nothing to judge by. Long views report "
-                "last, so a batch counts only once no report can change it, or "
+                "last, so a batch counts only once all its views have reported, or "
                 f"{number(self._wait / 3_600)} hours after it was assigned."
             )
         tried = np.isin(self.model.live, gains.views.records["card"])
@@ -146,6 +146,8 @@ class Review:
             return self.settings.max_loss is not None, "Keep the incumbent for now."
         if lift["high"] == math.inf:
             return True, f"{more}: too few people have reliably reported on today's best cards."
+        if lift["high"] < 0 or (gains.changed and lift["low"] <= 0):
+            return True, f"{more}: the agent has yet to find what does well today."
         if len(self.model.live) == 1 or (lift["high"] < slight and tried.all()):
             return False, (
                 "More views are unlikely to pay: the recommendations gain less than "
@@ -179,6 +181,8 @@ class Review:
         } | {
             f"Reports go missing more often for {named} than for other cards. That may distort "
             "the scores, and it widens the intervals.": patchy,
+            f"Batches of {gains.n_outage:,} views have no reward at all, as in an outage, so the "
+            "lift leaves them out.": gains.n_outage,
             f"Reports have come late, so the wait has grown to {number(self._wait / 3_600)} "
             "hours.": self._wait > self.settings.wait,
             f"{counts.late:,} reports came after their view had settled, and count.": counts.late,

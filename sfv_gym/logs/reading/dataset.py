@@ -37,7 +37,7 @@ class Dataset:
         n_users = max(int(views.users[MAX_SAMPLE]) + 1, 10 * N_FOLDS)
         rows = views[: int(np.searchsorted(views.users, np.int32(n_users)))]
         if len(rows) >= 2 * MAX_SAMPLE:  # a few users have very many
-            rows = rows[thinned(len(rows), 2 * MAX_SAMPLE)]
+            rows = rows[thinned(len(rows), MAX_SAMPLE)]
         return replace(self, views=rows, users=self.users[:n_users])
 
     @cached_property

@@ -331,3 +331,14 @@ def test_to_earn_a_day_s_views_are_spread_over_the_cards_that_may_be_best():
     chances = agent.policy([[0.0]]).probabilities()[0]
     assert chances[15:].sum() > 0.99
     assert np.sort(chances)[-3] > 0.1
+
+
+@pytest.mark.parametrize(("n", "calls"), [(10_000, 6), (45_000, 1)])
+def test_users_who_come_country_by_country_are_no_change(n, calls):
+    rng, countries = np.random.default_rng(0), np.repeat([0, 1, 2], n)
+    rates, shown = expit(rng.normal(-2, 0.8, (3, 20))), rng.integers(20, size=3 * n)
+    clicks, agent = rng.random(3 * n) < rates[countries, shown], agent_for(20, 3, None)
+    for rows in np.split(np.arange(3 * n), calls):
+        agent.observe(np.eye(3)[countries[rows]], shown[rows], clicks[rows])
+    assert agent.changed_in is None
+    assert best_rate(agent, np.eye(3), rates) > 0.9 * rates.max(axis=1).mean()

@@ -1,0 +1,63 @@
+"""Campaigns whose world does not stay as it was."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+
+@pytest.fixture
+def day(clock, users):
+    """Serves a day to new people, who click each card at its rate. Gives the rate that they met."""
+    rng = np.random.default_rng(0)
+
+    def served(campaign, rates, n=3_000):
+        shown = campaign.assign(users(n).assign(user=lambda table: table.user + n * clock.hours))
+        chances = np.asarray(rates)[shown.video.astype(int)]
+        campaign.record(shown.assign(reward=1 * (rng.random(n) < chances)))
+        clock.hours += 24
+        return chances.mean()
+
+    return served
+
+
+def catalogue(n):
+    return pd.DataFrame({"video": range(n)})
+
+
+def test_a_new_catalogue_does_not_bring_back_a_card_that_went_stale(start, day):
+    campaign = start(cards=catalogue(20), agent="SegmentMixture", aim="earn")
+    for best in [0.5] * 5 + [0.03] * 5:
+        day(campaign, [best, 0.25] + [0.1] * 18, 6_000)
+    for n in (21, 22, 23):
+        campaign.set_cards(catalogue(n))
+        assert day(campaign, [0.03, 0.25] + [0.1] * 21, 6_000) > 0.18
+
+
+@pytest.mark.parametrize("aim", ["learn", "earn"])
+def test_live_views_overrule_an_earlier_log_that_was_biased(start, users, day, aim):
+    rng = np.random.default_rng(1)
+    cards = rng.integers(10, size=100_000)
+    clicks = rng.random(100_000) < np.where(cards < 3, 0.4, 0.07)
+    log = pd.DataFrame({"user": rng.integers(60, size=100_000), "video": cards, "y": 1 * clicks})
+    campaign = start(cards=catalogue(10), agent="SegmentMixture", aim=aim, log=log, reward="y")
+    for _ in range(7):
+        day(campaign, [0.17] * 9 + [0.3])
+    assert campaign.recommend(users(1)).video[0] == 9
+
+
+def test_a_loss_to_a_random_card_is_a_reason_to_go_on(start, day):
+    campaign = start(cards=catalogue(6))
+    for best in [0.9] * 6 + [0.02]:
+        day(campaign, [best] + [0.4] * 5)
+    status = campaign.status()
+    assert status["lift"]["high"] < 0
+    assert status["more_views_help"]
+
+
+def test_an_outage_is_left_out_of_the_lift_and_named(start, day):
+    campaign, rates = start(cards=catalogue(6)), np.array([0.7] + [0.1] * 5)
+    for share in (1, 1, 1, 0):
+        day(campaign, share * rates)
+    status = campaign.status()
+    assert status["lift"]["low"] < 0.5 < status["lift"]["high"] < 0.6
+    assert "3,000 views have no reward" in status["advice"]
