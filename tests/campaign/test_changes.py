@@ -26,11 +26,11 @@ def catalogue(n):
 
 def test_a_new_catalogue_does_not_bring_back_a_card_that_went_stale(start, day):
     campaign = start(cards=catalogue(20), agent="SegmentMixture", aim="earn")
-    for best in [0.5] * 5 + [0.03] * 5:
+    for best in [0.5] * 5 + [0.03] * 4:
         day(campaign, [best, 0.25] + [0.1] * 18, 6_000)
-    for n in (21, 22, 23):
+    for n in range(21, 25):
         campaign.set_cards(catalogue(n))
-        assert day(campaign, [0.03, 0.25] + [0.1] * 21, 6_000) > 0.18
+        assert day(campaign, [0.03, 0.25] + [0.1] * 22, 6_000) > 0.18
 
 
 @pytest.mark.parametrize("aim", ["learn", "earn"])
