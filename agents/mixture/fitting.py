@@ -62,6 +62,17 @@ class MixtureFit:
         return (self.views.rewards - self.expected) ** 2
 
     @property
+    def surprises(self) -> Floats:
+        """Each view's held-out negative log-likelihood, for Laplace noise that follows the link.
+
+        Squares would be decided by a few long views, and could not tell whether noise multiplies.
+        """
+        family, expected = self.model.family, self.expected
+        scales = family.slope(expected / family.scale)
+        errors = np.abs(self.views.rewards - expected) / scales + LEAST_NOISE * family.scale
+        return np.asarray(errors / errors.mean() + np.log(errors.mean() * scales))
+
+    @property
     def second_part(self) -> float:
         """How much more the cards differ in any later parts than in the first."""
         first, *second = (self.held_out - self.levels).std(axis=1)
@@ -105,7 +116,7 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
                 best = min(best, fitted(family), key=lambda fit: fit.second_part)
         elif len(views) >= _VIEWS_FOR_LINK:
             other = fitted(family)
-            gains = (best.squares - other.squares) / (best.squares + other.squares).mean()
+            gains = cap_outliers(best.surprises - other.surprises)
             # Heavy tails make this comparison noisy, so a less likely link must win clearly.
             if gains.sum() > max(_LINK_MARGIN, 3 * float(np.linalg.norm(gains))):
                 best = other

@@ -547,3 +547,14 @@ def test_cards_that_are_always_skipped_do_not_sink_without_limit():
         agent.observe(np.zeros((200, 3)), shown[rows], rewards[rows])
     scores = agent.recommend(np.zeros((1, 3))).scores[0]
     assert 1e-3 < scores[:2].min() <= scores[:2].max() < 0.1
+
+
+@pytest.mark.parametrize("multiplies", [False, True])
+def test_skewed_noise_gets_a_logarithm_only_if_it_multiplies(multiplies):
+    for seed in range(4):
+        rng = np.random.default_rng(seed)
+        users, shown = rng.uniform(-1, 1, (3_000, 3)), rng.integers(40, size=3_000)
+        means, noise = 0.3 * np.exp(0.5 * OWN[shown]), rng.lognormal(-0.5, 1, 3_000)
+        agent = SegmentMixture(Problem(CARDS, CARDS, 3), seed=0)
+        agent.observe(users, shown, means * noise if multiplies else means + 0.15 * noise)
+        assert agent._model.family.linear != multiplies
