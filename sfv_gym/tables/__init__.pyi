@@ -16,4 +16,3 @@ from .schema import Schema as Schema
 from .sources import Encoding as Encoding
 from .sources import Source as Source
 from .writing import csv_bytes as csv_bytes
-from .writing import write_csv as write_csv

@@ -26,7 +26,7 @@ _AS_SPACES = str.maketrans(dict.fromkeys(NO_BREAK_SPACES, " "))
 # Every kind of space, and the unseen characters that come with pasted text.
 PADDING = "".join(filter(str.isspace, map(chr, range(0x3001)))) + "\u200b\ufeff"
 
-_GUARD = f"^'[{PADDING}]*({FORMULA_SIGN})"  # as `write_csv` writes it
+_GUARD = f"^'[{PADDING}]*({FORMULA_SIGN})"  # as `csv_bytes` writes it
 # The 7.0 that pandas writes beside a gap, or a DECIMAL's 7.00. Three zeros may be thousands.
 _WHOLE = r"(-?\d+)[.,](?:00?|0000+)"
 # An exponent comes of rounding, unless every digit is there or it is R's short form, as in 1e+05.

@@ -28,8 +28,11 @@ _QUANTITY_NAME = re.compile(
     r"num|cnt|count|^n_|age$|level|days|month|year|duration|length|width|height|score|rating"
     r"|follow|fans|price|_ms$|_s$|sec"
 )
-_DATE = re.compile(r"(\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/. ](\d\d?|[A-Za-z]+)[-/. ]\d{4})([ T].*)?")
-_INTERVAL = re.compile(r"\(.*,.*\]|\[.*,.*\)")
+_DATE = re.compile(
+    r"(\d{4}[-/.]\d\d?[-/.]\d\d?|(\d\d?[-/. ](\d\d?|[A-Za-z]+)|[A-Za-z]+ \d\d?,)[-/. ]\d{4})"
+    r"([ T].*)?"
+)
+_NO_LIST = re.compile(r"\(.*,.*\]|\[.*,.*\)|.*[$€£¥]\d+,\d{3}.*")  # an interval, or money
 _DIGITS = re.compile(r"\d+(,\d+)*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}(,\d{3})+")
 _LIST = re.compile(r"\[.*\]|.*[,;|].*", re.DOTALL)
@@ -79,16 +82,25 @@ def judge(cells: Cells, delimiters: str, named: bool) -> tuple[str, str]:
     words = cells.texts[np.isnan(cells.numbers)]
     if not len(words) and not cells.marks & (COMMA | DOUBTFUL_COMMA):
         return _judge_numbers(cells, named)
-    digits = all(map(_DIGITS.fullmatch, cells.texts))
-    lists = any(map(_LIST.fullmatch, words)) and not any(map(_INTERVAL.fullmatch, words))
-    if _digits_are_tags(cells, delimiters) if digits else lists:
+    is_date = cells.share([_DATE.fullmatch(text) for text in cells.texts]) >= MOSTLY
+    if not is_date and _are_tags(cells, words, delimiters):
         return "tags", ""
     numeric = cells.share(~np.isnan(cells.numbers))
     if numeric >= MOSTLY or (numeric and len(words) == 1):
         return _judge_numbers(cells, named)
-    if not named and cells.share([_DATE.fullmatch(text) for text in cells.texts]) >= MOSTLY:
-        return "skip", "a date"
-    return "category", ""
+    return ("skip", "a date") if is_date and not named else ("category", "")
+
+
+def _are_tags(cells: Cells, words: Any, delimiters: str) -> bool:
+    """Whether the cells are lists. Among numbers, a remark or one odd cell does not show that."""
+    digits = np.array([bool(_DIGITS.fullmatch(text)) for text in cells.texts])
+    lists = [word for word in words if _LIST.fullmatch(word)]
+    if cells.share(digits | ~np.isnan(cells.numbers)) < MOSTLY:
+        return bool(lists) and not any(map(_NO_LIST.fullmatch, words))
+    if sum(not (_DIGITS.fullmatch(x) or any(map(str.isalpha, x))) for x in lists) > 1:
+        return True
+    plain = (digits | np.isnan(cells.numbers)).all()
+    return bool(plain) and _digits_are_tags(cells.name, cells.texts[digits], delimiters)
 
 
 def _judge_numbers(cells: Cells, named: bool) -> tuple[str, str]:
@@ -111,9 +123,9 @@ def _judge_numbers(cells: Cells, named: bool) -> tuple[str, str]:
     return ("log" if heavy else "number"), ""
 
 
-def _digits_are_tags(cells: Cells, delimiters: str) -> bool:
+def _digits_are_tags(column: str, texts: Any, delimiters: str) -> bool:
     """Whether cells such as 20,43 are lists, and not numbers with a decimal or thousands comma."""
-    parts = [text.split(",") for text in cells.texts]
+    parts = [text.split(",") for text in texts]
     lists = [part for part in parts if len(part) > 1]
     later = {tag for part in lists for tag in part[1:]}
     thousands = all(_THOUSANDS.fullmatch(",".join(part)) for part in lists)
@@ -121,7 +133,7 @@ def _digits_are_tags(cells: Cells, delimiters: str) -> bool:
         return True
     if later <= {"0", "5"}:  # no commas at all, or whole numbers and halves
         return False
-    name = fold(cells.name)
+    name = fold(column)
     if _CODE_NAME.search(name):
         return True
     if any(tag[0] == "0" and tag != "0" for tag in later):
@@ -133,7 +145,7 @@ def _digits_are_tags(cells: Cells, delimiters: str) -> bool:
         return recurring or not thousands
     if recurring and all(part[0] != part[1] for part in lists):
         raise ValueError(
-            f"Column {cells.name!r} is ambiguous: {','.join(lists[0])} may be two tags or one "
-            f"number. Say which, with --kind {cells.name}=tags or --kind {cells.name}=number"
+            f"Column {column!r} is ambiguous: {','.join(lists[0])} may be two tags or one "
+            f"number. Say which, with --kind {column}=tags or --kind {column}=number"
         )
     return False

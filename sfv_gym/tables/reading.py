@@ -204,11 +204,15 @@ class Engine:
             f"delim = '{header.delimiter}', columns = { {c.raw: 'VARCHAR' for c in columns} })"
         )
         # This also drops a header that is repeated where files were joined end to end.
-        is_header = " AND ".join(
-            f"{c.raw} IS NOT DISTINCT FROM {self._constant(c.name)}"
-            for c in [c for c in columns if c.name][-8:]
+        named = [column for column in columns if column.name]
+        title, row = self._constant([c.name for c in named]), f"[{', '.join(c.raw for c in named)}]"
+        refusal = f"the header of {label} is repeated in another order. Pass each part as a file"
+        is_data = (
+            f"CASE WHEN NOT list_contains({title}, {named[0].raw}) THEN true "
+            f"WHEN list_sort({row}) IS DISTINCT FROM list_sort({title}) THEN true "
+            f"WHEN {row} = {title} THEN false ELSE error({self._constant(refusal)}) END"
         )
-        table = Table(f"(FROM {lines} WHERE NOT ({is_header}))", label, columns, header.delimiter)
+        table = Table(f"(FROM {lines} WHERE {is_data})", label, columns, header.delimiter)
         last = text_files.last_line(text, text_files.DELIMITERS + '"')
         return self._checked_end(table, next(csv.reader([last], delimiter=header.delimiter)))
 
@@ -281,7 +285,7 @@ class Engine:
         self.rows(f"CREATE VIEW {table.view} AS FROM ({union}) WHERE CASE {filled} END")
         return table
 
-    def _constant(self, value: str) -> str:
+    def _constant(self, value: str | list[str]) -> str:
         """SQL for `value`. A view cannot take parameters, but it can read variables."""
         name = next(self._names)
         self._connection.execute(f"SET VARIABLE {name} = ?", [value])

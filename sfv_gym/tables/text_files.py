@@ -7,7 +7,6 @@ import csv
 import gzip
 import lzma
 import re
-import shutil
 import sys
 import zipfile
 import zlib
@@ -61,10 +60,13 @@ def plain_text(path: Path, label: str, encodings: Sequence[str], copy: Path) -> 
     for encoding in encodings:
         try:
             with (
-                opener(path, "rt", encoding=encoding + "-sig" * (encoding == "utf-8")) as text,
+                opener(path, "rt", encoding=encoding) as text,
                 copy.open("w", encoding="utf-8", newline="") as out,
             ):
-                shutil.copyfileobj(text, out, _CHUNK)
+                # Files that were joined end to end each bring a byte-order mark.
+                out.writelines(
+                    x.replace("\ufeff", "") for x in iter(partial(text.read, _CHUNK), "")
+                )
             if not _has(copy, "\0"):  # UTF-16 can pass for UTF-8, but for its zero bytes
                 return copy
         except UnicodeError:

@@ -16,11 +16,11 @@ from sfv_gym.tables import (
     Schema,
     as_numbers,
     canonical_ids,
+    csv_bytes,
     infer_schema,
     open_engine,
     read_table,
     text_files,
-    write_csv,
 )
 
 FRAME = pd.DataFrame({"id": ["7", "8", "9"], "town": ["Köln", "Bonn", "Genève"]})
@@ -73,7 +73,7 @@ def test_every_written_id_reads_back_as_itself():
     rng, pieces = np.random.default_rng(0), [*" '@=-+a7\t\n\u00a0\u3000\u200b", ".0"]
     ids = ["".join(rng.choice(pieces, 4)) for _ in range(3_000)]
     frame = pd.DataFrame({"id": [" @fan0", *ids], "town": "a"})
-    write_csv(frame, "t.csv")
+    Path("t.csv").write_bytes(csv_bytes(frame))
     expected = canonical_ids(frame.id).tolist()
     assert expected[0] == "@fan0"
     assert canonical_ids(read_table("t.csv", needs=["id"]).id).tolist() == expected
@@ -255,7 +255,7 @@ def test_a_table_may_be_allowed_to_have_no_rows(name, text):
 
 def test_written_text_is_no_formula_and_reads_back():
     frame = pd.DataFrame({"id": ["=1+1", "-5", "@x", "Köln"], "town": "a"})
-    write_csv([frame[:1], frame[1:]], "t.csv")
+    Path("t.csv").write_bytes(csv_bytes(frame[:1]) + csv_bytes(frame[1:], header=False))
     read = read_table("t.csv").id
     assert read.tolist() == ["'=1+1", "-5", "'@x", "Köln"]
     assert canonical_ids(read).tolist() == frame.id.tolist()
@@ -290,3 +290,14 @@ def test_a_row_of_units_is_not_taken_for_a_card(units):
 @pytest.mark.parametrize("first", ["x,long,a", "x,Unknown,c", "x,NA,c", "c99,-,c", ",s,"])
 def test_a_first_row_that_may_be_data_or_has_no_id_is_read(first):
     assert len(cells(written(f"id,length,town\n{first}\n{CARDS}"))) == 10
+
+
+@pytest.mark.parametrize("header", ["id,town", '"id","town"'])
+def test_joined_files_may_each_have_a_byte_order_mark(header):
+    assert cells(written(f"\ufeff{header}\n7,Bonn\n" * 2)) == [["7", "Bonn"]] * 2
+
+
+def test_a_header_that_is_repeated_in_another_order_is_refused():
+    assert len(cells(written(TEXT + "town,town\nid,\n,id\n"))) == 6
+    with pytest.raises(ValueError, match=r"t\.csv is repeated in another order"):
+        cells(written(TEXT + "town,id\nUlm,10\n"))

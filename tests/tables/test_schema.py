@@ -106,3 +106,20 @@ def test_a_formula_error_is_refused_in_a_category_and_harmless_in_unused_text():
     np.testing.assert_array_equal(schema.encode(titled), infer_schema(TOWNS).encode(TOWNS))
     with pytest.raises(ValueError, match="'town' holds '#REF!'"):
         schema.encode(TOWNS[:3].replace("Lyon", "#REF!"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "expected"),
+    [
+        (["Unknown, not given", *map(str, range(18, 70))], "number"),
+        (["25, 26", *map(str, range(18, 70))], "number"),
+        (["unknown", *(f"{x * 70_001:,}" for x in range(40))], "number"),
+        ([f"Jan {day}, 2022" for day in range(1, 30)], "skip"),
+        (["$20,000", "$35,000"], "category"),
+        (["1|2", "2|3", *"123" * 10], "tags"),
+        (["unknown", *["20,43", "20", "43,7", "7"] * 5], "tags"),
+    ],
+)
+def test_a_comma_does_not_make_a_list(cells, expected):
+    features = infer_schema(pd.DataFrame({"x": cells * 2}), decimal=".").features
+    assert next((feature.kind for feature in features), "skip") == expected

@@ -24,14 +24,13 @@ from sfv_gym.bench.experiment.manifest import FORMAT_VERSION, Manifest, RunRecor
 from sfv_gym.bench.experiment.sweeps import Table
 from sfv_gym.core.files import atomic_write
 from sfv_gym.core.migrations import upgrade
+from sfv_gym.tables.writing import guarded
 
 log = logging.getLogger(__name__)
 MANIFEST, JOURNAL, TABLE, REPORT = "manifest.json", "runs.jsonl", "results.csv", "report.html"
 FIGURE_FORMATS, TABLE_FORMATS = ("pdf", "svg", "png"), ("tex", "csv")
 _COMMON_FIGURES = (r"overall(-\d+)?", "sweeps", "segments")  # the rest are environments' charts
 _TABLES = r"(verdict|scores|views|pairs|leaderboard|metrics)-\d+"
-# A spreadsheet takes a cell that starts with one of these for a formula, unless a ' comes first.
-_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n", "'")
 
 
 def read_manifest(folder: Path) -> Manifest:
@@ -161,11 +160,8 @@ def _spare(path: Path) -> Path:
 
 
 def csv_bytes(rows: Iterable[Iterable[object]]) -> bytes:
-    def cell(value: object) -> object:
-        risky = isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS)
-        return f"'{value}" if risky else value
-
-    csv.writer(text := io.StringIO()).writerows(map(cell, row) for row in rows)
+    cells = ([guarded(x) if isinstance(x, str) else x for x in row] for row in rows)
+    csv.writer(text := io.StringIO()).writerows(cells)
     return text.getvalue().encode(errors="backslashreplace")
 
 
