@@ -128,3 +128,35 @@ def test_short_years_and_dates_in_digits_are_dates(form, assert_same):
     plain, other = (log.timestamp.dt.strftime(one) for one in ("%Y-%m-%d %H:%M", form))
     worlds = (fit_world(log.assign(timestamp=times), **COLUMNS) for times in (plain, other))
     assert_same(*worlds, tolerance=1e-3)
+
+
+def test_an_outcome_is_no_event():
+    log = made_log("time", rows=2_000)[0]
+    clicked_at = log.pop("timestamp").where(log.reward)
+    log = log.assign(clicked_at=clicked_at, time=30.0 * log.reward, click_timestamp=1 * log.reward)
+    assert infer_log_schema(log, **COLUMNS).event is None
+
+
+def test_the_best_named_column_is_the_time():
+    log, rng = made_log("time", rows=2_000)[0], np.random.default_rng(0)
+    log["session"] = rng.integers(10**9, 2 * 10**9, len(log))
+    loaded = log.assign(loaded_at=MONDAY + pd.to_timedelta(log.index, "s"))
+    assert infer_log_schema(loaded, **COLUMNS).time == "timestamp"
+    for table, name in (loaded, "time"), (log, "viewed_at"):
+        assert infer_log_schema(table.rename(columns={"timestamp": name}), **COLUMNS).time == name
+
+
+def test_a_few_gaps_are_allowed_wherever_they_stand():
+    log = made_log("time", rows=4_000)[0]
+    log = pd.concat([log[:200].drop(columns=["timestamp", "position"]), log[200:]])
+    for rows in (log, log[::-1]):
+        schema = infer_log_schema(rows, **COLUMNS)
+        assert schema.context == {"time": "timestamp", "position": "position"}
+
+
+def test_a_page_s_timestamp_shows_duplicates_but_not_where_it_is_empty():
+    log = made_log("time", rows=2_000)[0].assign(user=np.arange(2_000) // 8)
+    log["timestamp"] = log.groupby("user").timestamp.transform("first").where(log.user >= 5)
+    log = log.drop_duplicates()
+    reading = FitReport.of(fit_world(pd.concat([log, log[:20], log[-70:]]), **COLUMNS)).reading
+    assert reading.dropped["duplicate of another row"] == 70

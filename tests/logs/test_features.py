@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sfv_gym
-from sfv_gym.logs import FitReport, encode_cards, encode_users
+from sfv_gym.logs import FitReport, encode_cards, encode_users, infer_log_schema
 
 
 def test_choices_are_reported_and_can_be_overridden(tables):
@@ -58,3 +58,17 @@ def test_a_world_of_format_1_keeps_its_encoding_and_its_report():
     report = FitReport.of(path)
     assert (report.rows_used, len(report.segments)) == (200, 2)
     assert "fit the log again" in report.to_html()
+
+
+@pytest.mark.parametrize("user_id", ["user", None])
+@pytest.mark.parametrize("reward", ["click", "watch_s", "dwell"])
+def test_with_one_row_for_each_user_an_outcome_is_no_feature(user_id, reward):
+    rng, n = np.random.default_rng(0), 5_000
+    age, phone = rng.integers(18, 70, n), rng.integers(2, size=n)
+    card = rng.integers(8, size=n) + 2 * phone  # aimed by the phone, which is a feature
+    click = rng.random(n) < 0.05 + 0.04 * card + age / 300
+    log = pd.DataFrame({"user": range(n), "age": age, "phone": phone, "card": card})
+    log = log.assign(click=click, watch_s=click * rng.exponential(20, n))
+    log["dwell"] = rng.exponential(2, n) + log.watch_s
+    schema = infer_log_schema(log, user_id=user_id, card_id="card", reward=reward)
+    assert [*schema.users.columns] == ["age", "phone"]

@@ -5,15 +5,18 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sfv_gym.logs.reading.tables import LogTables
+from sfv_gym.logs.reading.tables import ROLES, LogTables
 from sfv_gym.tables import Column, fold
 
-_EVENT_NAME = re.compile(
-    r".*(timestamp|datetime).*|(event_?|impress(ion)?_?|log_?|unix_?)?(time|ts|t)(_[mun]?s|_utc)?"
-    r"|.*_(at|ts)|when|step|(event|impression|request|view|row)_?id"
+_VIEW = "(event|impress(ion)?|request|log|unix|shown|served)_?"
+# Names of a view's own time. They cannot be an outcome's, as `time` and `playback_position` can.
+_STAMP_NAME = re.compile(
+    rf"(({_VIEW})?(time_?stamp|date_?time|ts)|{_VIEW}(time|at))(_[mun]?s|_utc)?|when"
 )
-# Names that cannot be an outcome's, as `time` and `playback_position` can.
+_ID_NAME = re.compile(r"step|(event|impression|request|view|row)_?id")
 _CLOCK_NAME = re.compile(r"(?P<dated>timestamp|datetime|date)|day|week|hour|step")
+_TIME = re.compile(r"(time|t)(_[mun]?s|_utc)?$")
+_TIME_WORD = re.compile(r"time|date|epoch|(_|^)(at|ts|t)$")
 _POSITION_NAME = re.compile(
     r"((feed|list|slate|page|display|impression|card|item)_?)?(position|pos|slot)(_index|_in_feed)?"
     r"|(feed|list|slate|display)_?rank"
@@ -24,30 +27,38 @@ _CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 _DIGITS = "%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"
 _FORMATS = [*_DIGITS, *(day + clock for day in _DAYS for clock in _CLOCKS)]
 _FIRST_DAY, _LAST_DAY = 7_305, 47_482  # 1990 and 2100. Other dates may stand for "never"
-_FILLED = 0.99  # a column with more gaps may be filled only where the user responded
-_ROWS = 100_000  # these show whether a column changes within a user and within a card
+MOST_UNREAD = 0.1  # the greatest share of gaps in a time or a position
+_FILLED = 0.99  # with more gaps, a column of another name may be filled only on a response
+_DATED_ROWS = 1_000  # of the sample, since reading a date of any form is slow
 
 
 def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]:
     """Which of the `free` columns hold a view's `event`, `time` and `position`, if any do.
 
     With an event, two equal rows cannot be two views, and a day is too coarse for that. The time of
-    a sign-up or an upload is not that of a view.
+    a sign-up or an upload is not that of a view. Of several columns, the best named is taken.
     """
-    found: dict[str, list[tuple[bool, str]]] = {"event": [], "time": [], "position": []}
+    found: dict[str, list[tuple[tuple[bool, ...], str]]] = {"event": [], "time": [], "position": []}
     for column in free:
         name = fold(column.name)
         filled, numbers, dates, timed = _shares(tables, column)
-        dated, clock = dates >= _FILLED and not name.endswith("id"), _CLOCK_NAME.fullmatch(name)
-        event = bool(timed if dated else _EVENT_NAME.fullmatch(name))
-        if (event or dated) and _describes_an_id(tables, column):
+        if filled < 1 - MOST_UNREAD:
+            continue
+        stamp, clock = _STAMP_NAME.fullmatch(name), _CLOCK_NAME.fullmatch(name)
+        own = bool(stamp or (clock and clock["dated"]) or (dates >= _FILLED and _TIME.match(name)))
+        dated = dates * (1 if own else filled) >= _FILLED and not name.endswith("id")
+        event = bool(timed if dated else stamp or _ID_NAME.fullmatch(name))
+        # The cards of one page share their stamp, and a user may have seen only one page.
+        roles = ["card"] if own or not dated else ROLES
+        if (event or dated) and any(_describes(tables, role, column) for role in roles):
             event = dated = False
+        rank = not own, numbers > 0.5 and not (clock or _TIME_WORD.search(name)), not timed
         if event:
-            found["event"].append((False, column.name))
-        if dated or (clock and (filled if clock["dated"] else numbers) >= _FILLED):
-            found["time"].append((not timed, column.name))
-        if _POSITION_NAME.fullmatch(name) and filled >= _FILLED:
-            found["position"].append((False, column.name))
+            found["event"].append((rank, column.name))
+        if dated or (clock and (own or numbers >= _FILLED)):
+            found["time"].append((rank, column.name))
+        if _POSITION_NAME.fullmatch(name):
+            found["position"].append(((), column.name))
     return {role: min(own, key=lambda x: x[0])[1] if own else None for role, own in found.items()}
 
 
@@ -57,24 +68,25 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
     number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
     if role == "position":
         return f"if({cell} IS NULL, NULL, coalesce({number}, -2 - hash({cell}) % 1e6))::FLOAT"
-    (_, numbers, dates, _), day_first = _shares(tables, column), True
+    _, numbers, dates, _ = _shares(tables, column)
     if numbers > 0.5 and dates < _FILLED * numbers:  # a count of days, steps or seconds
         return f"{number}::FLOAT"
-    if tables.engine.rows(f"FROM {tables.head} WHERE regexp_matches({cell}, '{_SHORT_DATE}')"):
-        # The day is the number that passes 12 or, if neither does, the one with more values.
-        parts = (f"try_cast(regexp_extract({cell}, '{_SHORT_DATE}', {i}) AS INT)" for i in (1, 2))
-        first, second = (f"(max({one}) > 12, count(DISTINCT {one}))" for one in parts)
-        [(day_first,)] = tables.engine.rows(f"SELECT {first} >= {second} FROM {tables.log.view}")
-    return f"({_date_sql(cell, day_first)})::FLOAT"
+    # The day is the number that passes 12 or, if neither does, the one with more values.
+    parts = (f"try_cast(regexp_extract({cell}, '{_SHORT_DATE}', {i}) AS INT)" for i in (1, 2))
+    first, second = (f"(max({one}) > 12, count(DISTINCT {one}))" for one in parts)
+    [(day_first,)] = tables.engine.rows(f"SELECT {first} >= {second} FROM {tables.sample}")
+    return f"({_date_sql(cell, day_first is not False)})::FLOAT"
 
 
 def _shares(tables: LogTables, column: Column) -> tuple[Any, ...]:
-    """The shares of the first cells that are filled, numbers and dates, and if any has an hour."""
+    """The share of filled cells, of numbers and of dates among those, and if any has an hour."""
+    cells = f"(SELECT {column.value} AS cell FROM {tables.sample})"
     return tables.engine.rows(
-        "SELECT count(cell) / count(*), count(try_cast(cell AS DOUBLE)) / count(*), "
+        f"SELECT (SELECT count(cell) / count(*) FROM {cells}), "
+        "count(try_cast(cell AS DOUBLE)) / count(*), "
         f"count(*) FILTER (day BETWEEN {_FIRST_DAY} AND {_LAST_DAY}) / count(*), "
-        "bool_or(day % 1 > 0) FROM "
-        f"(SELECT {column.value} AS cell, {_date_sql('cell', True)} AS day FROM {tables.head})"
+        f"bool_or(day % 1 > 0) FROM (SELECT cell, {_date_sql('cell', True)} AS day "
+        f"FROM (FROM {cells} WHERE cell IS NOT NULL LIMIT {_DATED_ROWS}))"
     )[0]
 
 
@@ -92,16 +104,14 @@ def _date_sql(cell: str, day_first: bool) -> str:
     return f"if({is_unix}, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
 
 
-def _describes_an_id(tables: LogTables, column: Column) -> bool:
-    """Whether a user or a card has several rows, and each always has the same cell."""
+def _describes(tables: LogTables, role: str, column: Column) -> bool:
+    """Whether a user, or a card, has several rows, and each always has the same cell."""
     user, card = (key.text for key in tables.keys.values())
-    cells = (
-        f"SELECT DISTINCT {user} AS person, {card} AS card, {column.value} AS cell "
-        f"FROM (FROM {tables.log.view} LIMIT {_ROWS}) WHERE person IS NOT NULL AND card IS NOT NULL"
+    key = "person" if role == "user" else "card"
+    [(describes,)] = tables.engine.rows(
+        f"SELECT count(DISTINCT ({key}, cell)) = count(DISTINCT {key}) "
+        f"AND count(DISTINCT {key}) < count(*) "
+        f"FROM (SELECT DISTINCT {user} AS person, {card} AS card, {column.value} AS cell "
+        f"FROM {tables.sample} WHERE person IS NOT NULL AND card IS NOT NULL)"
     )
-    describes = " OR ".join(
-        f"count(DISTINCT ({key}, cell)) = count(DISTINCT {key}) "
-        f"AND count(DISTINCT {key}) < count(*)"
-        for key in ("person", "card")
-    )
-    return bool(tables.engine.rows(f"SELECT {describes} FROM ({cells})")[0][0])
+    return bool(describes)

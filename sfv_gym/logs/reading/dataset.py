@@ -91,8 +91,9 @@ def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tupl
     cap_weights(views, reading)
     if unused := _unused_columns(tables, schema):
         reading.notes.append(
-            f"These columns of the log are not features, which must never change within a user or "
-            f"within a card, and come from its own table if it has one: {', '.join(unused)}."
+            "These columns of the log are not features, which must be no outcome, never change "
+            "within a user or within a card, and come from its own table if it has one: "
+            f"{', '.join(unused)}."
         )
 
     user_numbers, card_numbers = np.cumsum(users) - 1, np.cumsum(cards) - 1

@@ -9,6 +9,7 @@ import numpy as np
 from sfv_gym.core.validation import one_of
 from sfv_gym.logs.options import NO_COLUMN, Options
 from sfv_gym.logs.reading.context import find_context
+from sfv_gym.logs.reading.outcomes import is_outcome
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import ROLES, LogTables, by_name
 from sfv_gym.tables import Column, fold, infer_schema
@@ -63,7 +64,8 @@ def _feature_columns(
     """The columns that may describe each role: those `asked` for, or else those of its table.
 
     Without a table they are the `free` columns of the log that never change within one of its ids.
-    A column that suits both roles goes to the one with fewer ids.
+    A column that suits both roles goes to the one with fewer ids. Where the reward never changes
+    either, as with one row for each user, that does not rule out an outcome.
     """
     log, found = tables.log, {}
     for role in ROLES:
@@ -75,6 +77,7 @@ def _feature_columns(
     in_log = {role: found[role] for role in found if role not in tables.tables}
     free = [column for column in free if not any(column in own for own in in_log.values())]
     tested = [*free * (len(found) < len(ROLES)), *(c for own in in_log.values() for c in own)]
+    tested += [tables.reward] if tested else []
     steady = {role: _steady_columns(tables, tables.keys[role], tested) for role in ROLES}
     for role in sorted(ROLES, key=lambda role: steady[role][0]):
         if changing := [c.name for c in in_log.get(role, ()) if c not in steady[role][1]]:
@@ -83,6 +86,8 @@ def _feature_columns(
                 f"it is no {role} feature. Leave it out, or pass a table with one row for each "
                 f"{role} as --{role}s"
             )
+        if role == "user" and role not in found and tables.reward in steady[role][1]:
+            free = [c for c in free if c not in steady[role][1] or not is_outcome(tables, c)]
         found.setdefault(role, [column for column in free if column in steady[role][1]])
         free = [column for column in free if column not in steady[role][1]]
     return {
@@ -95,13 +100,16 @@ def _steady_columns(
     tables: LogTables, key: Column, columns: Sequence[Column]
 ) -> tuple[int, list[Column]]:
     """How many ids there are, and the `columns` in which none has two values."""
-    if not columns:
-        return 0, []
-    # Hashes have a fixed size, so that the groups can spill to disk.
-    hashes = [f"if({c.value} IS NULL, NULL, hash({c.value}))" for c in columns]
-    tests = ", ".join(f"min({cell}) = max({cell}) AS s{i}" for i, cell in enumerate(hashes))
-    [(n_ids, *steady)] = tables.engine.rows(
-        f"SELECT count(*), bool_and(COLUMNS(*)) FROM (SELECT {tests} FROM {tables.log.view} "
-        f"WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
-    )
-    return n_ids, [c for c, same in zip(columns, steady, strict=True) if same is not False]
+    for whole in (False, True):  # the sample often rules out all, and saves a pass over the log
+        if not columns:
+            return 0, []
+        view = tables.log.view if whole else tables.sample
+        # Hashes have a fixed size, so that the groups can spill to disk.
+        hashes = [f"if({c.value} IS NULL, NULL, hash({c.value}))" for c in columns]
+        tests = ", ".join(f"min({cell}) = max({cell}) AS s{i}" for i, cell in enumerate(hashes))
+        [(n_ids, *steady)] = tables.engine.rows(
+            f"SELECT count(*), bool_and(COLUMNS(*)) FROM (SELECT {tests} FROM {view} "
+            f"WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
+        )
+        columns = [c for c, same in zip(columns, steady, strict=True) if same is not False]
+    return n_ids, list(columns)

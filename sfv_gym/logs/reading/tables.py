@@ -16,6 +16,7 @@ from sfv_gym.tables import Column, Engine, Schema, Source, Table, fold, id_sql, 
 ROLES = ("user", "card")
 OWN_USER = Column("(row)", "own_user")  # in a log without user ids
 _BLOCK_CELLS = 8_000_000  # rows × features encoded at once
+_SAMPLE_CELLS = 1_000_000  # rows × columns by which the columns are judged
 
 
 @dataclass(frozen=True)
@@ -92,9 +93,12 @@ class LogTables:
         return replace(log, view=self.engine.store(rows))
 
     @cached_property
-    def head(self) -> str:
-        """The log's first rows, which show how a column is written."""
-        return self.engine.store(f"FROM {self._opened.view} LIMIT 1000")
+    def sample(self) -> str:
+        """Rows of the log in a random order, which does not depend on the order that they had."""
+        columns = [*by_name(self.log.columns), self.keys["user"]]
+        cells, size = ", ".join(c.text for c in columns), _SAMPLE_CELLS // len(columns)
+        rows = f"min_by(line, hash({cells}), {size})"  # ORDER BY would sort the whole log
+        return self.engine.store(f"SELECT unnest({rows}, max_depth := 2) FROM {self.log.view} line")
 
     def entities(self, role: str, names: Sequence[str]) -> Entities:
         """The users or the cards with at least these columns. Users are in a random order."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from sfv_gym.logs.options import Options
-from sfv_gym.logs.reading.context import context_sql
+from sfv_gym.logs.reading.context import MOST_UNREAD, context_sql
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables, by_name
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
@@ -19,7 +19,6 @@ from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
 PART_ROWS = 32_768  # worked on at a time, so that what is worked out stays in the cache
 _FETCHED_ROWS = 4_000_000  # sorted at a time
 _UNREAD = -(2.0**60)  # the code of a missing time or position, which no real one has
-_MOST_UNREAD = 0.1  # its greatest share
 _FETCHED = {  # each array's type and SQL
     "person": (np.int32, "person"),
     "card": (np.int32, "card"),
@@ -101,7 +100,8 @@ def read_views(
     context = {role: tables.log.column(name) for role, name in schema.context.items()}
     if set(context.values()) & set(tables.named):
         raise ValueError("The time and the position must not be the column of an id or the reward")
-    stored = _store_rows(tables, users, cards, numbers, context, schema.decimal)
+    event = schema.event if options.duplicates == "auto" else None
+    stored = _store_rows(tables, users, cards, numbers, context, event, schema.decimal)
     joined = "person IS NOT NULL AND card IS NOT NULL"
     tests = ["true", "named", "named AND person IS NOT NULL", "named AND card IS NOT NULL", joined]
     tests.append(f"{joined} AND reward IS NOT NULL")
@@ -116,11 +116,11 @@ def read_views(
 
     as_zero = options.missing_reward == "zero"
     usable = both if as_zero else rewarded
-    drop = options.duplicates == "drop" or (options.duplicates == "auto" and bool(schema.event))
+    drop = options.duplicates == "drop" or bool(event)
     rows = f"{stored} WHERE {joined if as_zero else tests[-1]}"
     views, copies = _fetch(tables, rows, usable, users.count, [*numbers, *context], drop)
     for role, values in views.context.items():
-        if (unread := np.sum(values == _UNREAD)) > _MOST_UNREAD * len(views):
+        if (unread := np.sum(values == _UNREAD)) > MOST_UNREAD * len(views):
             raise ValueError(
                 f"The {role} {context[role].name!r} in {tables.log.label} is empty, or no number "
                 f"or date like 2024-05-31 18:30, in {unread:,} rows. Mend it or pass --{role} none"
@@ -152,9 +152,13 @@ def _store_rows(
     cards: Entities,
     numbers: dict[str, Column],
     context: dict[str, Column],
+    event: str | None,
     decimal: str | None,
 ) -> str:
-    """The log as numbers, in one pass over it. `rest` is a hash of its other cells."""
+    """The log as numbers, in one pass over it. `rest` is a hash of its other cells.
+
+    A row that lacks its `event` is `honest`: it may equal another and still be a view of its own.
+    """
     log, (user, card) = tables.log, tables.keys.values()
     # A saved row number would hide every duplicate.
     others = [c.text for c in by_name(log.columns) if c not in tables.named]
@@ -175,12 +179,13 @@ def _store_rows(
             SELECT {id_sql(user.text)} AS user_id, {id_sql(card.text)} AS card_id,
                 {user.value} AS user_value, {card.value} AS card_value,
                 {"copy > 1" if user == OWN_USER else "false"} AS copied,
+                {f"{log.column(event).value} IS NULL" if event else "false"} AS honest,
                 hash({", ".join(others) or 0}) AS rest {cells}
             FROM {log.view}
         )
         SELECT coalesce(users.id, user_value) IS NOT NULL
                 AND coalesce(cards.id, card_value) IS NOT NULL AS named,
-            users.position AS person, cards.position AS card, copied, rest {parsed}
+            users.position AS person, cards.position AS card, copied, honest, rest {parsed}
         FROM cells
         LEFT JOIN {users.table.view} users ON user_id = users.id
         LEFT JOIN {cards.table.view} cards ON card_id = cards.id
@@ -196,11 +201,12 @@ def _fetch(
     arrays: dict[str, Any] = {name: np.empty(n_rows, kind) for name, (kind, _) in kinds.items()}
     cells, filled, copies = ", ".join(cell for _, cell in kinds.values()), 0, 0
     for block in blocks(n_users, 1, max(n_users * _FETCHED_ROWS // max(n_rows, 1), 1)):
-        *columns, copied = tables.engine.arrays(
-            f"SELECT {cells}, rest, copied FROM {rows} AND person >= {block.start} "
+        *columns, copied, honest = tables.engine.arrays(
+            f"SELECT {cells}, rest, copied, honest FROM {rows} AND person >= {block.start} "
             f"AND person < {block.stop} ORDER BY ALL"
         )
         copied[1:] |= np.logical_and.reduce([column[1:] == column[:-1] for column in columns])
+        copied &= ~honest
         copies += int(copied.sum())
         kept = np.flatnonzero(~(copied & drop))
         for array, column in zip(arrays.values(), columns, strict=False):
