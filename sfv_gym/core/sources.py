@@ -118,15 +118,20 @@ def code_key(source: bytes) -> str:
 
 
 def _python_files(place: Path) -> Iterator[Path]:
-    """The file itself, or those under the folder that `import` can reach, but for ours."""
+    """The file itself, or those under the folder, but for ours and those of libraries."""
     if place.is_file():
         yield place
     for root, folders, names in os.walk(place, followlinks=True):
         ours = OUR_PACKAGES if "sfv_gym" in folders else ()
-        # A virtual environment's libraries are under `python3.x` or `site-packages`.
-        folders[:] = [x for x in folders if x.isidentifier() and x not in ours]
+        folders[:] = [x for x in folders if x not in ours and not _is_foreign(Path(root, x))]
         files = (Path(root, name) for name in names if name.endswith(".py"))
         yield from (file for file in files if os.access(file, os.R_OK))
+
+
+def _is_foreign(folder: Path) -> bool:
+    """Whether a folder is hidden, or holds an environment or its libraries."""
+    is_environment = any(os.access(folder / x, os.F_OK) for x in ("pyvenv.cfg", "conda-meta"))
+    return is_environment or folder.name.startswith(".") or is_installed(Path(folder.name))
 
 
 def _holds(file: Path, content: bytes) -> bool:

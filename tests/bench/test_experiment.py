@@ -14,7 +14,7 @@ from sklearn.pipeline import make_pipeline
 
 from agents import Uniform
 from sfv_gym.bench import Experiment, catalogue
-from sfv_gym.bench.experiment.agents import agent_name
+from sfv_gym.bench.experiment.agents import AgentSpec, agent_name
 from sfv_gym.bench.experiment.identity import Identity
 from sfv_gym.bench.experiment.plan import make_plan
 from sfv_gym.bench.experiment.snapshot import Snapshot
@@ -140,6 +140,21 @@ def test_new_agents_keep_their_options_and_the_one_that_sets_the_budget(desk):
     assert setting.agents == {"RAGE": "sets='top_k'", "AAT": ""}
 
 
+def test_an_agent_that_is_given_by_its_class_keeps_its_options(desk):
+    own = [{"agent": "Thompson", "top": 1}, {"agent": f"{Path.cwd()}/moody.py:Dice", "sides": 4}]
+    study = Experiment(agents=["AAT", *own], budget_from="Thompson(top=1)")
+    assert study.override(agents=["Thompson", "./moody.py:Dice"]).agents == own
+
+
+def test_an_agent_is_left_out_only_for_the_numbers_that_it_does_not_accept(monkeypatch):
+    def refusal(spec, problem, requires):
+        return "too wide" if problem.explore_cards.shape[1] > 10 else None
+
+    monkeypatch.setattr(AgentSpec, "refusal", refusal)
+    table = {"world": "sphere", "world_options": {"dimension": [20, 5]}}
+    assert len(settings(Experiment(environments=[table], agents=["Uniform"], seeds=1))) == 1
+
+
 def test_an_agent_runs_only_where_it_can():
     experiment = Experiment.load("communities").override(agents=["Greedy", "CLCB"], budget=7)
     found = [(s.arguments["sizes_known"], list(s.agents)) for s in settings(experiment)]
@@ -236,10 +251,13 @@ def test_a_class_with_no_file_counts_by_its_code(desk):
 
 def test_an_edit_anywhere_under_the_agent_s_folder_counts_but_not_one_in_a_venv(desk):
     seen = identities(desk.study())
-    for name, counts in (("env/lib/python3.11/site-packages/a.py", False), ("src/net/a.py", True)):
-        Path(name).parent.mkdir(parents=True)
+    skipped = "env/lib/python3.11/site-packages/a.py", ".git/a.py", "v-1/pyvenv.cfg", "v-1/bin/a.py"
+    edits = [*((name, False) for name in skipped), ("my-lib/a.py", True), ("src/net/a.py", True)]
+    for name, counts in edits:
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
         Path(name).write_text("WIDTH = 1")
         assert identities(desk.study()).isdisjoint(seen) == counts
+        seen = identities(desk.study())
 
 
 def test_a_script_s_dataclasses_and_enums_count_by_their_values(desk):

@@ -48,6 +48,7 @@ def test_names_stay_text_everywhere(desk, capsys):
     assert any(text.startswith("<b>$\\age$ ") for text in page.text)
     assert list(load_results("out").frame["agent"].unique()) == NAMES
     assert [row["agent"] for row in desk.rows()[::2]] == ["'" + NAMES[0], *NAMES[1:]]
+    assert " ".join(page.text).count("gets the sign test") == 2
     # Nobody stopped, so there is no figure of the samples to stop.
     assert figures() == {"spotlight", "sets", "learning", "regret", "segments"}
 

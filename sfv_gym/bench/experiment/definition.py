@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -154,11 +155,10 @@ class Experiment:
         chosen = self.agents
         if agents is not None:
             lists = [self.agents, *(table.pop("agents", ()) for table in tables)]
-            own = {agent_name(entry): entry for some in lists for entry in agent_tables(some)}
-            wanted = as_list(agents)
-            if self.budget_from and self.budget_from not in map(agent_name, agent_tables(wanted)):
-                wanted.append(self.budget_from)
-            chosen = [own.get(item, item) if isinstance(item, str) else item for item in wanted]
+            own = [entry for some in lists for entry in agent_tables(some)]
+            chosen = [entry for item in as_list(agents) for entry in _meant(item, own)]
+            if self.budget_from and self.budget_from not in map(agent_name, agent_tables(chosen)):
+                chosen = [*chosen, *_meant(self.budget_from, own)]
         return dataclasses.replace(
             self,
             description=self.description if world is None else "",
@@ -167,6 +167,18 @@ class Experiment:
             seeds=self.seeds if seeds is None else seeds,
             time_limit=self.time_limit if time_limit is None else time_limit,
         )
+
+
+def _meant(item: AgentEntry, own: list[Table]) -> Sequence[AgentEntry]:
+    """The one of `own` that is called `item`, or else those of its class, or else `item` itself."""
+    named = [entry for entry in own if agent_name(entry) == item]
+    return named[-1:] or [x for x in own if _resolved(x["agent"]) == _resolved(item)] or [item]
+
+
+def _resolved(agent: object) -> object:
+    """The same for every path to one `file.py:Class`."""
+    file, _, name = str(agent).rpartition(":")
+    return (Path(file).resolve(), name) if file.endswith(".py") else agent
 
 
 def _first(table: Table) -> Environment:

@@ -121,7 +121,6 @@ def _pairings(experiment: Experiment) -> list[tuple[Setting, Agents]]:
     """Each distinct setting with the agents that accept it. Every agent must accept one."""
     common, reader = _agents(experiment.agents), SettingReader(as_list(experiment.seeds)[0])
     pairings: dict[str, tuple[Setting, Agents]] = {}
-    reasons: dict[tuple[str, str], str | None] = {}
     refusals: dict[str, str] = {}
     for table in experiment.environments:
         agents = _agents(table["agents"]) if "agents" in table else common
@@ -129,14 +128,10 @@ def _pairings(experiment: Experiment) -> list[tuple[Setting, Agents]]:
             raise ValueError('There are no agents: name some, as in agents = ["Uniform", "AAT"]')
         for setting, problem in reader.sweep(table):
             accepting = pairings.setdefault(setting.key, (setting, {}))[1]
-            # Building an agent takes a while, so settings that differ in numbers share an answer.
-            kind = repr([v for v in setting.named_by.values() if type(v) not in (int, float)])
             for name, spec in agents.items():
-                if (case := (kind, spec.snapshot.key)) not in reasons:
-                    reasons[case] = spec.refusal(problem, setting.description.requires)
-                if reasons[case]:
+                if reason := spec.refusal(problem, setting.description.requires):
                     where = setting_labels([setting.named_by])[0]
-                    refusals.setdefault(name, f"on {setting.env} ({where}): {reasons[case]}")
+                    refusals.setdefault(name, f"on {setting.env} ({where}): {reason}")
                 else:
                     _add(accepting, spec)
     for name, reason in refusals.items():

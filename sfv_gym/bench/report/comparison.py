@@ -14,7 +14,6 @@ import pandas as pd
 from sfv_gym.bench.experiment.manifest import Manifest, SettingInfo
 from sfv_gym.bench.report import statistics
 from sfv_gym.bench.report.cells import in_sentence
-from sfv_gym.bench.report.statistics import mean_interval
 from sfv_gym.core.description import Metric
 from sfv_gym.stats.arrays import Floats
 
@@ -79,12 +78,12 @@ class Comparison:
         by_seed = np.array([scores.mean(axis=0) for scores in self.scores.values()])
         p_values = statistics.paired_p_values(by_seed)
         ranks = statistics.shared_ranks(by_seed.mean(axis=1), p_values)
-        rows = [
-            (agent, rank, *mean_interval(own), *mean_interval(own - by_seed[0]), p)
-            for agent, rank, own, p in zip(self.scores, ranks, by_seed, p_values[0], strict=True)
-        ]
-        names = "agent rank mean low high gap gap_low gap_high p_value"
-        return pd.DataFrame(rows, columns=names.split())
+        runs = pd.DataFrame({"agent": np.repeat([*self.scores], by_seed.shape[1])})
+        runs["score"], runs["gap"] = by_seed.ravel(), (by_seed - by_seed[0]).ravel()
+        table, gaps = (statistics.mean_intervals(runs, ["agent"], x) for x in ("score", "gap"))
+        table[["gap", "gap_low", "gap_high"]] = gaps[["mean", "low", "high"]]
+        table.insert(1, "rank", ranks)
+        return table.drop(columns="n").assign(p_value=p_values[0])
 
     @cached_property
     def verdict(self) -> pd.DataFrame:

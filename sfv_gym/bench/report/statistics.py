@@ -28,13 +28,6 @@ def mean_intervals(frame: pd.DataFrame, keys: list[str], column: str) -> pd.Data
     return table.assign(low=table["mean"] - margin, high=table["mean"] + margin)
 
 
-def mean_interval(values: Floats) -> tuple[float, float, float]:
-    """The mean, and the ends of its Student's interval. One value has none."""
-    mean, n = float(values.mean()), len(values)
-    margin = float(_margin(values.std(ddof=1) / n**0.5, n)) if n > 1 else np.nan
-    return mean, mean - margin, mean + margin
-
-
 def standard_error(margin: float, n: int) -> float:
     """From half the width of the interval of a mean of `n` values."""
     return float(margin / _margin(1.0, n))

@@ -16,8 +16,8 @@ from sfv_gym.bench.report.statistics import ALPHA, CONFIDENCE
 _ROUNDING = 1e-12
 _OVERALL = (
     "The test is a t-test of the gap to the first agent, paired by seed and Holm-corrected for "
-    f"all pairs of agents. ± is one standard error, and brackets are {CONFIDENCE:.0%} bootstrap "
-    "intervals."
+    "all pairs of agents. A gap that is the same on every seed gets the sign test instead. "
+    f"± is one standard error, and brackets are {CONFIDENCE:.0%} bootstrap intervals."
 )
 
 
