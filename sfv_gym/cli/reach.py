@@ -27,22 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def execute(args: argparse.Namespace) -> int:
-    if args.out:
-        _keep_inputs(args)
     passed = ("community", "member", "visit", "budget", "target", "costs", "encoding", "decimal")
     plan = community.plan_reach(args.log, **{name: getattr(args, name) for name in passed})
     page = args.out and community.write_plan(plan, args.out)
     print(_as_json(plan) if args.json else _as_text(plan, page))
     return 0
-
-
-def _keep_inputs(args: argparse.Namespace) -> None:
-    from sfv_gym.community.report.files import FILES
-
-    written = {Path(args.out, name).resolve() for name in FILES}
-    for path in filter(None, [*args.log, args.costs]):
-        if Path(path).resolve() in written:
-            raise ValueError(f"--out {args.out} would overwrite {path}: choose another folder")
 
 
 def _as_json(plan: community.ReachPlan) -> str:

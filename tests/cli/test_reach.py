@@ -63,8 +63,18 @@ def test_a_target_with_costs_is_written_as_files_in_which_names_stay_text(reach,
 
 def test_an_input_is_never_overwritten(reach, tmp_path):
     costs = tmp_path / "plan.csv"
+    costs.write_bytes(b"site,cost\na,1\nb\x1b[2J,1\n")
     status, text = reach(LOG, "--budget", "5", "--costs", str(costs), "--out", str(tmp_path))
     assert (status, "would overwrite" in text) == (2, True)
+
+
+@pytest.mark.parametrize("name", ["plan.csv", "report.html"])
+def test_only_an_earlier_plan_is_replaced(reach, tmp_path, name):
+    out = tmp_path / "out"
+    assert [reach(LOG, "--budget", n, "--out", str(out))[0] for n in "56"] == [0, 0]
+    (out / name).write_text("my own")
+    status, text = reach(LOG, "--budget", "5", "--out", str(out))
+    assert (status, name in text, (out / name).read_text()) == (2, True, "my own")
 
 
 def test_another_encoding_is_an_option(reach):

@@ -288,6 +288,7 @@ def test_a_target_gets_the_least_budget_that_reaches_it(costs, target):
         ({"costs": terms([1, -2])}, "negative or infinite cost for: '1'"),
         ({"costs": terms([0, 2])}, "cost nothing: '0'"),
         ({"costs": terms([1, 2], 0, 0)}, "every max is 0"),
+        ({"costs": terms([1, 2], 0, ["no", "9"])}, "'no' as a max"),
         ({"costs": terms([1])}, "needs a cost.*'1'"),
         ({"costs": terms([1, 1, 1], 1)}, "not in the log: '2'"),
         ({"costs": pd.concat([terms([1, 2]), terms([1, 3])])}, "disagree for: '1'$"),
@@ -322,3 +323,16 @@ def test_a_list_of_members_does_not_make_each_community_larger_than_everybody(re
     table = plan.to_frame()
     assert table.size_low.between(table.people_seen, 300 if repeats else table.people_seen).all()
     assert any("Nobody comes twice" in note for note in plan.notes) == (not repeats)
+
+
+def test_a_community_that_is_left_out_needs_no_cost():
+    plan = plan_reach(disjoint([9, 9], 50), budget=8, costs=terms([2, np.nan], 0, [np.nan, 0]))
+    assert (plan.allocation.tolist(), plan.spend) == ([4, 0], 8)
+
+
+@pytest.mark.parametrize("column", ["site", "community"])
+def test_a_log_that_was_read_once_takes_a_costs_table(column):
+    log = pd.DataFrame({"site": "a", "who": range(50)})
+    audience = read_visits(log, community="site", member="who")
+    costs = pd.DataFrame({column: ["a"], "cost": [2]})
+    assert plan_reach(audience, budget=8, costs=costs).allocation.tolist() == [4]

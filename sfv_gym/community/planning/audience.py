@@ -23,7 +23,7 @@ class Audience:
     The pairs are distinct and sorted by community, and people are numbered from 0. `rows` is how
     many rows the log had, and `dropped` how many of them were left out, by reason. `source` names
     the log, and `visit` the column whose rows together were one visit. `respelled` has the names
-    that were taken for one of `names` in another letter case.
+    that were taken for one of `names` in another letter case. `column` held the names.
     """
 
     names: tuple[str, ...]
@@ -35,6 +35,7 @@ class Audience:
     source: str = "a visitor log"
     visit: str | None = None
     respelled: tuple[str, ...] = ()
+    column: str = "community"
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Audience:
         """Gymnasium copies an environment's arguments, and nothing changes an audience."""

@@ -242,7 +242,7 @@ def plan_reach(
         raise ValueError("Give either a budget to spend or a target of people to reach")
     goal = real_number("budget", budget) if target is None else real_number("target", target, 1)
     audience = read_visits(log, community=community, member=member, visit=visit, encoding=encoding)
-    column = community or "community"
+    column = community or audience.column
     terms = None if costs is None else read_terms(costs, column, audience.names, encoding, decimal)
     planner = Planner(audience, terms)
     return ReachPlan(planner, planner.split(goal) if target is None else planner.least_for(goal))

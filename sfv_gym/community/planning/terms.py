@@ -14,6 +14,7 @@ from sfv_gym.community.knapsack import slack
 from sfv_gym.community.shares import round_within
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 from sfv_gym.tables import Encoding, Source, as_numbers, canonical_ids, fold, is_index, read_table
+from sfv_gym.tables.columns import positions
 
 _NAMED = 5  # communities that a message names
 
@@ -90,12 +91,20 @@ def read_terms(
     """The terms of `names`, from a table with `column`, `cost` and perhaps `min` and `max`."""
     if isinstance(source, Mapping | pd.Series):
         source = pd.DataFrame(list(source.items()), columns=[column, "cost"])
-    table = read_table(source, "costs table", needs=[column, "cost"], encoding=encoding)
+    table = read_table(source, "costs table", needs=["cost"], encoding=encoding)
     table = table.rename(columns=fold)
+    column = "community" if fold(column) not in table and "community" in table else column
+    positions([column], table.columns.tolist(), "the costs table")
     notes = _check_columns(table, [fold(column), "cost", "min", "max"])
     given = pd.DataFrame({"name": spelled_as(table[fold(column)], names)})
     for key, default in ("cost", np.nan), ("min", 0), ("max", np.inf):
         values = as_numbers(table[key], key, decimal) if key in table else np.nan
+        if key in table and (
+            words := [x for x in table[key][values >= 0] if str(x).strip().isalpha()]
+        ):
+            raise ValueError(
+                f"The costs table has {words[0]!r} as a {key}: give a number, or empty it"
+            )
         given[key] = np.where(np.isnan(values), default, values)
     given = given.drop_duplicates().set_index("name")
 
@@ -113,8 +122,10 @@ def read_terms(
         notes.append(f"The log has no visits to {listed(given.index[unknown])}, so they get none.")
     given = given.reindex(names)
     costs, least, most = given.to_numpy(float).T
-    missing = np.isnan(costs)
-    refuse(missing, "needs a cost for each community (a max of 0 leaves one out), and lacks")
+    costs = np.where(np.isnan(costs) & (most == 0), 0, costs)
+    refuse(
+        np.isnan(costs), "needs a cost for each community (a max of 0 leaves one out), and lacks"
+    )
     refuse((costs < 0) | np.isinf(costs), "has a negative or infinite cost for")
     limits = np.stack([least, most])
     broken = ((limits < 0) | (limits != np.floor(limits))).any(axis=0) | np.isinf(least)

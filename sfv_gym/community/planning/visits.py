@@ -74,7 +74,7 @@ def read_visits(
     reasons = {"no member id": no_member, "no community": no_community}
     dropped = {reason: count for reason, count in reasons.items() if count}
     i, j, counts = _without_gaps(i), _without_gaps(j), np.asarray(counts, np.int64)
-    return Audience(names, i, j, counts, rows, dropped, table.label, visit, respelled)
+    return Audience(names, i, j, counts, rows, dropped, table.label, visit, respelled, community)
 
 
 def _places(engine: Engine, lines: str, place: Column) -> tuple[str, tuple[str, ...]]:

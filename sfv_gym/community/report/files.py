@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from datetime import date
 from functools import partial
 from pathlib import Path
@@ -13,7 +14,7 @@ from sfv_gym.pages.drawing import picture
 from sfv_gym.pages.rendering import render
 from sfv_gym.tables import csv_bytes
 
-FILES = ("plan.csv", "curve.csv", "frequency.csv", "overlaps.csv", "report.html")
+_TABLES = ("plan.csv", "curve.csv", "frequency.csv", "overlaps.csv")
 _SHOWN, _LISTED = 15, 300  # communities that the page shows at first, and in all
 
 
@@ -29,12 +30,12 @@ def write_plan(plan: ReachPlan, folder: PathLike) -> Path:
         The page's path.
 
     Raises:
-        ValueError: If a folder has the name of one of those files.
+        ValueError: If anything but a plan's file has one of those names.
     """
     Path(folder).mkdir(parents=True, exist_ok=True)
     frame, curve, people, pairs = plan.to_frame(), plan.curve(), plan.frequency(), plan.overlaps()
     tables = map(csv_bytes, (frame, curve, people.reset_index(), pairs))
-    files = dict(zip(FILES, tables, strict=False))
+    files = dict(zip(_TABLES, tables, strict=True))
     files["report.html"] = render(
         __package__,
         "page.html.j2",
@@ -52,5 +53,16 @@ def write_plan(plan: ReachPlan, folder: PathLike) -> Path:
         table=text.cells(frame[:_LISTED]),
         first=_SHOWN,
     )
+    for name, content in files.items():
+        if (path := Path(folder, name)).is_file() and _mark(path.read_bytes()) != _mark(content):
+            raise ValueError(
+                f"The plan would overwrite {path}, which is not part of an earlier plan: move it, "
+                "or choose another folder"
+            )
     with written_together({Path(folder, name): content for name, content in files.items()}):
         return Path(folder, "report.html")
+
+
+def _mark(content: bytes) -> list[bytes]:
+    """What every release writes alike: the page's title, or a table's first two column names."""
+    return re.findall(rb"<title>Reach plan</title>|\A\w+,\w+", content)[:1]
