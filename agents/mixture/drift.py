@@ -6,7 +6,8 @@ import numpy as np
 from scipy.special import logsumexp
 
 from agents.mixture.fitting import MixtureFit, fit_mixture
-from agents.mixture.users.signs import OUTLYING, Signs
+from agents.mixture.rewards import OUTLYING
+from agents.mixture.users.signs import Signs
 from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats, thinned
 
 _MOMENTS = np.array([0.15, 0.3, 0.42, 0.54, 0.65, 0.75, 0.83, 0.89, 0.94, 0.97])

@@ -9,12 +9,12 @@ import numpy as np
 from agents.mixture.cards.effects import Priors
 from agents.mixture.cards.shrinkage import ADDITIVE, KERNEL, LINEAR, SHARED
 from agents.mixture.fitting import MixtureFit, with_audience
-from agents.mixture.rewards import ClickOdds
+from agents.mixture.rewards import OUTLYING, ClickOdds
 from agents.mixture.users.gate import Gate, between
 from agents.mixture.users.scaling import Scaling
 from agents.mixture.users.segmentation import MARGIN, SegmentFitter
 from agents.mixture.users.segments import SegmentSearch
-from agents.mixture.users.signs import OUTLYING, Signs
+from agents.mixture.users.signs import Signs
 from agents.mixture.users.tastes import Tastes
 from agents.mixture.users.vectors import GateInputs, UserModel
 from agents.mixture.views import ViewHistory

@@ -20,6 +20,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 from sfv_gym.stats.rewards import cap_outliers
 
 LEAST_NOISE = 1e-8
+OUTLYING = 4.0  # standard deviations of the noise; larger errors hide tastes, or pose as tastes
 _FLOOR = 0.1  # of the mean reward; it keeps the logarithms of very short views from being wild
 _LIMIT = 15.0  # on the logarithm of a mean or of odds
 _LEAST_SLOPE = 0.05  # times a view's error; it bounds the step that one great surprise can cause
@@ -254,7 +255,8 @@ def _fading(means: Floats) -> Floats:
 def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> Floats:
     """Each card's noise variance, from leave-one-out `errors`.
 
-    It is the same for all, but as far as their errors' spreads about their own means differ.
+    It is the same for all, but as far as their errors' spreads about their own means differ. A
+    card with an outlying view is in doubt until more views come, or that one would make it a hit.
     """
     overall = float(np.mean(errors**2 * (1 - leverage))) + LEAST_NOISE
     counts = np.bincount(shown, minlength=n_cards)
@@ -265,8 +267,9 @@ def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> F
     within = max(float(squares @ squares) / mean**2 / max(freedom.sum(), 1) - 1, 2.0)
     pairs = float(freedom @ freedom) + 1
     between = (excess @ excess - within * freedom.sum()) / pairs - 2 * within * np.sqrt(2 / pairs)
+    wild = np.bincount(shown, (squares / mean - OUTLYING**2).clip(0), n_cards) / freedom.clip(1)
     if between <= 0:
-        return np.full(n_cards, overall)
+        return np.asarray(overall * (1 + wild))
     skewness = np.mean(squares * errors) / mean**1.5
     common = max(within / between, _COMMON_VIEWS, _SKEWED_VIEWS * skewness**2)
-    return np.asarray(overall * (1 + excess / (freedom + common)))
+    return np.asarray(overall * (1 + wild + excess / (freedom + common)))

@@ -10,7 +10,6 @@ from scipy.special import logsumexp, softmax
 from agents.mixture.cards.design import CardDesign
 from sfv_gym.stats.arrays import Floats, Ints
 
-OUTLYING = 4.0  # standard deviations of the noise; larger errors hide faint signs, or pose as signs
 # The variances of a taste that is worth having, and of any taste, beside the expected one.
 _SIZES = np.array([0.125, 0.5, 2.0, 16.0])
 _ANY_SIZES = 2.0 ** np.arange(-16, 2)
