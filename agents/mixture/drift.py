@@ -55,8 +55,15 @@ def _evidence(fit: MixtureFit, cuts: Ints) -> Floats:
     tested = tested[thinned(len(tested), _TESTED_VIEWS)]
     spread = (vectors[-100:] @ model.appeal.means.T).var(axis=1).mean() + 1e-12
 
+    predicted, all_errors = fit.predictors[0] - fit.levels[0], fit.values[0] - fit.predictors[0]
+    if model.family.linear and fit.views.rewards.min() >= 0:
+        # The level of such rewards may multiply, as at night. Appeals then shrink with it.
+        product = (predicted - predicted.mean()) * (fit.levels[0] - fit.levels[0].mean())
+        slope = (weights * product) @ all_errors / (weights @ product**2 + 1e-12)
+        all_errors -= np.clip(slope, 0, model.family.scale / fit.views.rewards.mean()) * product
+
     def gains(features: Floats, items: Ints, rows: Ints) -> Floats:
-        errors, later = fit.values[0, rows] - fit.predictors[0, rows], 1.0 * (rows[:, None] >= cuts)
+        errors, later = all_errors[rows], 1.0 * (rows[:, None] >= cuts)
         if model.family.parts[0] != "chance":
             errors = errors.clip(*np.outer([-OUTLYING, OUTLYING], weights[rows] ** -0.5))
         return Signs.of(features, items, later, errors, weights[rows]).gains(spread * _SIZES)
@@ -64,8 +71,9 @@ def _evidence(fit: MixtureFit, cuts: Ints) -> Floats:
     segments = shares[tested].argmax(axis=1)
     members = (tested[segments == segment] for segment in np.unique(segments))
     by_card = sum(gains(model.appeal.features, fit.views.shown[rows], rows) for rows in members)
-    predicted = (fit.predictors - fit.levels)[0, tested]
-    grades, items = np.unique(np.rint(_GRADES * predicted / spread**0.5), return_inverse=True)
+    grades, items = np.unique(
+        np.rint(_GRADES * predicted[tested] / spread**0.5), return_inverse=True
+    )
     by_grade = gains(np.c_[np.ones(len(grades)), grades], items, tested)[1:]
     return np.asarray(logsumexp(np.r_[by_card, by_grade], axis=(0, 1)))
 

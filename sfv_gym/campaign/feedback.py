@@ -258,8 +258,9 @@ class Recording:
             update = "UPDATE batches SET reported = reported + ? WHERE first_view = ?"
             ledger.db.execute(update, (count := int(stop - start), batch.first_view))
             if batch.settled:
-                counts.silent -= count
                 counts.late += changed
+                now = ledger.batch_by("first_view", batch.first_view)  # it may have been reopened
+                counts.silent -= count * bool(now and now.settled)
         return heard
 
     def _named(self, row: int) -> str:

@@ -10,11 +10,12 @@ def day(clock, users):
     """Serves a day to new people, who click each card at its rate. Gives the rate that they met."""
     rng = np.random.default_rng(0)
 
-    def served(campaign, rates, n=3_000):
+    def served(campaign, rates, n=3_000, hours=24):
         shown = campaign.assign(users(n).assign(user=lambda table: table.user + n * clock.hours))
         chances = np.asarray(rates)[shown.video.astype(int)]
-        campaign.record(shown.assign(reward=1 * (rng.random(n) < chances)))
-        clock.hours += 24
+        clicks = 1 * (rng.random(n) < chances)
+        campaign.record(shown.assign(reward=clicks, hate=clicks))
+        clock.hours += hours
         return chances.mean()
 
     return served
@@ -55,9 +56,30 @@ def test_a_loss_to_a_random_card_is_a_reason_to_go_on(start, day):
 
 
 def test_an_outage_is_left_out_of_the_lift_and_named(start, day):
-    campaign, rates = start(cards=catalogue(6)), np.array([0.7] + [0.1] * 5)
+    campaign, rates = start(cards=catalogue(6), guardrail="hate"), np.array([0.7] + [0.1] * 5)
     for share in (1, 1, 1, 0):
         day(campaign, share * rates)
     status = campaign.status()
-    assert status["lift"]["low"] < 0.5 < status["lift"]["high"] < 0.6
+    for lift in (status["lift"], status["guardrails"]["hate"]["lift"]):
+        assert lift["low"] < 0.5 < lift["high"] < 0.6
     assert "3,000 views have no reward" in status["advice"]
+
+
+def test_a_quiet_night_does_not_stand_for_the_day(start, day):
+    campaign, rates = start(cards=catalogue(6)), np.array([0.9] + [0.3] * 5)
+    for share in (1, 1, 1, 1, 0.2):
+        day(campaign, share * rates, hours=6)
+    status = campaign.status()
+    assert "disagree" not in status["advice"]
+    assert status["lift"]["low"] > 0.25
+
+
+def test_a_backlog_of_reports_leaves_no_view_silent_or_pending(start, users, clock):
+    campaign, shown = start(wait="1h"), []
+    for _ in range(6):
+        shown.append(campaign.assign(users(50)))
+        clock.hours += 1.1
+    campaign.learn()
+    campaign.record(pd.concat(shown).assign(reward=1))
+    status = campaign.status()
+    assert (status["recorded"], status["pending"], status["silent"]) == (300, 0, 0)

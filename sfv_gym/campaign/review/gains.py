@@ -15,6 +15,7 @@ from sfv_gym.campaign.views import NO_CARD, Views
 from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 _DUE = 50  # rewards, whose absence is no bad luck
+_AT_ONCE, _ABOUT_A_DAY = 1_800, 20 * 3_600  # seconds; days that are replayed come at once
 
 
 class CampaignGains:
@@ -34,7 +35,9 @@ class CampaignGains:
         self, views: Views, counts: Counts, settings: CampaignSettings, model: Model, latest: Ints
     ) -> None:
         self.views, self._latest = views, latest
-        on_top = (views.records["position"] == 1) & views.seen
+        rewards = views.outcomes(settings.silence)
+        outage = _outage(views.records["batch"], rewards)
+        on_top = (views.records["position"] == 1) & views.seen & ~outage
         first, self._live = views[on_top], model.targets != NO_CARD
         self._rows = np.flatnonzero(counts.holds_out(first.records["person"]))
         users, self._records = first.users[self._rows], first.records[self._rows]
@@ -43,10 +46,8 @@ class CampaignGains:
         allowed = np.maximum(users.allowed(len(model.live)), 1) * self._records["probability"]
         self._random = self._live[self._records["card"]] / allowed
 
-        rewards = views.outcomes(settings.silence)
-        outage = _outage(views.records["batch"], rewards)
-        self.served, self.n_outage = Served(views, rewards), int(outage.sum())
-        self.evidence = Evidence(first, np.where(outage, np.nan, rewards)[on_top])
+        self.served, self.evidence = Served(views, rewards), Evidence(first, rewards[on_top])
+        self.n_outage, self._cuts = int(outage.sum()), _cuts(self.evidence)
         self.earned = self.served.over_random().lift()
         self.earned_over_incumbent = self.served.over_incumbent().lift()
         self.changed: list[str] = []
@@ -63,7 +64,7 @@ class CampaignGains:
     def of_card(self, card: int) -> Lift:
         """Its gain over a random card, among those who get it first, or else in their `top`."""
         fans = self.top[:, 0] == card if card in self.top[:, 0] else (self.top == card).any(axis=1)
-        return _latest(self._over(self.evidence, np.where(fans, card, NO_CARD)))[0]
+        return _latest(self._over(self.evidence, np.where(fans, card, NO_CARD)), self._cuts)[0]
 
     def lead(self) -> Lift:
         """The gain of the first recommendations over the second."""
@@ -72,7 +73,7 @@ class CampaignGains:
     def _lifts(self, evidence: Evidence, name: str, *, falls: bool) -> tuple[Lift, Lift]:
         """Those over a random card and over the incumbent."""
         contrasts = self._over(evidence, self.top[:, 0]), self._over_incumbent(evidence)
-        lifts, changed = zip(*(_latest(one, falls=falls) for one in contrasts), strict=True)
+        lifts, changed = zip(*(_latest(x, self._cuts, falls) for x in contrasts), strict=True)
         self.changed += [name] * any(changed)
         return lifts[0], lifts[1]
 
@@ -107,10 +108,17 @@ def _outage(batches: Ints, rewards: Floats) -> Bools:
     return np.asarray(~alive & (due[runs] > _DUE))
 
 
-def _latest(contrast: Contrast, *, falls: bool = True) -> tuple[Lift, bool]:
+def _cuts(evidence: Evidence) -> Ints:
+    """The periods from which on the views may stand for today. A night alone does not."""
+    times, ends = evidence.views.records["time"], np.flatnonzero(np.diff(evidence.periods))
+    spans = times.max(initial=0) - times[ends]
+    return np.asarray(evidence.periods[ends + 1][(spans < _AT_ONCE) | (spans > _ABOUT_A_DAY)])
+
+
+def _latest(contrast: Contrast, cuts: Ints, falls: bool = True) -> tuple[Lift, bool]:
     """The lift, from the latest periods alone if there it clearly rises or `falls`; and if so."""
     found, most = (contrast.lift(), False), 1.0
-    for period in np.unique(contrast.periods)[1:]:
+    for period in np.intersect1d(np.unique(contrast.periods)[1:], cuts):
         before, since = contrast.lift(range(period)), contrast.lift(range(period, 2**31))
         margin = math.hypot(*(one["high"] - one["value"] for one in (before, since)))
         rise = since["value"] - before["value"]

@@ -556,5 +556,15 @@ def test_skewed_noise_gets_a_logarithm_only_if_it_multiplies(multiplies):
         users, shown = rng.uniform(-1, 1, (3_000, 3)), rng.integers(40, size=3_000)
         means, noise = 0.3 * np.exp(0.5 * OWN[shown]), rng.lognormal(-0.5, 1, 3_000)
         agent = SegmentMixture(Problem(CARDS, CARDS, 3), seed=0)
-        agent.observe(users, shown, means * noise if multiplies else means + 0.15 * noise)
+        agent.observe(users, shown, means * noise if multiplies else means + 0.3 * noise - 0.05)
         assert agent._model.family.linear != multiplies
+
+
+def test_a_level_that_multiplies_watched_shares_is_no_change():
+    rng, agent = np.random.default_rng(0), SegmentMixture(Problem(CARDS, CARDS, 3), seed=0)
+    for hour, level in enumerate([1, 1, 1, 1, 0.4, 0.4]):
+        users, shown = rng.uniform(-1, 1, (2_000, 3)), rng.integers(40, size=2_000)
+        means = level * expit(OWN[shown] + 0.5)
+        agent.observe(users, shown, rng.beta(4 * means, 4 - 4 * means), {"period": hour})
+    assert agent._model.family.linear
+    assert agent.changed_in is None
