@@ -163,7 +163,7 @@ def _followed(model: Mixture, views: ViewHistory, sweeps: int) -> MixtureFit:
                 # A card that stays far above its prediction is noisy only beside its own mean.
                 errors /= 1 + (plain[i] - 1) * repeats / (repeats + 20)
                 used = plain[i] > 0
-                noise = card_noise(errors[used], own[i, used], shown[used], n_cards)
+                noise = card_noise(errors[used], own[i, used], shown[used], n_cards, family.linear)
                 noise = np.maximum(noise, family.least_noise)
             parts[i] = replace(part, noise=noise, weight=float(plain[i].mean()))
         # A chance is linearised without the view's own outcome, as in expectation propagation.

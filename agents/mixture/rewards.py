@@ -252,11 +252,13 @@ def _fading(means: Floats) -> Floats:
     return np.asarray(np.minimum(means / _FLOOR, 1))
 
 
-def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> Floats:
+def card_noise(
+    errors: Floats, leverage: Floats, shown: Ints, n_cards: int, additive: bool = False
+) -> Floats:
     """Each card's noise variance, from leave-one-out `errors`.
 
-    It is the same for all, but as far as their errors' spreads about their own means differ. A
-    card with an outlying view is in doubt until more views come, or that one would make it a hit.
+    It is the same for all, but as far as their errors' spreads about their own means differ. If
+    it is `additive`, a card's most outlying view adds to it, or that view would make it a hit.
     """
     overall = float(np.mean(errors**2 * (1 - leverage))) + LEAST_NOISE
     counts = np.bincount(shown, minlength=n_cards)
@@ -267,7 +269,8 @@ def card_noise(errors: Floats, leverage: Floats, shown: Ints, n_cards: int) -> F
     within = max(float(squares @ squares) / mean**2 / max(freedom.sum(), 1) - 1, 2.0)
     pairs = float(freedom @ freedom) + 1
     between = (excess @ excess - within * freedom.sum()) / pairs - 2 * within * np.sqrt(2 / pairs)
-    wild = np.bincount(shown, (squares / mean - OUTLYING**2).clip(0), n_cards) / freedom.clip(1)
+    wild = np.zeros(n_cards)
+    np.maximum.at(wild, shown, additive * (squares / mean - OUTLYING**2) / freedom.clip(1)[shown])
     if between <= 0:
         return np.asarray(overall * (1 + wild))
     skewness = np.mean(squares * errors) / mean**1.5

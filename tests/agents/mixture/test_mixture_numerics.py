@@ -243,6 +243,6 @@ def test_a_reward_from_a_card_that_was_written_off_takes_a_bounded_step(name):
 def test_one_outlying_view_makes_its_own_card_noisy():
     errors, shown = np.random.default_rng(0).laplace(size=8_000), np.arange(8_000) % 800
     errors[0] = 20
-    noise = card_noise(errors, np.zeros(8_000), shown, 800)
+    noise = card_noise(errors, np.zeros(8_000), shown, 800, additive=True)
     assert noise[0] == pytest.approx(errors[shown == 0].var(ddof=1), rel=0.5)
     assert np.median(noise) == pytest.approx(2, rel=0.1)
