@@ -271,8 +271,8 @@ def _lesson(views: Views, counts: Counts, silence: str, since: int = 0) -> Lesso
     rewards, records = views.outcomes(silence), views.records
     # A period is an hour. The first batches are apart anyway, as when a week is replayed at once.
     period = (records["time"] // _HOUR * 1_000 + 4 * np.log2(records["batch"])).astype(np.int64)
-    rows = (
-        views.seen & ~np.isnan(rewards) & ~counts.holds_out(records["person"]) & (period >= since)
-    )
+    rows = views.seen & ~np.isnan(rewards) & ~counts.holds_out(records["person"])
+    if (later := np.flatnonzero(period >= since)).size:  # by place, as a clock may have been ahead
+        rows[: later[0]] = False
     info = {"period": period[rows], "position": records["position"][rows].astype(np.int64)}
     return views.users.features[rows], records["card"][rows], rewards[rows], info
