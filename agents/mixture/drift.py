@@ -11,7 +11,7 @@ from agents.mixture.users.signs import Signs
 from sfv_gym.stats.arrays import Floats, Ints, earlier_repeats, thinned
 
 _MOMENTS = np.array([0.15, 0.3, 0.42, 0.54, 0.65, 0.75, 0.83, 0.89, 0.94, 0.97])
-_NEARBY = np.arange(-8, 9) / 100
+_NEARBY = np.arange(-8, 9) / 100  # offsets from the best of those, by which a change is dated
 _LEAST_VIEWS = 250  # on each side of a change
 _DELAYS, _MOST_WAIT = 20, 20_000
 _TESTED_VIEWS = 200_000

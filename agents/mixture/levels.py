@@ -44,8 +44,7 @@ class Levels:
 
     def fall(self, contexts: Ints) -> float:
         """How far views in these `contexts` lie below the average level."""
-        keys = contexts * len(contexts.T) + np.arange(len(contexts.T))
-        return self.average - float(self.offsets_of(keys).sum(axis=1).mean())
+        return self.average - float(self.offsets_of(_keys(contexts)).sum(axis=1).mean())
 
 
 class LevelRegression:
@@ -53,12 +52,11 @@ class LevelRegression:
 
     def __init__(self, users: Floats, contexts: Ints) -> None:
         self._users, kinds = users, len(contexts.T)
-        columns = contexts.T.copy()
-        varied = np.flatnonzero(np.ptp(columns, axis=1))
-        keys = columns[varied] * kinds + varied[:, None]
+        columns = _keys(contexts).T.copy()
+        keys = columns[np.ptp(columns, axis=1) > 0]
         # With an index it sorts stably, which is far quicker on keys that come in runs.
         self._keys, _, cells = np.unique(keys, return_index=True, return_inverse=True)
-        self._cells = cells.reshape(len(varied), len(users))
+        self._cells = cells.reshape(keys.shape)
         self._kinds = np.r_[np.zeros(users.shape[1], int), 1 + self._keys % kinds]
 
     def values(self, levels: Levels) -> Floats:
@@ -107,3 +105,8 @@ class LevelRegression:
     def _sums(self, weights: Floats) -> Floats:
         sums = (np.bincount(cells, weights, len(self._keys)) for cells in self._cells)
         return np.zeros(len(self._keys)) + sum(sums)
+
+
+def _keys(contexts: Ints) -> Ints:
+    """One number for each context, whose remainder by the number of kinds is its kind."""
+    return np.asarray(contexts * len(contexts.T) + np.arange(len(contexts.T)))

@@ -118,13 +118,17 @@ def in_time_order(
                 raise ValueError(f"info[{name!r}] must be a whole number, or one for each view")
             contexts[:, column] = values
     views = ViewHistory(users, shown, rewards, contexts)
-    by_reward = len(views) > _RUN and any(map(_sorted, (rewards, 1.0 * (rewards > rewards.min()))))
-    if by_reward or (info and "period" in info):
+    if (info and "period" in info) or (len(views) > _RUN and _by_reward(rewards)):
         views = views[np.argsort(contexts[:, 2], kind="stable")]
         table = np.r_[before[-1:], np.c_[contexts[:, :2], views.contexts[:, 2:]]]
         starts = np.arange(len(table)) * (np.diff(table[:, 2], prepend=0) != 0)
         views.contexts[:, :2] = table[np.maximum.accumulate(starts)[-len(views) :], :2]
     return views
+
+
+def _by_reward(rewards: Floats) -> bool:
+    """Whether rows are sorted by their reward, or by whether they have more than the least."""
+    return _sorted(rewards) or _sorted(1.0 * (rewards > rewards.min()))
 
 
 def _sorted(rewards: Floats) -> bool:

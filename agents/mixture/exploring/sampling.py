@@ -61,7 +61,7 @@ class Sampler:
             horizon = budget if len(known) < budget else 2 * len(known)
             self._optimism = earning_optimism(counts, horizon)
             latest = views.contexts[len(known) * 9 // 10 : len(known)]
-            self._fall = model.parts[0].levels.fall(latest)
+            self._fall = model.parts[0].levels.fall(latest) if earn else 0.0
             self._likings = OwnLikings.of(model, views) if earn else None
 
     def policy(self, users: Floats) -> Policy:
