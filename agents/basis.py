@@ -31,7 +31,7 @@ class Basis:
         samples = samples.with_rewards(cap_outliers(samples.rewards))
         level = float(samples.rewards.mean()) if len(samples) else 0.0
         basis = cls.with_constant(cards, level)
-        return cls(cards) if basis.intercept and not _needs_intercept(cards, samples) else basis
+        return cls(cards) if basis.intercept and offset_score(cards, samples) <= _CLEAR else basis
 
     @classmethod
     def with_constant(cls, cards: Floats, level: float = 0.0) -> Basis:
@@ -52,13 +52,14 @@ class Basis:
         return np.asarray(thetas @ self.features(cards).T + self.level * constant)
 
 
-def _needs_intercept(cards: Floats, samples: Samples) -> bool:
+def offset_score(cards: Floats, samples: Samples) -> float:
+    """The F statistic of an offset in the rewards that `cards` cannot express."""
     spare = len(samples) - cards.shape[1] - 1
     if spare < 10:
-        return False
+        return 0.0
     ones = samples.with_rewards(np.ones(len(samples)))
     errors, lacking = (x.residuals(cards, x.moments(cards).theta()) for x in (samples, ones))
     explained = lacking * (errors @ lacking) / (lacking @ lacking + CONSTANT_TOLERANCE**2)
     variance = np.sum((errors - explained) ** 2) / spare
     centred = samples.with_rewards(samples.rewards - samples.rewards.mean())
-    return bool(explained @ explained > _CLEAR * (variance + centred.least_variance))
+    return float(explained @ explained / (variance + centred.least_variance))

@@ -37,6 +37,7 @@ _JITTER = 10  # times the rounding error, which could otherwise make the precisi
 _LEAST_NOISE = 1e-6  # of the rewards' variance; keeps the posterior proper when there is no noise
 _OFFSET_BELOW = 0.001  # the p-value at which the rewards show an offset
 _USUAL_RATIO = 0.25  # of own weights' variance to the noise's; this guess counts as one weight
+_MOST_RATIO = 1e6  # without noise it would grow until rounding broke the Cholesky factor
 
 Solve = Callable[[Floats], Floats]  # Θ's unit-noise covariance times a vector, or times each column
 
@@ -213,7 +214,7 @@ class LinTS(CardAgent):
             self._gram = blas.dsyrk(1.0, rows.T, 1.0, self._gram.T, overwrite_c=True).T
 
     def _review(self) -> None:
-        self._ratios = self._own.ratios
+        self._ratios = self._own.ratios.clip(max=_MOST_RATIO)
         self._mean, self._factor, _, self._noise_variance, self._own = self._posterior()
         varied = standardiser(self._user_gram).diagonal() > 0
         self._spread = self.exploration * np.sqrt(self._noise_variance) * varied

@@ -65,7 +65,12 @@ def behaviour(agent, env):
     observation, _ = env.reset(seed=1)
     found = {"action": int(agent.act(observation))}
     if isinstance(agent.problem, sfv_gym.Problem):
-        found["scores"] = agent.recommend([[0.2, 0.1], [0.9, 0.8]]).scores.ravel().tolist()
+        users, explore = [[0.2, 0.1], [0.9, 0.8]], agent.problem.explore_cards
+        scores = agent.recommend(users).scores
+        if type(agent).__name__ == "DQN":  # earlier releases fitted its values without an intercept
+            values = agent.recommend(users, explore).scores
+            scores = values @ np.linalg.pinv(explore).T @ agent.problem.target_cards.T
+        found["scores"] = scores.ravel().tolist()
     return found
 
 

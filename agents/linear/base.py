@@ -15,6 +15,7 @@ from agents.linear.gaps import LowerBounds, lower_bounds, undefeated
 from agents.linear.regression import Regression, RewardLog
 from sfv_gym import Problem
 from sfv_gym.core.agent import Info
+from sfv_gym.core.delay import late_feedback
 from sfv_gym.core.records import Record, Saved, private
 from sfv_gym.core.validation import one_of
 from sfv_gym.stats import Design, Schedule
@@ -91,7 +92,7 @@ class StoppingAgent(CardAgent):
     def warm_start(
         self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
     ) -> None:
-        _, shown, values = self._check_feedback(users, actions, rewards)
+        _, shown, values = self._check_feedback(*late_feedback(info) or (users, actions, rewards))
         self._flush()
         self._earlier.add(shown, values)
         self.samples += len(shown)
@@ -123,11 +124,7 @@ class StoppingAgent(CardAgent):
     def _review(self) -> None:
         pooled = self._regress(self._log)
         if not self._intercept and pooled.needs_constant():
-            self._intercept = True
-            self._cards = self._coordinates(self.problem.explore_cards)
-            self._targets = self._coordinates(self.problem.target_cards)
-            vars(self).pop("_features", None)
-            self._restart()
+            self._add_constant()
         elif self._answer is None:
             self._run_rule(pooled)
         else:
@@ -138,6 +135,13 @@ class StoppingAgent(CardAgent):
             else:
                 self._hold(objection)
 
+    def _add_constant(self) -> None:
+        self._intercept = True
+        self._cards = self._coordinates(self.problem.explore_cards)
+        self._targets = self._coordinates(self.problem.target_cards)
+        vars(self).pop("_features", None)
+        self._restart()
+
     def _run_rule(self, pooled: Regression) -> None:
         if pooled.noise == 0:
             # Without noise a gap is known as soon as the samples span it, however they were chosen.
@@ -145,7 +149,9 @@ class StoppingAgent(CardAgent):
             self._judge(self._targets @ pooled.fit.theta, exact, pooled)
         if self._answer is None:
             self._step(pooled)
-        if self._answer is not None:
+        if self._answer is not None and pooled.rests_on_level():
+            self._add_constant()
+        elif self._answer is not None:
             # Go on with all the cards, so that whatever speaks against the answer can show itself.
             even = np.ones(len(self._cards))
             weights = self._xy_design(self._targets).weights if self._partial() else even

@@ -102,7 +102,7 @@ class GapDesign(StoppingAgent):
     def warm_start(
         self, users: ArrayLike, actions: ArrayLike, rewards: ArrayLike, info: Info = None
     ) -> None:
-        super().warm_start(users, actions, rewards)
+        super().warm_start(users, actions, rewards, info)
         # A batch must be fixed before its rewards, so one that has begun is left as it is.
         if self._answer is None and not self._fresh.samples:
             with one_thread():
@@ -265,7 +265,8 @@ class GapDesign(StoppingAgent):
         precise = np.ptp(pooled.fitted) > PRECISE * pooled.noise
         more_cards = len(self._cards) > len(pooled.fit.theta)
         testable = (users != users[:1]).any() or (precise and more_cards)
-        if testable and pooled.sums.samples < FEWEST_TO_TEST:
+        untested = more_cards and np.count_nonzero(pooled.sums.counts) <= len(pooled.fit.theta)
+        if untested or (testable and pooled.sums.samples < FEWEST_TO_TEST):
             return "it needs more views to test that users agree and that the means are linear"
         return ""
 

@@ -154,6 +154,13 @@ class Regression:
         doubt = OFFSET_SCORE * self.noise / math.sqrt(sums.samples)
         return bool(abs(sums.mean) > np.ptp(sums.means[sums.counts > 0]) + doubt)
 
+    def rests_on_level(self) -> bool:
+        """Whether the fit is mostly of the mean reward, and that might be an offset unseen."""
+        mean, counts = self.sums.mean, self.sums.counts
+        apart = 2 * math.sqrt(np.average((self.fitted - mean) ** 2, weights=counts))
+        unseen = abs(mean) * math.sqrt(self._constant[2]) < OFFSET_SCORE * self.noise
+        return unseen and abs(mean) > apart and not self.level.any()
+
     def offset(self) -> tuple[float, Floats] | None:
         """If the rewards have an offset that no feature can express: that, and θ without it."""
         sums, fit = self.sums, self.fit

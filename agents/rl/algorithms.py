@@ -7,6 +7,7 @@ from __future__ import annotations
 import numpy as np
 from gymnasium.spaces import Box, Discrete
 
+from agents.basis import Basis
 from agents.rl.base import RLAgent
 from sfv_gym.stats.arrays import Floats
 
@@ -118,7 +119,8 @@ class DQN(RLAgent):
             hidden = layer(hidden).detach()
         weights, biases = (part.detach().cpu().numpy() for part in (head.weight, head.bias))
         spread, mean = self._rewards.spread, self._rewards.mean
-        explore = self.problem.explore_cards @ whitener
+        basis = Basis.with_constant(self.problem.explore_cards @ whitener)
+        explore = basis.features(basis.cards)
         fit = np.vstack([spread * weights.T, spread * biases + mean]) @ explore / len(explore)
-        scores = fit @ (cards @ whitener).T
+        scores = fit @ basis.features(cards @ whitener).T
         return np.asarray(hidden.cpu().numpy() @ scores[:-1] + scores[-1])

@@ -6,8 +6,9 @@ import math
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.special import ndtr, ndtri
+from scipy.special import chdtrc, ndtr, ndtri
 
+from agents.basis import offset_score
 from sfv_gym import Problem
 from sfv_gym.stats.arrays import Floats, mid_ranks
 from sfv_gym.stats.assumptions import lack_of_fit, user_effect
@@ -30,11 +31,12 @@ def objection(problem: Problem, cards: Floats, samples: Samples, fit: Fit, bins:
     if not np.ptp(samples.rewards):
         return "all rewards are equal"
     sums = RewardSums.of(len(cards), samples.shown, samples.rewards)
-    if lack_of_fit(cards, sums, cards @ fit.theta, problem.noise) < _FIT_LEVEL / bins:
+    linear = lack_of_fit(cards, sums, cards @ fit.theta, problem.noise)
+    if min(linear, chdtrc(1, offset_score(cards, samples))) < _FIT_LEVEL / bins:
         return "the cards' mean rewards are not linear in their features"
     errors = samples.with_rewards(samples.residuals(cards, fit.theta))
     latest = errors[-_TESTED_ROWS:]
-    if (
+    if errors.rewards.var() > samples.least_variance and (
         user_effect(cards, latest.users, latest.shown, latest.rewards)[0] < _LEVEL
         or neighbour_effect(cards, errors[-_NEIGHBOUR_ROWS:]) < _LEVEL
     ):
