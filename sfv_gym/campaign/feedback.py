@@ -131,8 +131,8 @@ class Recording:
         persons = person_numbers(reports.users[rows], settings.seed).tolist()
         cards = self._ledger.cards.meant_by(reports.cards[rows]).tolist()
         times = reports.times[rows]
-        # A time in whole seconds may stand for any moment of that second.
-        limits = np.where(np.isnan(times), np.inf, times + np.where(times % 1, 1e-6, 1)).tolist()
+        # A time may have been cut to whole seconds or milliseconds.
+        limits = np.where(np.isnan(times), np.inf, times + np.where(times % 1, 1e-3, 1)).tolist()
         query = (
             "SELECT max(view) FROM views WHERE person = ? AND card = ? AND (SELECT time FROM "
             "batches WHERE first_view <= view ORDER BY first_view DESC LIMIT 1) < ?"

@@ -4,11 +4,13 @@ import shutil
 import sqlite3
 from contextlib import closing
 
+import numpy as np
 import pandas as pd
 import pytest
 
 from agents import Thompson
 from sfv_gym import Campaign
+from sfv_gym.campaign.files.ids import CardIds
 from sfv_gym.campaign.session import FeedRequest
 
 
@@ -152,3 +154,24 @@ def test_a_reward_under_another_key_is_refused_beside_a_guardrail(start):
         outcomes = session.record([view | event for event, _ in events])
     for outcome, (_, words) in zip(outcomes, events, strict=True):
         assert words in str(outcome)
+
+
+def test_a_guardrail_cannot_be_an_event_s_reward(start):
+    with start(guardrail=["complaint"]).session() as session:
+        [[view]] = session.assign([FeedRequest({"user": "ann", "age": 31})])
+        [outcome] = session.record([{"view_id": view["view_id"], "complaint": 1}], "complaint")
+    assert "cannot be its reward" in str(outcome)
+
+
+def test_a_time_may_be_cut_to_milliseconds(start, clock):
+    clock.began = 1_800_000_000.1237
+    with start().session() as session:
+        [[view]] = session.assign([FeedRequest({"user": "ann", "age": 31})])
+        event = {"user": "ann", "video": view["video"], "reward": 1, "time": 1_800_000_000_123}
+        assert session.record([event]) == ["recorded"]
+
+
+def test_an_incumbent_s_list_may_hold_ids_with_spaces_and_brackets():
+    cards = CardIds(["news", "funny cats", "Heat (1995)"])
+    cells = np.array(["[funny cats]", "news,Heat (1995)", "('Heat (1995)', 'news')"], object)
+    assert cards.listed(cells).tolist() == [[1, -1], [0, 2], [2, 0]]

@@ -74,7 +74,7 @@ class CardIds(KnownIds):
         """A row for each cell of text, with the numbers of the one or several cards that it names.
         A repeat, a name that is no card's, and the end of a short row, are `NO_CARD`."""
         which, texts = pd.factorize(cells)
-        lists = [[text] if text.strip() in self._places else _names(text) for text in texts]
+        lists = [self._names(text.strip()) for text in texts]
         lengths = np.array([*map(len, lists), 0])
         numbers = np.full((len(lengths), max(lengths.max(), 1)), -1)
         keys = canonical_ids([name for names in lists for name in names])
@@ -88,6 +88,14 @@ class CardIds(KnownIds):
         """The ids as they came, with None for `NO_CARD`."""
         return id_array(self._written[numbers])
 
+    def _names(self, cell: str) -> list[str]:
+        """The ids of a list such as `a,b`, `a|b`, `a b` or `["a", "b"]`."""
+        bare = cell[1:-1] if cell[:1] + cell[-1:] in ("[]", "()") else cell
+        if alone := [one for one in (cell, bare.strip(" \"'")) if one in self._places]:
+            return alone[:1]
+        names = re.split("[,;|]", bare) if re.search("[,;|]", bare) else bare.split()
+        return [name.strip(" \"'") for name in names]
+
 
 def as_written(column: pd.Series) -> Ids:
     """Ids in a type that SQLite keeps exactly."""
@@ -100,13 +108,6 @@ def id_array(ids: Sequence[str | int | None] | Ids) -> Ids:
     column = np.asarray(ids, object)
     whole = pd.api.types.infer_dtype(column, skipna=False) == "integer"
     return column.astype(np.int64) if whole else column
-
-
-def _names(cell: str) -> list[str]:
-    """The ids of a list such as `a,b`, `a|b`, `a b` or `["a", "b"]`."""
-    bare = cell.strip(" []()")
-    names = re.split("[,;|]", bare) if re.search("[,;|]", bare) else bare.split()
-    return [name.strip(" \"'") for name in names]
 
 
 def _unformatted(key: str) -> str:

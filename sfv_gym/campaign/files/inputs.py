@@ -123,8 +123,6 @@ class Reader:
 
     def feedback(self, source: Source, settings: CampaignSettings, reward: str) -> Reports:
         """Every row of `source`."""
-        if fold(reward) in map(fold, settings.guardrails):
-            raise ValueError(f"{reward} is a guardrail of this campaign, and cannot be its reward")
         pieces = self.pieces(source, "feedback", [reward], report_columns(settings, reward))
         table = pd.concat(pieces)
         if VIEW_ID not in table and not {settings.user_id, settings.card_id} <= {*table}:

@@ -46,6 +46,8 @@ def read_reports(
     table: Mapping[str, Any], settings: CampaignSettings, reward: str, decimal: str | None
 ) -> Reports:
     """From those of the `report_columns` that `table` has, which is at least one."""
+    if fold(reward) in map(fold, settings.guardrails):
+        raise ValueError(f"{reward} is a guardrail of this campaign, and cannot be its reward")
     n_rows, measures = len(table[next(iter(table))]), [reward, *settings.guardrails]
     none, empty = np.full(n_rows, None), np.full(n_rows, np.nan)
     ids = _view_ids(table[VIEW_ID]) if VIEW_ID in table else np.zeros(n_rows, np.int64)

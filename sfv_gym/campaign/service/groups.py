@@ -72,9 +72,10 @@ class Groups:
                 group = self._take()  # only now, so that a request can give up until it is written
                 feeds = [one for one in group if isinstance(one.work, FeedRequest)]
                 reports = [one for one in group if isinstance(one.work, list)]
-                results: list[Any] = self._session.assign([one.work for one in feeds])
+                # Events go first, as none can be of a feed that has not yet been sent.
                 events = [event for one in reports for event in one.work]
                 outcomes = iter(self._session.record(events, self._reward))
+                results: list[Any] = self._session.assign([one.work for one in feeds])
                 results += [list(itertools.islice(outcomes, len(one.work))) for one in reports]
             return list(zip(feeds + reports, results, strict=True))
         except TimeoutError:  # a command has the ledger

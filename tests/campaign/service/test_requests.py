@@ -210,3 +210,12 @@ def test_a_request_that_needs_the_new_catalogue_is_to_be_retried(service, videos
     one.session.refresh()
     assert one.post("/rank", {"user": ANN}).status_code == 200
     assert one.post("/rank", {"user": ANN, "slots": 7}).status_code == 422
+
+
+def test_an_event_is_never_of_a_feed_that_shares_its_commit(service):
+    one, only_a = service(), {"user": ANN, "exclude": [*"bcdef"]}
+    [clicked] = one.post("/rank", only_a).json()["views"]
+    click = {"events": [{"user": "ann", "video": "a", "reward": 1}]}
+    one.run(one.http.post("/events", json=click), one.http.post("/rank", json=only_a))
+    again = one.post("/events", {"events": [{"view_id": clicked["view_id"], "reward": 1}]})
+    assert again.json()["repeats"] == 1
