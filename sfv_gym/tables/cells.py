@@ -132,6 +132,8 @@ def _canonical(text: str) -> str | None:
 def _text(cell: object) -> str:
     if isinstance(cell, np.ndarray | list | tuple | set):
         return f"[{', '.join(map(_text, cell))}]"
+    if isinstance(cell, bytes):  # as the table engine writes them
+        return re.sub(r"""[^ -~]|['"\\]""", lambda x: f"\\x{ord(x[0]):02X}", cell.decode("latin-1"))
     if isinstance(cell, Decimal):
         return re.sub(r"\.0*$", "", f"{cell:f}")
     return str(cell).removesuffix(".0") if isinstance(cell, float | np.floating) else str(cell)

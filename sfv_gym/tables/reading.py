@@ -17,6 +17,7 @@ import re
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -34,6 +35,7 @@ from sfv_gym.tables.sources import (
     Source,
     checked_paths,
     encodings_for,
+    partition_cells,
     plain_columns,
     with_index,
 )
@@ -94,7 +96,7 @@ def open_engine() -> Iterator[Engine]:
             "temp_directory": scratch,
         }
         with duckdb.connect(config=config) as connection:
-            connection.execute("SET enable_progress_bar = false")
+            connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
             connection.execute(f"SET threads = least(current_setting('threads'), {MAX_THREADS})")
             yield Engine(connection, Path(scratch))
 
@@ -187,9 +189,7 @@ class Engine:
     def _file(self, path: Path, label: str, needs: Sequence[str], encoding: Encoding) -> Table:
         suffixes = [suffix.lower() for suffix in path.suffixes]
         if suffixes[-1:] in ([".parquet"], [".pq"]):
-            scan = f"read_parquet({self._path(path)}, hive_partitioning = false)"
-            names = [row[0] for row in self.rows(f"DESCRIBE FROM {scan}", label=label)]
-            return self._typed(scan, label, names)
+            return self._parquet(path, label)
         copy = self._scratch / next(self._names)
         text = text_files.plain_text(path, label, encodings_for(path, encoding), copy)
         self._text_files[str(text)] = path
@@ -215,6 +215,16 @@ class Engine:
         table = Table(f"(FROM {lines} WHERE {is_data})", label, columns, header.delimiter)
         last = text_files.last_line(text, text_files.DELIMITERS + '"')
         return self._checked_end(table, next(csv.reader([last], delimiter=header.delimiter)))
+
+    def _parquet(self, path: Path, label: str) -> Table:
+        """Part of a larger table may leave a column to its folder, such as `date=2024-05-31`."""
+        scan = f"read_parquet({self._path(path)}, hive_partitioning = false)"
+        names = [row[0] for row in self.rows(f"DESCRIBE FROM {scan}", label=label)]
+        table = self._typed(scan, label, names)
+        for name, cell in partition_cells(path).items():
+            if fold(name) not in map(fold, names):
+                table = replace(table, columns=(*table.columns, Column(name, self._constant(cell))))
+        return table
 
     def _json(self, text: Path, label: str, needs: Sequence[str]) -> Table:
         """One object a row. No type is guessed from a sample, which could round a long id."""
@@ -260,6 +270,8 @@ class Engine:
         cells = [
             f"regexp_replace({cell}::VARCHAR, '\\.0+$', '')"
             if kind.startswith(("FLOAT", "DOUBLE", "DECIMAL"))
+            else f"'[' || array_to_string({cell}, ', ') || ']'"  # a cast would escape apostrophes
+            if kind == "VARCHAR[]"
             else f"{cell}::VARCHAR"
             for cell, kind, *_ in self.rows(f"DESCRIBE FROM {aliased}")
         ]

@@ -5,8 +5,10 @@ from __future__ import annotations
 import codecs
 import os
 from collections.abc import Sequence
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TypeAlias
+from urllib.parse import unquote
 
 import numpy as np
 import pandas as pd
@@ -53,6 +55,13 @@ def encodings_for(path: Path, encoding: Encoding) -> list[str]:
         elif file == path.name or Path(file).resolve() == path.resolve():
             own = [name]
     return own or general
+
+
+def partition_cells(path: Path) -> dict[str, str]:
+    """The columns and cells that the folders around a file name, as Hive, Spark and pandas do."""
+    folders = takewhile(lambda folder: "=" in folder.name, path.absolute().parents)
+    pairs = (map(unquote, folder.name.split("=", 1)) for folder in folders)
+    return {name: cell.removeprefix("__HIVE_DEFAULT_PARTITION__") for name, cell in pairs}
 
 
 def with_index(frame: pd.DataFrame) -> pd.DataFrame:

@@ -15,6 +15,7 @@ import pytest
 from sfv_gym.tables import (
     Schema,
     as_numbers,
+    as_text,
     canonical_ids,
     csv_bytes,
     infer_schema,
@@ -301,3 +302,16 @@ def test_a_header_that_is_repeated_in_another_order_is_refused():
     assert len(cells(written(TEXT + "town,town\nid,\n,id\n"))) == 6
     with pytest.raises(ValueError, match=r"t\.csv is repeated in another order"):
         cells(written(TEXT + "town,id\nUlm,10\n"))
+
+
+def test_parquet_gives_the_text_of_a_frame_for_bytes_and_lists():
+    row = {"id": bytes(range(256)), "tags": ["men's", "news"]}
+    duckdb.execute("COPY (SELECT $id AS id, $tags AS tags) TO 't.parquet'", row)
+    assert read_table("t.parquet").iloc[0].tolist() == as_text([*row.values()]).tolist()
+
+
+def test_a_part_of_a_parquet_table_has_the_columns_that_its_folders_name():
+    rows = "SELECT 7 AS id, 'a/b' AS town, NULL::INT AS day"
+    duckdb.execute(f"COPY ({rows}) TO 'id=all' (FORMAT parquet, PARTITION_BY (town, day))")
+    [row] = read_table([*Path().rglob("*.parquet")]).to_dict("records")
+    assert (row["id"], row["town"], bool(row["day"])) == ("7", "a/b", False)
