@@ -65,3 +65,11 @@ def test_a_community_in_another_case_is_the_same_one():
     assert (clean.notes, "'KÖLN', 'köln'" in typed.notes[0]) == ((), True)
     with pytest.raises(ValueError, match="disagree for: 'Köln'"):
         plan_reach(log, costs={"Köln": 1, "köln": 3, "b": 2}, **columns)
+
+
+@pytest.mark.parametrize("unknown", [0, 600])
+def test_a_plan_names_a_member_who_may_be_a_placeholder(unknown):
+    who = np.r_[np.zeros(unknown, int), np.random.default_rng(0).integers(1, 500, 1_400)]
+    log = pd.DataFrame({"site": np.arange(len(who)) % 2, "who": who})
+    notes = plan_reach(log, community="site", member="who", budget=100).notes
+    assert any("One member made 30%" in note for note in notes) == bool(unknown)

@@ -13,6 +13,7 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 HORIZONS = np.array([20, 50, 100])  # multiples of its log that a community can be trusted for
 _VISITS_EACH = 2  # a longer horizon must stay within this many visits a person
+_OUTSIZED = 20  # times the visits of the next member
 _ENOUGH_REPEATS = 30  # for a rate that is good to about a fifth
 
 
@@ -94,6 +95,12 @@ class Audience:
         # By Cauchy and Schwarz, independent visits give at least about this many repeats.
         expected = memberships @ (memberships - 1) / 4 / max(several.sum(), 1)
         return bool(expected > _ENOUGH_REPEATS)
+
+    @cached_property
+    def outsized_share(self) -> float:
+        """The keenest member's share of the visits, if it may be a placeholder's. Otherwise 0."""
+        second, first = np.sort(np.bincount(self.person, self.visits, 2))[-2:] / self.traffic.sum()
+        return float(first) if first > max(_OUTSIZED * second, 0.01) else 0.0
 
     @cached_property
     def matrix(self) -> sparse.csr_array:

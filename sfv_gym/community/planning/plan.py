@@ -20,6 +20,10 @@ from sfv_gym.core.validation import real_number, whole_number
 from sfv_gym.stats.arrays import Ints
 from sfv_gym.tables import Encoding, Source
 
+_PLACEHOLDER = (
+    "One member made {:.0%} of all visits, far more than any other. If that id stands for unknown "
+    "visitors, as 0 or (not set) may, the plan is wrong: empty those cells."
+)
 _NO_REPEATS = (
     "Nobody comes twice to one community, although many come to several, so this log lists members "
     "and not visits. The forecast holds only if a community never brings the same person twice, "
@@ -70,6 +74,8 @@ class ReachPlan:
             self.notes += (f"Names in another letter case count as one community: {respelled}.",)
         if self.audience.lacks_repeats:
             self.notes += (_NO_REPEATS,)
+        if share := self.audience.outsized_share:
+            self.notes += (_PLACEHOLDER.format(share),)
 
     def __repr__(self) -> str:
         return f"ReachPlan(reach={self.reach:.1f}, spend={self.spend:g}, {len(self.names)} names)"
