@@ -157,6 +157,30 @@ def test_a_few_gaps_are_allowed_wherever_they_stand():
 def test_a_page_s_timestamp_shows_duplicates_but_not_where_it_is_empty():
     log = made_log("time", rows=2_000)[0].assign(user=np.arange(2_000) // 8)
     log["timestamp"] = log.groupby("user").timestamp.transform("first").where(log.user >= 5)
-    log = log.drop_duplicates()
+    log = log.drop_duplicates(["user", "card"])
     reading = FitReport.of(fit_world(pd.concat([log, log[:20], log[-70:]]), **COLUMNS)).reading
     assert reading.dropped["duplicate of another row"] == 70
+
+
+@pytest.mark.parametrize("user_id", ["user", None])
+def test_views_that_share_a_coarse_stamp_by_chance_are_no_duplicates(user_id):
+    rng, n = np.random.default_rng(0), 4_000
+    log = pd.DataFrame({"card": rng.integers(2, size=n), "reward": rng.random(n) < 0.1})
+    log["timestamp"] = MONDAY + pd.to_timedelta(rng.integers(50, size=n), "h")
+    if user_id:
+        log["user"] = rng.integers(20, size=n)
+    world = fit_world(log, **COLUMNS | {"user_id": user_id})
+    assert FitReport.of(world).reading.used == n
+
+
+def test_the_time_is_neither_an_outcome_nor_a_sign_up_and_a_job_is_no_position():
+    rng, n = np.random.default_rng(0), 3_000
+    log = pd.DataFrame({"user": range(n), "card": rng.integers(3, size=n)})
+    log["reward"] = rng.random(n) < 0.1 + 0.2 * log.card
+    log["mailed"] = MONDAY + pd.to_timedelta(rng.random(n), "D")
+    log["last_seen"] = MONDAY + pd.to_timedelta(rng.random(n) + 7 * log.reward, "D")
+    assert infer_log_schema(log, **COLUMNS).time == "mailed"
+    assert infer_log_schema(log.assign(day=log.user % 7), **COLUMNS).time == "day"
+    log = log.assign(user=log.user // 6, position=np.where(log.user < n / 2, "cook", "pilot"))
+    schema = infer_log_schema(log, **COLUMNS)
+    assert (schema.position, [*schema.users.columns]) == (None, ["position"])

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import sfv_gym
-from sfv_gym.logs import FitReport, encode_cards, encode_users, infer_log_schema
+from sfv_gym.logs import FitReport, encode_cards, encode_users, fit_world, infer_log_schema
 
 
 def test_choices_are_reported_and_can_be_overridden(tables):
@@ -72,3 +72,23 @@ def test_with_one_row_for_each_user_an_outcome_is_no_feature(user_id, reward):
     log["dwell"] = rng.exponential(2, n) + log.watch_s
     schema = infer_log_schema(log, user_id=user_id, card_id="card", reward=reward)
     assert [*schema.users.columns] == ["age", "phone"]
+
+
+@pytest.mark.parametrize("users", [3_900, 1_000])
+def test_a_seldom_filled_outcome_is_no_feature_where_users_come_back(users):
+    rng, n = np.random.default_rng(0), 4_000
+    log = pd.DataFrame({"user": np.arange(n) % users, "card": rng.integers(3, size=n)})
+    log["click"] = rng.random(n) < 0.2
+    log["order"] = np.where(log.click & (log.index < users), rng.gamma(3, 20, n), np.nan)
+    schema = infer_log_schema(log, user_id="user", card_id="card", reward="click")
+    assert schema.users.notes["order"] == "left out: an outcome"
+
+
+def test_a_world_is_not_trusted_where_a_confounder_may_have_been_left_out():
+    rng, n = np.random.default_rng(0), 8_000
+    vip = rng.random(n) < 0.3
+    log = pd.DataFrame({"user": range(n), "vip": vip, "click": rng.random(n) < 0.05 + 0.45 * vip})
+    log["card"] = 1 * (rng.random(n) < 0.4 + 0.35 * vip)
+    report = FitReport.of(fit_world(log, user_id="user", card_id="card", reward="click"))
+    assert report.trust == "partly"
+    assert "vip was taken for an outcome" in report.verdict

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sfv_gym.logs.reading.tables import ROLES, LogTables
+from sfv_gym.logs.reading.outcomes import outcome_note
+from sfv_gym.logs.reading.tables import OWN_USER, ROLES, LogTables
 from sfv_gym.tables import Column, fold
 
-_VIEW = "(event|impress(ion)?|request|log|unix|shown|served)_?"
+_VIEW = "(event|impress(ion)?|request|log|unix|shown|served|sent)_?"
 # Names of a view's own time. They cannot be an outcome's, as `time` and `playback_position` can.
 _STAMP_NAME = re.compile(
     rf"(({_VIEW})?(time_?stamp|date_?time|ts)|{_VIEW}(time|at))(_[mun]?s|_utc)?|when"
@@ -36,9 +37,11 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
     """Which of the `free` columns hold a view's `event`, `time` and `position`, if any do.
 
     With an event, two equal rows cannot be two views, and a day is too coarse for that. The time of
-    a sign-up or an upload is not that of a view. Of several columns, the best named is taken.
+    a sign-up or an upload is not that of a view. Of several columns, the best named is taken, and
+    then one that is no outcome.
     """
     found: dict[str, list[tuple[tuple[bool, ...], str]]] = {"event": [], "time": [], "position": []}
+    positions = [column for column in free if _POSITION_NAME.fullmatch(fold(column.name))]
     for column in free:
         name = fold(column.name)
         filled, numbers, dates, timed = _shares(tables, column)
@@ -52,12 +55,14 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
         roles = ["card"] if own or not dated else ROLES
         if (event or dated) and any(_describes(tables, role, column) for role in roles):
             event = dated = False
-        rank = not own, numbers > 0.5 and not (clock or _TIME_WORD.search(name)), not timed
-        if event:
+        unworded = numbers > 0.5 and not (clock or _TIME_WORD.search(name))
+        outcome = dated and not own and bool(outcome_note(tables, column))
+        rank = not own, name != "day", unworded, outcome, not timed
+        if event and (_ID_NAME.fullmatch(name) or not _is_coarse(tables, [column, *positions])):
             found["event"].append((rank, column.name))
         if dated or (clock and (own or numbers >= _FILLED)):
             found["time"].append((rank, column.name))
-        if _POSITION_NAME.fullmatch(name):
+        if column in positions and (numbers or not _describes(tables, "user", column)):
             found["position"].append(((), column.name))
     return {role: min(own, key=lambda x: x[0])[1] if own else None for role, own in found.items()}
 
@@ -102,6 +107,19 @@ def _date_sql(cell: str, day_first: bool) -> str:
     dates += [f"try_strptime({x}, {_FORMATS})" for x in texts]
     is_unix = f"{number} >= 1e8 AND {unix} / 86400 BETWEEN {_FIRST_DAY} AND {_LAST_DAY}"
     return f"if({is_unix}, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
+
+
+def _is_coarse(tables: LogTables, marks: list[Column]) -> bool:
+    """Whether rows with the same user, card and `marks` differ in reward, as two views would."""
+    view = [column.text for column in (*tables.keys.values(), *marks) if column != OWN_USER]
+
+    def pairs(*cells: str) -> float:
+        rows = f"{tables.sample} WHERE {marks[0].value} IS NOT NULL"
+        groups = f"SELECT count(*) AS n FROM {rows} GROUP BY {', '.join(cells) or '()'}"
+        return float(tables.engine.rows(f"SELECT sum(n * (n - 1)) FROM ({groups})")[0][0] or 0)
+
+    reward, tied = tables.reward.text, pairs(*view)
+    return tied > 0 and 1 - pairs(*view, reward) / tied > (1 - pairs(reward) / pairs()) / 2
 
 
 def _describes(tables: LogTables, role: str, column: Column) -> bool:

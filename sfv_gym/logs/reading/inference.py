@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from sfv_gym.core.validation import one_of
 from sfv_gym.logs.options import NO_COLUMN, Options
 from sfv_gym.logs.reading.context import find_context
-from sfv_gym.logs.reading.outcomes import is_outcome
+from sfv_gym.logs.reading.outcomes import outcome_note
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import ROLES, LogTables, by_name
 from sfv_gym.tables import Column, fold, infer_schema
 from sfv_gym.tables.inference import MAX_ROWS
 
 MAX_LEVELS = {"user": 32, "card": 128}
+_MOSTLY_ONCE = 2 / 3  # users for each row, past which most have one
 
 
 def infer(tables: LogTables, options: Options) -> LogSchema:
@@ -28,7 +30,8 @@ def infer(tables: LogTables, options: Options) -> LogSchema:
     for role, name in (("time", options.time), ("position", options.position)):
         if name is not None:
             context[role] = None if name == NO_COLUMN else tables.log.column(name).name
-    names = _feature_columns(tables, asked, [c for c in free if c.name not in context.values()])
+    free = [column for column in free if column.name not in context.values()]
+    names, outcomes = _feature_columns(tables, asked, free)
     for name in options.kinds or ():
         one_of("feature column", fold(name), [fold(n) for role in ROLES for n in names[role]])
     schemas = {}
@@ -53,21 +56,21 @@ def infer(tables: LogTables, options: Options) -> LogSchema:
         propensity=options.propensity,
         **context,
         decimal=options.decimal,
-        users=schemas["user"],
+        users=replace(schemas["user"], notes={**schemas["user"].notes, **outcomes}),
         cards=schemas["card"],
     )
 
 
 def _feature_columns(
     tables: LogTables, asked: dict[str, Sequence[str] | None], free: list[Column]
-) -> dict[str, list[str]]:
+) -> tuple[dict[str, list[str]], dict[str, str]]:
     """The columns that may describe each role: those `asked` for, or else those of its table.
 
     Without a table they are the `free` columns of the log that never change within one of its ids.
-    A column that suits both roles goes to the one with fewer ids. Where the reward never changes
-    either, as with one row for each user, that does not rule out an outcome.
+    A column that suits both roles goes to the one with fewer ids. That does not rule out an
+    outcome, if it is seldom filled or most users have one row. Notes on those come second.
     """
-    log, found = tables.log, {}
+    log, found, outcomes = tables.log, {}, {}
     for role in ROLES:
         table, names = tables.tables.get(role), asked[role]
         if names is not None:
@@ -86,20 +89,23 @@ def _feature_columns(
                 f"it is no {role} feature. Leave it out, or pass a table with one row for each "
                 f"{role} as --{role}s"
             )
-        if role == "user" and role not in found and tables.reward in steady[role][1]:
-            free = [c for c in free if c not in steady[role][1] or not is_outcome(tables, c)]
+        if role == "user" and role not in found:
+            once = steady[role][0] > _MOSTLY_ONCE or tables.reward in steady[role][1]
+            notes = {c.name: outcome_note(tables, c, once) for c in free if c in steady[role][1]}
+            outcomes = {name: note for name, note in notes.items() if note}
+            free = [column for column in free if column.name not in outcomes]
         found.setdefault(role, [column for column in free if column in steady[role][1]])
         free = [column for column in free if column not in steady[role][1]]
     return {
         role: [c.name for c in found[role] if fold(c.name) != fold(tables.keys[role].name)]
         for role in ROLES
-    }
+    }, outcomes
 
 
 def _steady_columns(
     tables: LogTables, key: Column, columns: Sequence[Column]
-) -> tuple[int, list[Column]]:
-    """How many ids there are, and the `columns` in which none has two values."""
+) -> tuple[float, list[Column]]:
+    """How many ids there are for each row, and the `columns` in which none has two values."""
     for whole in (False, True):  # the sample often rules out all, and saves a pass over the log
         if not columns:
             return 0, []
@@ -107,9 +113,9 @@ def _steady_columns(
         # Hashes have a fixed size, so that the groups can spill to disk.
         hashes = [f"if({c.value} IS NULL, NULL, hash({c.value}))" for c in columns]
         tests = ", ".join(f"min({cell}) = max({cell}) AS s{i}" for i, cell in enumerate(hashes))
-        [(n_ids, *steady)] = tables.engine.rows(
-            f"SELECT count(*), bool_and(COLUMNS(*)) FROM (SELECT {tests} FROM {view} "
-            f"WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
+        [(share, *steady)] = tables.engine.rows(
+            f"SELECT 1 / avg(n), bool_and(COLUMNS(* EXCLUDE n)) FROM (SELECT count(*) AS n, "
+            f"{tests} FROM {view} WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
         )
         columns = [c for c, same in zip(columns, steady, strict=True) if same is not False]
-    return n_ids, list(columns)
+    return share or 0, list(columns)

@@ -10,12 +10,14 @@ from sfv_gym.stats.arrays import Ints
 from sfv_gym.tables import Column
 from sfv_gym.tables.numbers import number_sql
 
+OUTCOME, SUSPECT = "left out: an outcome", "left out: probably an outcome"
 _CHANCE = 1e-3  # how often a test may take a feature for an outcome
 _REWARD_BANDS = 10
 
 
-def is_outcome(tables: LogTables, column: Column) -> bool:
-    """Whether `column` has one value wherever there was no response, or follows from the card.
+def outcome_note(tables: LogTables, column: Column, once: bool = True) -> str:
+    """`OUTCOME` if `column` has one value wherever there was no response, `SUSPECT` if it follows
+    from the card, and else nothing. Unless users come `once`, only a gap can hide an outcome.
 
     A feature by which the cards were aimed also goes with the card, but more than with the reward.
     """
@@ -25,13 +27,16 @@ def is_outcome(tables: LogTables, column: Column) -> bool:
         f"{tables.keys['card'].id} AS card FROM {tables.sample}"
     )
     ranks = ", ".join(f"rank() OVER (ORDER BY {x}) - 1" for x in ("number, cell", "reward", "card"))
-    values, rewards, cards = tables.engine.arrays(f"SELECT {ranks} FROM ({cells})")
+    query = f"SELECT {ranks}, cell IS NULL FROM ({cells})"
+    values, rewards, cards, gaps = tables.engine.arrays(query)
+    if not (once or gaps[rewards == 0].all()):
+        return ""
     first, *others = values[rewards == 0]
     if set(others) == {first} and np.mean(values == first) ** len(others) < _CHANCE:
-        return True
+        return OUTCOME
     by_card, chance = _explained(values, cards)
     by_reward, _ = _explained(values, _REWARD_BANDS * rewards // len(rewards))
-    return chance < _CHANCE and by_reward > by_card
+    return SUSPECT if chance < _CHANCE and by_reward > by_card else ""
 
 
 def _explained(ranks: Ints, groups: Ints) -> tuple[float, float]:

@@ -136,7 +136,7 @@ def read_views(
     }
     notes = []
     if copies and not drop:
-        why = "as asked" if options.duplicates == "keep" else "as the log has no timestamp"
+        why = "as asked" if options.duplicates == "keep" else "as no timestamp tells views apart"
         notes.append(f"{copies:,} duplicate rows were kept, {why}; see --duplicates.")
     elif copies and schema.event:
         notes.append(f"A duplicate equals another row in every column, {schema.event} included.")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from sfv_gym.logs.models.context import Influence
 from sfv_gym.logs.models.selection import HeldOut
 from sfv_gym.logs.models.truths import DENSE
+from sfv_gym.logs.reading.outcomes import SUSPECT
 from sfv_gym.logs.reading.views import Reading
 from sfv_gym.logs.report.comparison import Resemblance
 from sfv_gym.logs.report.profiles import Profile
@@ -161,6 +162,12 @@ class Findings:
             f"told from that of its {one.role}."
             for column, one in self.context.items()
             if not one.adjusted
+        ]
+        doubts += [
+            f"{column} was taken for an outcome. If it was known before the view, the cards were "
+            "aimed by it and their means are biased: name it in --user-features."
+            for column, note in self.columns["user"].items()
+            if note == SUSPECT
         ]
         if len(self.segments) > 1 and not self.segments_help:
             doubts.append("Its segments predict no better than one taste for everybody.")
