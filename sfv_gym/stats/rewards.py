@@ -13,7 +13,7 @@ from sfv_gym.stats.arrays import Floats, Ints
 MOST_OUTLIERS = 3
 # An outlier lies beyond the other rewards by more than this many times their range.
 FENCE = 3.0
-# In a whole log, this share of the rewards at each end can be outliers, if they stand apart.
+# In a whole log, this share of the nonzero rewards can be outliers at each end, if set apart.
 WILD_SHARE = 0.002
 
 
@@ -43,7 +43,8 @@ def beyond_fence(rewards: Floats, low: float, high: float) -> Ints:
 
 def tame_range(rewards: Floats) -> tuple[float, float]:
     """The `usual_range` of a whole log, or a narrower one if a fence parts more rewards off."""
-    outer = rewards[ends(rewards, max(int(WILD_SHARE * len(rewards)), MOST_OUTLIERS) + 1)]
+    most = max(int(WILD_SHARE * np.count_nonzero(rewards)), MOST_OUTLIERS)
+    outer = rewards[ends(rewards, most + 1)]
     low, high = usual_range(outer, len(rewards))
     if len(outer) > 2 * (MOST_OUTLIERS + 1):
         inner = outer[len(outer) // 2 - 1 : len(outer) // 2 + 1]

@@ -180,7 +180,29 @@ def test_the_time_is_neither_an_outcome_nor_a_sign_up_and_a_job_is_no_position()
     log["mailed"] = MONDAY + pd.to_timedelta(rng.random(n), "D")
     log["last_seen"] = MONDAY + pd.to_timedelta(rng.random(n) + 7 * log.reward, "D")
     assert infer_log_schema(log, **COLUMNS).time == "mailed"
-    assert infer_log_schema(log.assign(day=log.user % 7), **COLUMNS).time == "day"
+    signed_up = log.rename(columns={"mailed": "signup_at"}).assign(day=log.user % 7)
+    assert infer_log_schema(signed_up, **COLUMNS).time == "day"
     log = log.assign(user=log.user // 6, position=np.where(log.user < n / 2, "cook", "pilot"))
     schema = infer_log_schema(log, **COLUMNS)
     assert (schema.position, [*schema.users.columns]) == (None, ["position"])
+
+
+def test_a_slow_drift_is_not_left_to_cards_that_each_ran_for_a_week():
+    rng, n = np.random.default_rng(0), 40_000
+    card, appeal = rng.integers(30, size=n), 0.15 * rng.normal(size=30)
+    days = np.linspace(0, 60, 30)[card] + 7 * rng.random(n)
+    log = pd.DataFrame({"user": rng.integers(2_000, size=n), "card": card})
+    log["reward"] = rng.gamma(2, np.exp(appeal[card] - days / 50))
+    log["timestamp"] = (MONDAY + pd.to_timedelta(days, "D")).floor("s")
+    means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
+    assert np.corrcoef(np.log(means), appeal)[0, 1] > 0.85
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_rare_purchases_keep_their_mean_beside_a_time_that_has_no_effect(seed):
+    rng, n = np.random.default_rng(seed), 40_000
+    log = pd.DataFrame({"user": rng.integers(4_000, size=n), "card": rng.integers(8, size=n)})
+    log["reward"] = (rng.random(n) < 0.0006 * (1 + log.card)) * rng.lognormal(3, 0.7, n)
+    log["timestamp"] = 1_700_000_000 + rng.integers(60 * 86_400, size=n)
+    means = fit_world(log, **COLUMNS).means(slice(None))
+    assert means.mean() == pytest.approx(log.reward.mean(), rel=0.1)

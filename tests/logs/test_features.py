@@ -92,3 +92,12 @@ def test_a_world_is_not_trusted_where_a_confounder_may_have_been_left_out():
     report = FitReport.of(fit_world(log, user_id="user", card_id="card", reward="click"))
     assert report.trust == "partly"
     assert "vip was taken for an outcome" in report.verdict
+
+
+def test_a_feature_by_which_cards_were_aimed_is_kept_where_some_users_come_back():
+    rng, n = np.random.default_rng(0), 6_000
+    user, age = np.arange(n) % 5_000, rng.integers(18, 70, 5_000)
+    log = pd.DataFrame({"user": user, "age": age[user], "seconds": rng.gamma(4, age[user])})
+    log["card"] = 1 * (rng.random(n) < 0.3 + log.age / 200)
+    schema = infer_log_schema(log, user_id="user", card_id="card", reward="seconds")
+    assert [*schema.users.columns] == ["age"]

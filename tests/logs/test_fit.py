@@ -254,3 +254,11 @@ def test_new_users_may_have_only_the_words_for_missing_that_the_log_had(tables):
         encode_users(world, pd.DataFrame({"age": ["forty"]}))
     del world.source["schema"]["users"]["features"][0]["missing_words"]  # as earlier worlds lack it
     assert encode_users(world, pd.DataFrame({"age": ["unknown"]}))[0, 0] == usual[0, 0]
+
+
+def test_a_dearer_kind_of_rare_purchase_is_not_wild():
+    rng, n = np.random.default_rng(0), 30_000
+    log = pd.DataFrame({"user": rng.integers(2_000, size=n), "card": rng.integers(5, size=n)})
+    log["paid"] = rng.choice([0, 0.99, 9.99], n, p=[0.99, 0.009, 0.001])
+    world = fit_world(log, user_id="user", card_id="card", reward="paid")
+    assert FitReport.of(world).reading.capped == 0

@@ -10,6 +10,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+from numpy.polynomial.legendre import legvander
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator, cg
 
@@ -21,7 +22,8 @@ from sfv_gym.stats.arrays import Floats, Ints
 
 PERIOD_ROWS, MOST_PERIODS = 100, 1_000  # the fewest rows of an average period, and the most periods
 OWN_POSITIONS = 16  # each of these has its own effect; later ones share theirs, four to a doubling
-PRIOR_ROWS = 3  # the weight with which an effect is held at 0
+TREND_DEGREE = 4
+PRIOR_ROWS = 3  # the weight with which an effect is held at 0, unless rows say very little
 INSEPARABLE = 0.9  # past this share between cards, an effect that is not clear may be theirs
 STEPS, SETTLED = 8, 0.02  # of Newton's method, which ends once no row's offset moves more
 
@@ -48,26 +50,33 @@ class Context:
         self._period = _period(rows.context["time"]) if "time" in rows.context else 1.0
         self._levels = {key: np.unique(codes) for key, codes in self._codes(rows).items()}
         parts = [_indicators(rows.users, len(data.users)), _indicators(rows.cards, len(data.cards))]
-        design = sparse.hstack([*parts, own := self._design(rows)], format="csr")
+        trend = self._trend()
+        mixing = sparse.hstack([sparse.eye_array(len(trend)), trend], format="csr")
+        design = sparse.hstack([*parts, own := self._design(rows) @ mixing], format="csr")
         roles = np.array([role for (role, _), x in self._levels.items() for _ in x])
+        is_trend = np.arange(mixing.shape[1]) >= len(roles)
+        roles = np.append(roles, ["time"] * is_trend.sum())
         base, effects = link.inverse(np.array(rows.rewards.mean())), np.zeros(design.shape[1])
         for _ in range(1 if link is SHIFT else STEPS):
             means = link.mean(base + design @ effects)
             scaled = rows.weighted(link.slope(means) / link.variance(means)) / plain.dispersion
             weights = scaled * link.slope(means)
-            prior = np.full(len(effects), PRIOR_ROWS * weights.mean())
+            prior = np.full(len(effects), max(PRIOR_ROWS * weights.mean(), link.max_step**-2))
             prior[: len(data.users)] = 1 / plain.level_variance
             scores = design.T @ (scaled * (rows.rewards - means)) - prior * effects
             step = _solve(design, weights, prior, scores).clip(-link.max_step, link.max_step)
             effects += step
             if np.abs(own @ step[-len(roles) :]).max() < SETTLED:
                 break
-        self._effects, self.influences = effects[-len(roles) :], []
+        found, self.influences = effects[-len(roles) :], []
         for role in rows.context:
-            self.influences.append(_judge(role, own, self._effects, roles == role, rows, weights))
-            self._effects[roles == role] *= self.influences[-1].adjusted
+            clear, tied = _judge(own, found, roles == role, rows, weights)
+            clear |= _judge(own, found, (roles == role) & is_trend, rows, weights)[0]
+            self.influences.append(Influence(role, clear, tied))
+            found[roles == role] *= self.influences[-1].adjusted
+        self._effects = mixing @ found
         # An offset of 0 is to give the mean of showing each view at a random time and position.
-        offsets = own @ self._effects
+        offsets = own @ found
         others = base + design @ effects - offsets
         wanted = link.mean(others + np.random.default_rng(0).permutation(offsets)).mean()
         self._centre = offsets.mean() + link.offset(others + offsets.mean(), wanted)
@@ -89,6 +98,15 @@ class Context:
             own = np.minimum(places.round(), OWN_POSITIONS)
             codes["position", ""] = own + np.ceil(4 * doublings)
         return codes
+
+    def _trend(self) -> Floats:
+        """A few smooth curves over the periods, with a row for each level.
+
+        Without them a slow drift would need many periods' effects, and pass to the cards instead.
+        """
+        n = len(self._levels.get(("time", "period"), ()))
+        curves = legvander(np.linspace(-1, 1, n), min(TREND_DEGREE, n // 4))[:, 1:]
+        return np.pad(curves, [(0, sum(map(len, self._levels.values())) - n), (0, 0)])
 
     def _design(self, rows: LogRows) -> sparse.csr_array:
         """A column for each level. A level that was not fitted counts as the next one."""
@@ -118,12 +136,13 @@ def _solve(design: sparse.csr_array, weights: Floats, prior: Floats, scores: Flo
 
 
 def _judge(
-    role: str, design: Floats, effects: Floats, own: Floats, rows: LogRows, weights: Floats
-) -> Influence:
-    """It is clear if the effects differ within cards by three standard errors of χ²."""
+    design: Floats, effects: Floats, own: Floats, rows: LogRows, weights: Floats
+) -> tuple[bool, float]:
+    """Whether the `own` effects differ within cards by three standard errors of χ², and their share
+    between cards."""
     offsets, freedom = design @ (effects * own), own.sum()
     total = weights @ (offsets - np.average(offsets, weights=weights)) ** 2
     usual = np.bincount(rows.cards, weights * offsets) / (np.bincount(rows.cards, weights) + 1e-300)
     within = weights @ (offsets - usual[rows.cards]) ** 2
     tied = float(1 - within / total) if total > 1e-9 else 0.0
-    return Influence(role, bool(within > freedom + 3 * np.sqrt(2 * freedom)), tied)
+    return bool(within > freedom + 3 * np.sqrt(2 * freedom)), tied

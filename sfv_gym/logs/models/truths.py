@@ -57,7 +57,7 @@ def effects_truth(effects: Effects, newcomers: LogRows | None = None) -> Truth:
     low, high = reward_limits(data, link)
     if link is SHIFT and low is not None:
         # Cutting the means off at the limits must not move the average arrival's.
-        arrivals = replace(rows, users=np.arange(len(rows)) % len(levels))
+        arrivals = replace(rows, users=np.arange(len(rows)) % len(levels), offsets=None)
         uncut = effects.effects(arrivals, table, levels)
         table += replace(link, mean=lambda sums: sums.clip(low, high)).offset(uncut, uncut.mean())
     model = RewardModel(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sfv_gym.logs.reading.outcomes import outcome_note
 from sfv_gym.logs.reading.tables import OWN_USER, ROLES, LogTables
 from sfv_gym.tables import Column, fold
 
@@ -18,6 +17,7 @@ _ID_NAME = re.compile(r"step|(event|impression|request|view|row)_?id")
 _CLOCK_NAME = re.compile(r"(?P<dated>timestamp|datetime|date)|day|week|hour|step")
 _TIME = re.compile(r"(time|t)(_[mun]?s|_utc)?$")
 _TIME_WORD = re.compile(r"time|date|epoch|(_|^)(at|ts|t)$")
+_OTHER_NAME = re.compile(r"id$|^last|sign(ed)?_?up|regist|join|birth|upload|publish")
 _POSITION_NAME = re.compile(
     r"((feed|list|slate|page|display|impression|card|item)_?)?(position|pos|slot)(_index|_in_feed)?"
     r"|(feed|list|slate|display)_?rank"
@@ -37,8 +37,7 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
     """Which of the `free` columns hold a view's `event`, `time` and `position`, if any do.
 
     With an event, two equal rows cannot be two views, and a day is too coarse for that. The time of
-    a sign-up or an upload is not that of a view. Of several columns, the best named is taken, and
-    then one that is no outcome.
+    a sign-up or an upload is not that of a view. Of several columns, the best named is taken.
     """
     found: dict[str, list[tuple[tuple[bool, ...], str]]] = {"event": [], "time": [], "position": []}
     positions = [column for column in free if _POSITION_NAME.fullmatch(fold(column.name))]
@@ -49,15 +48,13 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
             continue
         stamp, clock = _STAMP_NAME.fullmatch(name), _CLOCK_NAME.fullmatch(name)
         own = bool(stamp or (clock and clock["dated"]) or (dates >= _FILLED and _TIME.match(name)))
-        dated = dates * (1 if own else filled) >= _FILLED and not name.endswith("id")
+        dated = dates * (1 if own else filled) >= _FILLED and not _OTHER_NAME.search(name)
         event = bool(timed if dated else stamp or _ID_NAME.fullmatch(name))
         # The cards of one page share their stamp, and a user may have seen only one page.
         roles = ["card"] if own or not dated else ROLES
         if (event or dated) and any(_describes(tables, role, column) for role in roles):
             event = dated = False
-        unworded = numbers > 0.5 and not (clock or _TIME_WORD.search(name))
-        outcome = dated and not own and bool(outcome_note(tables, column))
-        rank = not own, name != "day", unworded, outcome, not timed
+        rank = not own, numbers > 0.5 and not (clock or _TIME_WORD.search(name)), not timed
         if event and (_ID_NAME.fullmatch(name) or not _is_coarse(tables, [column, *positions])):
             found["event"].append((rank, column.name))
         if dated or (clock and (own or numbers >= _FILLED)):

@@ -17,7 +17,6 @@ from sfv_gym.tables import Column, fold, infer_schema
 from sfv_gym.tables.inference import MAX_ROWS
 
 MAX_LEVELS = {"user": 32, "card": 128}
-_MOSTLY_ONCE = 2 / 3  # users for each row, past which most have one
 
 
 def infer(tables: LogTables, options: Options) -> LogSchema:
@@ -68,7 +67,7 @@ def _feature_columns(
 
     Without a table they are the `free` columns of the log that never change within one of its ids.
     A column that suits both roles goes to the one with fewer ids. That does not rule out an
-    outcome, if it is seldom filled or most users have one row. Notes on those come second.
+    outcome, if it is seldom filled or the reward never changes either. Notes on those come second.
     """
     log, found, outcomes = tables.log, {}, {}
     for role in ROLES:
@@ -90,7 +89,7 @@ def _feature_columns(
                 f"{role} as --{role}s"
             )
         if role == "user" and role not in found:
-            once = steady[role][0] > _MOSTLY_ONCE or tables.reward in steady[role][1]
+            once = tables.reward in steady[role][1]
             notes = {c.name: outcome_note(tables, c, once) for c in free if c in steady[role][1]}
             outcomes = {name: note for name, note in notes.items() if note}
             free = [column for column in free if column.name not in outcomes]
@@ -104,8 +103,8 @@ def _feature_columns(
 
 def _steady_columns(
     tables: LogTables, key: Column, columns: Sequence[Column]
-) -> tuple[float, list[Column]]:
-    """How many ids there are for each row, and the `columns` in which none has two values."""
+) -> tuple[int, list[Column]]:
+    """How many ids there are, and the `columns` in which none has two values."""
     for whole in (False, True):  # the sample often rules out all, and saves a pass over the log
         if not columns:
             return 0, []
@@ -113,9 +112,9 @@ def _steady_columns(
         # Hashes have a fixed size, so that the groups can spill to disk.
         hashes = [f"if({c.value} IS NULL, NULL, hash({c.value}))" for c in columns]
         tests = ", ".join(f"min({cell}) = max({cell}) AS s{i}" for i, cell in enumerate(hashes))
-        [(share, *steady)] = tables.engine.rows(
-            f"SELECT 1 / avg(n), bool_and(COLUMNS(* EXCLUDE n)) FROM (SELECT count(*) AS n, "
-            f"{tests} FROM {view} WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
+        [(n_ids, *steady)] = tables.engine.rows(
+            f"SELECT count(*), bool_and(COLUMNS(*)) FROM (SELECT {tests} FROM {view} "
+            f"WHERE {key.value} IS NOT NULL GROUP BY {key.id})"
         )
         columns = [c for c, same in zip(columns, steady, strict=True) if same is not False]
-    return share or 0, list(columns)
+    return n_ids, list(columns)

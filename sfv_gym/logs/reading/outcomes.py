@@ -15,7 +15,7 @@ _CHANCE = 1e-3  # how often a test may take a feature for an outcome
 _REWARD_BANDS = 10
 
 
-def outcome_note(tables: LogTables, column: Column, once: bool = True) -> str:
+def outcome_note(tables: LogTables, column: Column, once: bool) -> str:
     """`OUTCOME` if `column` has one value wherever there was no response, `SUSPECT` if it follows
     from the card, and else nothing. Unless users come `once`, only a gap can hide an outcome.
 
@@ -36,7 +36,7 @@ def outcome_note(tables: LogTables, column: Column, once: bool = True) -> str:
         return OUTCOME
     by_card, chance = _explained(values, cards)
     by_reward, _ = _explained(values, _REWARD_BANDS * rewards // len(rewards))
-    return SUSPECT if chance < _CHANCE and by_reward > by_card else ""
+    return SUSPECT if once and chance < _CHANCE and by_reward > by_card else ""
 
 
 def _explained(ranks: Ints, groups: Ints) -> tuple[float, float]:
