@@ -17,6 +17,7 @@ _DELAYS, _MOST_WAIT = 20, 20_000
 _TESTED_VIEWS = 200_000
 _EVIDENCE = 15.0  # the log Bayes factor that a change must reach: it is looked for at every review
 _SIZES = np.array([0.5, 2.0])  # the variances of a change, beside that between the cards
+_STATED_VIEWS = 50  # that the model's noise counts for, beside a card's own errors
 _GRADES = 2  # of predicted appeal, for each standard deviation between the cards
 
 
@@ -63,10 +64,13 @@ def _evidence(fit: MixtureFit, cuts: Ints) -> Floats:
         all_errors -= np.clip(slope, 0, model.family.scale / fit.views.rewards.mean()) * product
 
     def gains(features: Floats, items: Ints, rows: Ints) -> Floats:
-        errors, later = all_errors[rows], 1.0 * (rows[:, None] >= cuts)
+        errors, own, later = all_errors[rows], weights[rows], 1.0 * (rows[:, None] >= cuts)
         if model.family.parts[0] != "chance":
-            errors = errors.clip(*np.outer([-OUTLYING, OUTLYING], weights[rows] ** -0.5))
-        return Signs.of(features, items, later, errors, weights[rows]).gains(spread * _SIZES)
+            # A card may be far noisier for one segment, or at one grade, than it is over all.
+            excess = np.bincount(items, own * errors**2 - 1) / (np.bincount(items) + _STATED_VIEWS)
+            own = own / (1 + excess.clip(0)[items])
+            errors = errors.clip(*np.outer([-OUTLYING, OUTLYING], own**-0.5))
+        return Signs.of(features, items, later, errors, own).gains(spread * _SIZES)
 
     segments = shares[tested].argmax(axis=1)
     members = (tested[segments == segment] for segment in np.unique(segments))

@@ -12,6 +12,7 @@ from agents.mixture.levels import LevelRegression, Levels
 from agents.mixture.model import Mixture, Part
 from agents.mixture.rewards import LEAST_NOISE, ClickOdds, Family, card_noise, suited_to
 from agents.mixture.users.gate import between
+from agents.mixture.users.signs import Signs
 from agents.mixture.users.vectors import UserModel
 from agents.mixture.views import ViewHistory, repeat_weights
 from sfv_gym.stats.arrays import Floats
@@ -21,7 +22,7 @@ from sfv_gym.stats.rewards import cap_outliers
 # a click are then expected to vary up to the second figure times as much by taste as by card.
 _MANY_CARDS, _STRONGEST = 300, 12.0
 _DAMPING = 0.5  # whole steps swing to and fro where some cards are almost always or never clicked
-_VIEWS_FOR_LINK = 1_000
+_VIEWS_FOR_LINK, _CHECKED_VIEWS = 1_000, 40_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
 
@@ -109,10 +110,14 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
     def fitted(family: Family) -> MixtureFit:
         return fit if type(family) is type(fit.model.family) else _started(fit.model, family, views)
 
-    best = fitted(families[0])
+    # Tastes are looked for in the first part, so that should be the one in which they show.
+    alike = [family for family in families if family.link == families[0].link]
+    signs = np.array([_signs_of_taste(fit, x) for x in alike] if alike[1:] else [0])
+    shown = signs.max() > max(signs[0], 0) + _LINK_MARGIN
+    best = fitted(alike[shown * signs.argmax()])
     for family in families[1:]:
-        if family.link == best.model.family.link:
-            if best.second_part > _SECOND_PART:
+        if family in alike:
+            if not shown and best.second_part > _SECOND_PART:
                 best = min(best, fitted(family), key=lambda fit: fit.second_part)
         elif len(views) >= _VIEWS_FOR_LINK:
             other = fitted(family)
@@ -121,6 +126,25 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
             if gains.sum() > max(_LINK_MARGIN, 3 * float(np.linalg.norm(gains))):
                 best = other
     return best
+
+
+def _signs_of_taste(fit: MixtureFit, family: Family) -> float:
+    """The log Bayes factor for tastes in the first part of `family`, by features or by φ."""
+    model, views, rows = fit.model, fit.views, slice(-_CHECKED_VIEWS, None)
+    _, errors, weights, noises = _first_step(family, views)
+    users = model.audience.scaling(views.users[rows]) / np.sqrt(views.users.shape[1])
+    columns = np.c_[users, fit.design.vectors[rows, 1:]]
+    data = views.shown[rows], columns, errors[0, rows], weights[0, rows] / noises[0]
+    return Signs.of(model.appeal.features, *data).evidence(family.spread**2)
+
+
+def _first_step(family: Family, views: ViewHistory) -> tuple[Floats, Floats, Floats, Floats]:
+    """Each part's predictors that are the same for all views, their errors, weights and noise."""
+    y = family.standardised(views.rewards)
+    start = np.outer(family.start(y), np.ones(len(y)))
+    values, weights = family.linearised(y, start, np.zeros_like(start), views.shown)
+    noises = (weights * (values - start) ** 2).sum(axis=1) / np.count_nonzero(weights, axis=1)
+    return start, values - start, weights, np.maximum(noises + LEAST_NOISE, family.least_noise)
 
 
 def _followed(model: Mixture, views: ViewHistory, sweeps: int) -> MixtureFit:
@@ -193,11 +217,7 @@ def _refitted(
 
 def _started(model: Mixture, family: Family, views: ViewHistory) -> MixtureFit:
     """The same audience with another family."""
-    features, y = model.appeal.features, family.standardised(views.rewards)
-    start = np.outer(family.start(y), np.ones(len(y)))
-    values, weights = family.linearised(y, start, np.zeros_like(start), views.shown)
-    noises = (weights * (values - start) ** 2).sum(axis=1) / np.count_nonzero(weights, axis=1)
-    noises = np.maximum(noises + LEAST_NOISE, family.least_noise)
+    features, (start, _, _, noises) = model.appeal.features, _first_step(family, views)
     tastes = (
         np.clip(_MANY_CARDS / len(features), 1, _STRONGEST) if isinstance(family, ClickOdds) else 1
     )

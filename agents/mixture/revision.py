@@ -98,7 +98,7 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
         new = replace(old, inputs=inputs, gate=best.gate)
         if not afresh:
             return refitted(new, best.priors)
-        if len(best.gate) > 1 and best.cost < to_beat - MARGIN:
+        if len(best.gate) > 1 and fitter.gain(best, errors) > MARGIN:
             found = refitted(replace(new, tastes=Tastes.none(len(old.stretch))), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
             gain = len(rows) / 2 * np.log(fit.squares[rows].sum() / found.squares[rows].sum())
@@ -155,9 +155,7 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     kinds = tastes.blocks == LINEAR, tastes.blocks == ADDITIVE
     sizes *= np.select(kinds, (linear > needed, shows), shows or kernel > needed)
     order = np.argsort(-sizes, kind="stable")[:room]
-    order = order[
-        sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
-    ]
+    order = order[sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[:LINEAR].sum())]
     audience = replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch)
     first, *later = (part.priors for part in model.parts)
     later = [x.following(first) for x in later]

@@ -24,7 +24,10 @@ OUTLYING = 4.0  # standard deviations of the noise; larger errors hide tastes, o
 _FLOOR = 0.1  # of the mean reward; it keeps the logarithms of very short views from being wild
 _LIMIT = 15.0  # on the logarithm of a mean or of odds
 _LEAST_SLOPE = 0.05  # times a view's error; it bounds the step that one great surprise can cause
-_SKEW = 0.8  # rewards that are never negative and skewed more than this are taken to multiply
+_SKEW = 0.8  # rewards that are hardly ever negative and skewed more than this are taken to multiply
+_NEGATIVE = (
+    0.01  # of their total; negative rewards that add up to less, such as refunds, count as 0
+)
 # With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
 _MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
 # The views that the common noise counts for in a card's own: at least, and for each unit of squared
@@ -131,6 +134,9 @@ class Amounts(Family):
 
     name, link, spread = "amounts", "log", 0.4
 
+    def standardised(self, rewards: Floats) -> Floats:
+        return super().standardised(rewards.clip(0))
+
     def mean(self, predictors: Floats, variances: Floats | float = 0.0) -> Floats:
         # The mean grows so fast with doubt that an unknown card would lead on that alone.
         logs = predictors + np.minimum(variances, 1) / 2
@@ -227,9 +233,10 @@ def suited_to(rewards: Floats) -> list[Family]:
     plain = Family(mean, spread)
     if low < high and ((rewards == low) | (rewards == high)).all():
         return [ClickOdds(low, high - low)]
-    if not (0 <= low < 0.5 * mean and np.mean(((rewards - mean) / spread) ** 3) > _SKEW):
+    amounts = low < 0.5 * mean and -rewards.clip(max=0).mean() < _NEGATIVE * mean
+    if not (amounts and np.mean(((rewards - mean) / spread) ** 3) > _SKEW):
         return [plain]
-    zeros = np.mean(rewards == 0)
+    zeros = np.mean(rewards <= 0)
     if zeros > _MOST_ZEROS:
         return [RareAmounts(0.0, mean), RareViewTimes(0.0, mean)]
     kinds = [ViewTimes, RareAmounts, Amounts] if zeros > _MANY_ZEROS else [ViewTimes, Amounts]

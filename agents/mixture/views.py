@@ -13,7 +13,8 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 
 CONTEXTS = "period", "position"
 _RUN = 100  # consecutive views, which were shown at about one time
-_MOST_KINDS = 50  # so few distinct users are kinds of people, to which new ones will belong too
+# So few distinct users, or the levels of one category, are kinds to which new people will belong.
+_MOST_KINDS = 50
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,8 @@ class ViewHistory:
     def people(self) -> Ints:
         """A number for each view's user. Users with the same features may be one person."""
         distinct, people = np.unique(fingerprints(self.users), return_inverse=True)
-        return people if len(distinct) > _MOST_KINDS else np.arange(len(self))
+        flags = np.sum((self.users[:_RUN] == self.users[:_RUN] ** 2).all(axis=0))
+        return people if len(distinct) > max(_MOST_KINDS, flags + 1) else np.arange(len(self))
 
     @cached_property
     def pairs(self) -> Ints:

@@ -165,10 +165,14 @@ class Posterior:
         table = appeal.coefficient_covariance.reshape(n, width, n, width)
         slope = _times(prior, thetas.T - self._theta_centre)
         curvature = prior - prior @ np.einsum("sjtj->jst", table) @ prior
+        # Users' levels have slopes too, which take up the tastes for a card that has most views.
+        own, blocks = self._precision - explained, self.priors.cards.blocks
+        seen, linear = self.grams[:, blocks == SEGMENTS, 0].sum(axis=1), blocks == LINEAR
+        own[:, linear, linear] *= 1 - seen[:, None] / (seen.sum() + 1e-300)
         return Priors(
             self.priors.levels.updated(slope[:1], curvature[:1]),
             self.priors.features.updated(slope[1:], curvature[1:], [SPARSE] * 2 * tails),
-            self.priors.cards.updated(of_cards, self._precision - explained, [ROBUST] * 2 * tails),
+            self.priors.cards.updated(of_cards, own, [ROBUST] * 2 * tails),
         )
 
     def _solved(self, sums: Floats) -> tuple[Floats, Floats, Floats]:

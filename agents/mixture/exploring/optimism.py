@@ -17,6 +17,8 @@ _OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
 _EARNING_OPTIMISM, _EARNING_SOFTNESS, _BULK_SOFTNESS = 0.85, 0.1, 0.7
 _RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
 _CONTROLS = 0.05 * 0.7 ** np.arange(48)  # and more, after a fall as large as the cards' spread
+_TAIL = 200.0  # e-folds over the range of the bounds, by which the chances of all the rest fall
+_FAINT = 1e-9  # a smaller chance says less of a card than its rank does
 
 
 def to_learn(means: Floats, spreads: Floats, k: int) -> Floats:
@@ -51,8 +53,12 @@ def to_earn(means: Floats, spreads: Floats, optimism: Floats, fall: float, in_bu
     top = np.argpartition(-bounds, depth - 1, axis=1)[:, :depth]
     doubt = np.clip(fall / (means.std(axis=1, keepdims=True) + 1e-12), 0, 1) ** 2
     least = _RUNNERS_UP[:depth] + doubt * _CONTROLS[:depth]
-    chances[rows, top[rows, np.argsort(-bounds[rows, top], axis=1)]] += least
-    return np.asarray(chances)
+    ranked = top[rows, np.argsort(-bounds[rows, top], axis=1)]
+    # The other cards follow in their order too, for a user who is allowed none of the first.
+    gaps = (bounds - bounds[rows, ranked[:, -1:]]) / (np.ptp(bounds, axis=1, keepdims=True) + 1e-12)
+    floor = _RUNNERS_UP[-1] * np.exp(_TAIL * gaps.clip(max=0), dtype=float)
+    floor[rows, ranked] = least
+    return np.asarray(floor + chances * (chances > _FAINT))
 
 
 def _behind(bounds: Floats, leaders: int, scales: Floats) -> Floats:

@@ -21,6 +21,7 @@ from sfv_gym.stats.arrays import Floats, Ints, user_blocks
 _GOLDEN = (5**0.5 - 1) / 2  # steps of this size spread draws evenly over [0, 1)
 _WHOLLY = 0.8  # where tastes are this individual, no plan is made
 _EVEN_SHARE = 0.02  # keeps every card in view while the aim is to learn
+_LEAST_SHARE = 1e-120  # so that no probability is 0
 
 
 def personal_share(model: Mixture, catalogue: Catalogue, earn: bool) -> float:
@@ -67,12 +68,12 @@ class Sampler:
     def policy(self, users: Floats) -> Policy:
         if not self._share:
             return Policy(self.plan.table, self.plan.groups(self._model.audience.vectors(users)))
-        adviser, share = self._adviser, self._share * (1 - (1e-12 if self._earn else _EVEN_SHARE))
+        adviser, share = self._adviser, self._share * (1 if self._earn else 1 - _EVEN_SHARE)
         answers = adviser.answers(users, levels=False)
         vectors, groups = answers.vectors, answers.groups
         if self._likings:
             vectors, groups = vectors[groups], np.arange(len(users))
-        table = (1 - share) * self.plan.table[self.plan.groups(vectors)]
+        table = max(1 - share, _LEAST_SHARE) * self.plan.table[self.plan.groups(vectors)]
         for block in user_blocks(*table.shape):
             spreads = np.sqrt(adviser.variances(vectors[block]))
             means = (vectors[block] @ adviser.appeal.means.T).astype(spreads.dtype, copy=False)

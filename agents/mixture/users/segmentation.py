@@ -123,6 +123,16 @@ class SegmentFitter:
         variance = self.weights @ errors**2 / len(errors) + LEAST_NOISE
         return float(len(errors) / 2 * np.log(variance))
 
+    def gain(self, model: Segmentation, errors: Floats, price: float = 0.0) -> float:
+        """By how much `model` costs less than one with these held-out `errors` and this `price`.
+
+        A gate can learn a few large errors by heart. So a gain counts only as far as its z-score
+        over the views bears it out, which under normal noise is in full.
+        """
+        gains = self.weights * (errors**2 - model.errors**2)
+        borne_out = 2 * gains.sum() ** 2 / (gains @ gains + 1e-300)
+        return min(self.cost(errors) - self.cost(model.errors), borne_out) - model.price + price
+
     def normal_cost(self, model: Segmentation) -> float:
         """The model's cost if the noise is normal, which can tell sharp segments from a blend."""
         if not model.gate.sharp:

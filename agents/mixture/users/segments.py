@@ -32,10 +32,7 @@ class SegmentSearch:
         if self._family.linear:
             best = self._bent(best, curved)
         alike = fitter.scored(Gate.single(fitter.views.users.shape[1]), start)
-        # A few rare clicks or long views can decide a cost, so a gain must be twice its error.
-        squares = fitter.weights * np.array([alike.errors, best.errors]) ** 2
-        error = np.linalg.norm(squares[0] - squares[1]) / squares.mean() / 2
-        if len(best.gate) == 1 or best.cost >= alike.cost - 2 * error:
+        if len(best.gate) == 1 or fitter.gain(best, alike.errors) < MARGIN:
             return alike
         if not self._family.linear:
             return best
@@ -56,7 +53,7 @@ class SegmentSearch:
             behind = trial.cost > (start.cost + self._to_beat) / 2 > self._to_beat + 3 * MARGIN
             if behind and len(start.gate) == 1 and len(split) > 2:
                 return start
-            if trial.cost < best.cost - MARGIN:
+            if fitter.gain(trial, best.errors, best.price) > MARGIN:
                 best = trial
             if trial.cost > before.cost + MARGIN:
                 break
@@ -105,7 +102,8 @@ class SegmentSearch:
                     relevance(views.users, signs), np.random.default_rng(len(views))
                 )
             trial = replace(model, gate=gate, shares=gate(views.users), misses=np.array(misses))
-            if (trial := fitter.refined(trial, model.cost)).cost > model.cost - MARGIN:
+            trial = fitter.refined(trial, model.cost)
+            if fitter.gain(trial, model.errors, model.price) < MARGIN:
                 break
             model = self._joined(trial)
         return model

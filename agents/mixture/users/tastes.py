@@ -17,7 +17,7 @@ from agents.mixture.cards.shrinkage import ADDITIVE, KERNEL, LINEAR
 from sfv_gym.stats.arrays import Bools, Floats, Ints, distinct_rows, squared_distances, thinned
 
 _SAMPLE = 2_000
-_MOST_AXES = 64  # the principal components that are kept of a wide embedding
+_AXES = 64  # the principal components of wide features that are kept, however little room there is
 _LANDMARKS = 1.3  # for each kernel feature
 _BANDS = 16, 64  # the kernel features at which a rougher band begins
 # The half-periods of a feature's cosines, and the power of those by which their heights fall.
@@ -54,7 +54,7 @@ class Tastes:
     def of(cls, users: Floats, stretch: Floats, most: int) -> Tastes:
         """With about `most` kernel features. `stretch` is the root of the users' metric."""
         users = users[thinned(len(users), _SAMPLE)]
-        sizes, turn = _components((users - users.mean(axis=0)) @ stretch, _MOST_AXES)
+        sizes, turn = _components((users - users.mean(axis=0)) @ stretch, max(most, _AXES))
         if not len(sizes):
             return cls.none(len(stretch))
         axes = stretch @ turn / np.sqrt(sizes.sum())
