@@ -15,7 +15,9 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints
 # By aim, the shares of the feeds that go to random cards, and as many again to the incumbent: for
 # held-out people, on whom the lift is measured, and for the rest, to measure what was earned.
 _RIVAL_SHARES = {"learn": (0.25, 0.05), "earn": (0.15, 0.025)}
-_TICKETS = 2**36  # probabilities are whole numbers of tickets, so that their sums are exact
+# Probabilities are whole numbers of tickets, so that their sums are exact. The finer they are, the
+# more of a user's leading cards can be excluded before the others tie.
+_TICKETS = 2**61  # in a block
 
 
 def draw(
@@ -108,7 +110,8 @@ class _Lottery:
         totals = table.sum(axis=1, keepdims=True, dtype=float)
         if not (np.isfinite(totals).all() and table.min() >= 0):
             raise ValueError("The agent's policy has a probability that is negative or not finite")
-        tickets = (table * (_TICKETS / np.maximum(totals, 1e-30))).astype(np.int64) + 1
+        self._each = _TICKETS // max(len(block.groups), 512)
+        tickets = (table * (self._each / np.maximum(totals, 1e-30))).astype(np.int64) + 1
         self._starts = np.zeros(table.size + 1, np.int64)  # of all rows, one after the other
         np.cumsum(tickets, out=self._starts[1:])
         self._first = block.groups * table.shape[1]
@@ -117,7 +120,7 @@ class _Lottery:
         every = np.arange(len(block.groups))
         self._lost_earlier = self._lost[block.exclusions.before(every, 0)]
         self._totals = self._number(every, np.full_like(every, table.shape[1]))
-        self._gaps = 2 * _TICKETS * cases + self._number(cases, cards)
+        self._gaps = 2 * self._each * cases + self._number(cases, cards)
 
     def draw(self, rows: Ints, cards: Ints, rng: np.random.Generator) -> Ints:
         """Fill the slots of these users' feeds that are `NO_CARD`, which come last."""
@@ -145,7 +148,7 @@ class _Lottery:
 
     def _holders(self, cases: Ints, tickets: Ints) -> Ints:
         """The cards that hold these tickets, whose numbers step over the excluded cards'."""
-        passed = self._gaps.searchsorted(2 * _TICKETS * cases + tickets, side="right")
+        passed = self._gaps.searchsorted(2 * self._each * cases + tickets, side="right")
         first, skipped = self._first[cases], self._lost[passed] - self._lost_earlier[cases]
         places = self._starts[first] + tickets + skipped
         return np.asarray(self._starts.searchsorted(places, side="right") - 1 - first)
