@@ -24,6 +24,7 @@ _MANY_CARDS, _STRONGEST = 300, 12.0
 _DAMPING = 0.5  # whole steps swing to and fro where some cards are almost always or never clicked
 _VIEWS_FOR_LINK, _CHECKED_VIEWS = 1_000, 40_000
 _LINK_MARGIN = 10.0  # the log-likelihood by which a less likely link must predict better
+_CLEARER = 3  # times the evidence of tastes, for which a noisier part is put first
 _SECOND_PART = 2.5  # past this, the first part says too little of the cards, and another is tried
 
 
@@ -113,7 +114,7 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
     # Tastes are looked for in the first part, so that should be the one in which they show.
     alike = [family for family in families if family.link == families[0].link]
     signs = np.array([_signs_of_taste(fit, x) for x in alike] if alike[1:] else [0])
-    shown = signs.max() > max(signs[0], 0) + _LINK_MARGIN
+    shown = signs.max() > _CLEARER * max(signs[0], 0) + _LINK_MARGIN
     best = fitted(alike[shown * signs.argmax()])
     for family in families[1:]:
         if family in alike:
@@ -211,7 +212,7 @@ def _refitted(
     levels, by_view = regression.fit(part.levels, weights, errors)
     sums = design.sums(weights * (values - by_view))
     appeal = posterior.appeal(sums)
-    priors = posterior.better_priors(sums, appeal, tails=True)
+    priors = posterior.better_priors(sums, appeal, tails=True, slopes=levels.variances[0])
     return Part(levels, posterior, sums, appeal, priors, part.noise, part.weight), by_view
 
 

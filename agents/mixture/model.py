@@ -84,24 +84,21 @@ class Mixture:
         """Whether shares are a user's own blend, and not doubt. Only normal noise can show that."""
         return self.family.linear and not self.audience.gate.sharp
 
-    @cached_property
+    @property
     def sizes(self) -> Floats:
         """Each block's prior variance between cards, over the one that was first expected."""
         priors, described = self.parts[0].priors, self.appeal.features.shape[1] > 1
         own, of_features = (x.scales / x.guesses[SHARED] for x in (priors.cards, priors.features))
-        # A blend's segments may lie far beyond any user, so they count as far as shares vary.
-        n, sizes = self.n_segments, np.asarray(own + described * of_features)
-        moments = self.parts[0].posterior.grams[:, :n, :n].sum(axis=0)
-        moments /= moments.sum() + 1e-300
-        sizes[SEGMENTS] *= np.trace(moments) - np.sum(moments.sum(axis=0) ** 2)
-        return sizes
+        return np.asarray(own + described * of_features)
 
     @cached_property
     def individuality(self) -> float:
         """The share of the differences between cards that the priors put down to tastes."""
         sizes, tastes = self.sizes, self.audience.tastes
         personal = sizes[tastes.blocks] @ tastes.variances
-        return float(personal / (personal + sizes[SHARED] + sizes[SEGMENTS]))
+        return float(
+            personal / (personal + sizes[SHARED] + sizes[SEGMENTS] * (self.n_segments > 1))
+        )
 
     @cached_property
     def appeal(self) -> Appeal:

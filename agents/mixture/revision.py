@@ -32,6 +32,7 @@ _QUICK_PRODUCTS, _INDIVIDUAL_ENTRIES, _MOST_ENTRIES = 300_000, 25, 200
 # Memory limits those products, and views × entries. Entries far beyond a card's views are no use.
 _MOST_PRODUCTS, _MOST_CELLS, _FOR_A_VIEW = 4_500_000, 60_000_000, 6
 _NEGLIGIBLE = 5e-4  # an entry's share of the variance between cards
+_BEYOND_LEVELS = 0.25  # where levels leave less of the variance, smaller tastes are expected
 _NEEDED = 1.0  # the log Bayes factor for which tastes are fitted
 # Clicks and view times say little at first. With more cards than this, tastes in them are fitted
 # only once they show, and with fewer until they fail to.
@@ -79,6 +80,9 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
         resized = [x.resized(features, new.blocks) for x in (first, *priors[1:])]
         return with_audience(fit, new, resized)
 
+    def gain_over(before: MixtureFit, after: MixtureFit) -> float:
+        return float(len(rows) / 2 * np.log(before.squares[rows].sum() / after.squares[rows].sum()))
+
     if most > 1 and len(rows) >= _LEAST_VIEWS and nearly_linear:
         # Segments that personal tastes have overtaken must earn their place again.
         afresh = model.n_segments == 1 or model.individuality > 0.5
@@ -99,12 +103,17 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
         if not afresh:
             return refitted(new, best.priors)
         if len(best.gate) > 1 and fitter.gain(best, errors) > MARGIN:
-            found = refitted(replace(new, tastes=Tastes.none(len(old.stretch))), best.priors)
+            # A blend can mimic tastes on the cards that were shown, and miss them on the others.
+            tastes = Tastes.none(len(old.stretch)) if best.gate.sharp else old.tastes
+            found = refitted(replace(new, tastes=tastes), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
-            gain = len(rows) / 2 * np.log(fit.squares[rows].sum() / found.squares[rows].sum())
+            gain = gain_over(fit, found)
             if not isinstance(model.family, ClickOdds) or gain > best.price * (1 + model.personal):
                 return found
-    return fit if model.n_segments == 1 else refitted(replace(old, gate=Gate.single(0)), priors[0])
+    if model.n_segments == 1:
+        return fit
+    without = refitted(replace(old, gate=Gate.single(0)), priors[0])
+    return fit if gain_over(without, fit) > old.gate.weights.size else without
 
 
 def _with_tastes(fit: MixtureFit) -> MixtureFit:
@@ -113,6 +122,10 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     shown = fit.views.shown[rows]
     means = model.parts[0].appeal.means
     scaling, guess, n = Scaling.of(fit.views.users), model.family.spread**2, model.n_segments
+    if (
+        model.family.linear
+    ):  # its unit is the rewards' spread, of which levels may make up nearly all
+        guess *= min(float(np.var(values - fit.levels[0, rows])) / _BEYOND_LEVELS, 1.0)
     users = scaling(fit.views.users[rows])
     weights /= 1 + old.gate.sharp * weights * between(
         fit.design.vectors[rows, :n].T, means[shown, :n].T
@@ -155,7 +168,9 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     kinds = tastes.blocks == LINEAR, tastes.blocks == ADDITIVE
     sizes *= np.select(kinds, (linear > needed, shows), shows or kernel > needed)
     order = np.argsort(-sizes, kind="stable")[:room]
-    order = order[sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[:LINEAR].sum())]
+    order = order[
+        sizes[order] > _NEGLIGIBLE * (sizes[order].sum() + model.sizes[: 1 + (n > 1)].sum())
+    ]
     audience = replace(old, scaling=scaling, tastes=tastes[order], stretch=stretch)
     first, *later = (part.priors for part in model.parts)
     later = [x.following(first) for x in later]

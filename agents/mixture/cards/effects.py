@@ -157,18 +157,23 @@ class Posterior:
         gain = np.tile(np.eye(len(cards.blocks), len(thetas)), (len(features), 1, 1))
         return Appeal(features, _times(gain, features @ thetas.T), gain, own, self._root)
 
-    def better_priors(self, sums: Floats, appeal: Appeal, tails: bool = False) -> Priors:
-        """The priors after one step of learning, which are normal unless they get long `tails`."""
+    def better_priors(
+        self, sums: Floats, appeal: Appeal, tails: bool = False, slopes: float = 0.0
+    ) -> Priors:
+        """The priors after one step of learning, which are normal unless they get long `tails`.
+
+        `slopes` is the prior variance of those of the users' levels, which were fitted apart.
+        """
         thetas, of_cards, _ = self._solved(sums)
         (n, width), prior = thetas.shape, self._theta_prior
         explained = self._precision[:, :, :n] @ appeal.predicted_covariance @ self._precision[:, :n]
         table = appeal.coefficient_covariance.reshape(n, width, n, width)
         slope = _times(prior, thetas.T - self._theta_centre)
         curvature = prior - prior @ np.einsum("sjtj->jst", table) @ prior
-        # Users' levels have slopes too, which take up the tastes for a card that has most views.
+        # Those slopes take up the tastes for a card that has most views.
         own, blocks = self._precision - explained, self.priors.cards.blocks
         seen, linear = self.grams[:, blocks == SEGMENTS, 0].sum(axis=1), blocks == LINEAR
-        own[:, linear, linear] *= 1 - seen[:, None] / (seen.sum() + 1e-300)
+        own[:, linear, linear] *= 1 - (slopes * seen[:, None] / (1 + slopes * seen.sum())) ** 2
         return Priors(
             self.priors.levels.updated(slope[:1], curvature[:1]),
             self.priors.features.updated(slope[1:], curvature[1:], [SPARSE] * 2 * tails),

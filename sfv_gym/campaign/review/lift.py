@@ -17,7 +17,7 @@ import numpy as np
 from scipy import optimize, special
 
 from sfv_gym.campaign.views import NO_CARD, Views
-from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.arrays import Bools, Floats, Ints, thinned
 
 ERRORS = 2.9  # standard errors on each side: Pocock's bound for 95% over a hundred looks
 _PERIOD_VIEWS, _PERIOD_SHARE = 500, 1 / 3  # a period's least views, and share of all later ones
@@ -223,7 +223,7 @@ def _user_levels(users: Floats, rewards: Floats) -> Floats:
     """
     if len(users) < _VIEWS_A_FEATURE * users.shape[1]:
         return np.zeros(len(users))
-    some = slice(None, None, len(users) // _SAMPLE + 1)
+    some = thinned(len(users), _SAMPLE)
     centred = users[some] - users[some].mean(axis=0, dtype=float)
     scale = np.ptp(centred, axis=0) + 1e-30
     slopes = np.linalg.lstsq(centred / scale, rewards[some] - rewards[0], rcond=1e-6)[0] / scale

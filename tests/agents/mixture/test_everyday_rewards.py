@@ -51,6 +51,11 @@ def two_cards(rng):
     return *linear_tastes(rng, 2, 150), lambda m, _: rng.normal(m)
 
 
+def large_levels(rng):
+    users, tastes = linear_tastes(rng)
+    return users, tastes + 50 * users[:, :1], lambda m, _: rng.normal(m)
+
+
 def mushrooms(rng):
     users = rng.normal(size=(10_000, 8))
     means = np.outer(np.where(users @ rng.normal(size=8) > 0, 5.0, -15), [0, 1])
@@ -85,6 +90,10 @@ def play(world, aim, seed, views=4_000):
 )
 def test_no_run_misses_plain_tastes(world, aim, seeds):
     assert min(play(world, aim, seed)[1] for seed in range(seeds)) > 0.85
+
+
+def test_tastes_are_fitted_beside_far_larger_levels():
+    assert all(play(large_levels, "learn", seed, 300)[0]._model.personal for seed in range(3))
 
 
 def test_a_card_that_is_noisy_for_one_segment_is_no_change_of_tastes():
