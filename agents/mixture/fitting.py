@@ -113,7 +113,7 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
 
     # Tastes are looked for in the first part, so that should be the one in which they show.
     alike = [family for family in families if family.link == families[0].link]
-    signs = np.array([_signs_of_taste(fit, x) for x in alike] if alike[1:] else [0])
+    signs = _signs_of_taste(fit, alike) if len(alike) > 1 else np.zeros(1)
     shown = signs.max() > _CLEARER * max(signs[0], 0) + _LINK_MARGIN
     best = fitted(alike[shown * signs.argmax()])
     for family in families[1:]:
@@ -129,14 +129,16 @@ def with_best_family(fit: MixtureFit) -> MixtureFit:
     return best
 
 
-def _signs_of_taste(fit: MixtureFit, family: Family) -> float:
-    """The log Bayes factor for tastes in the first part of `family`, by features or by φ."""
+def _signs_of_taste(fit: MixtureFit, families: list[Family]) -> Floats:
+    """The log Bayes factor for tastes in the first part of each family, by features or by φ."""
     model, views, rows = fit.model, fit.views, slice(-_CHECKED_VIEWS, None)
-    _, errors, weights, noises = _first_step(family, views)
     users = model.audience.scaling(views.users[rows]) / np.sqrt(views.users.shape[1])
-    columns = np.c_[users, fit.design.vectors[rows, 1:]]
-    data = views.shown[rows], columns, errors[0, rows], weights[0, rows] / noises[0]
-    return Signs.of(model.appeal.features, *data).evidence(family.spread**2)
+    columns, signs = np.c_[users, fit.design.vectors[rows, 1:]], []
+    for family in families:
+        _, errors, weights, noises = _first_step(family, views)
+        data = views.shown[rows], columns, errors[0, rows], weights[0, rows] / noises[0]
+        signs.append(Signs.of(model.appeal.features, *data).evidence(family.spread**2))
+    return np.array(signs)
 
 
 def _first_step(family: Family, views: ViewHistory) -> tuple[Floats, Floats, Floats, Floats]:

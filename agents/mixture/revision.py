@@ -107,8 +107,8 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
             tastes = Tastes.none(len(old.stretch)) if best.gate.sharp else old.tastes
             found = refitted(replace(new, tastes=tastes), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
-            gain = gain_over(fit, found)
-            if not isinstance(model.family, ClickOdds) or gain > best.price * (1 + model.personal):
+            price = best.price * (1 + model.personal)
+            if not isinstance(model.family, ClickOdds) or gain_over(fit, found) > price:
                 return found
     if model.n_segments == 1:
         return fit
@@ -122,9 +122,8 @@ def _with_tastes(fit: MixtureFit) -> MixtureFit:
     shown = fit.views.shown[rows]
     means = model.parts[0].appeal.means
     scaling, guess, n = Scaling.of(fit.views.users), model.family.spread**2, model.n_segments
-    if (
-        model.family.linear
-    ):  # its unit is the rewards' spread, of which levels may make up nearly all
+    if model.family.linear:
+        # Its unit is the rewards' spread, of which levels may make up nearly all.
         guess *= min(float(np.var(values - fit.levels[0, rows])) / _BEYOND_LEVELS, 1.0)
     users = scaling(fit.views.users[rows])
     weights /= 1 + old.gate.sharp * weights * between(

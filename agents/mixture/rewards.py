@@ -25,9 +25,8 @@ _FLOOR = 0.1  # of the mean reward; it keeps the logarithms of very short views 
 _LIMIT = 15.0  # on the logarithm of a mean or of odds
 _LEAST_SLOPE = 0.05  # times a view's error; it bounds the step that one great surprise can cause
 _SKEW = 0.8  # rewards that are hardly ever negative and skewed more than this are taken to multiply
-_NEGATIVE = (
-    0.01  # of their total; negative rewards that add up to less, such as refunds, count as 0
-)
+# Negative rewards, such as refunds, count as 0 while they add up to less than this share of all.
+_NEGATIVE = 0.01
 # With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
 _MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
 # The views that the common noise counts for in a card's own: at least, and for each unit of squared

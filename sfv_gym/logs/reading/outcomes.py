@@ -34,9 +34,11 @@ def outcome_note(tables: LogTables, column: Column, once: bool) -> str:
     first, *others = values[rewards == 0]
     if set(others) == {first} and np.mean(values == first) ** len(others) < _CHANCE:
         return OUTCOME
+    if not once:
+        return ""
     by_card, chance = _explained(values, cards)
     by_reward, _ = _explained(values, _REWARD_BANDS * rewards // len(rewards))
-    return SUSPECT if once and chance < _CHANCE and by_reward > by_card else ""
+    return SUSPECT if chance < _CHANCE and by_reward > by_card else ""
 
 
 def _explained(ranks: Ints, groups: Ints) -> tuple[float, float]:
