@@ -70,6 +70,22 @@ def build_card_model(
     return model
 
 
+@contextmanager
+def rollouts_of(model: Any, steps: int) -> Iterator[None]:
+    """While it lasts, an on-policy model trains after every `steps` steps."""
+
+    def resize(size: int) -> None:
+        if hasattr(model, "rollout_buffer"):  # which is allocated anew for each rollout
+            model.n_steps = model.rollout_buffer.buffer_size = size
+
+    usual = model.n_steps
+    resize(steps)
+    try:
+        yield
+    finally:
+        resize(usual)
+
+
 def preferences(model: Any, observations: Floats) -> Floats:
     """The last hidden layer of a `build_card_model`."""
     hidden = model.policy.mlp_extractor.forward_actor(model.policy.obs_to_tensor(observations)[0])

@@ -83,7 +83,8 @@ class RLAgent(Agent):
         if episode.ended or not steps:
             return
         last = episode.steps + steps
-        rollout = getattr(self.model, "train_freq", [self.model.n_steps])[0]
+        # Fewer steps than a rollout make a shorter one, or they would never be trained on.
+        rollout = getattr(self.model, "train_freq", [min(self.model.n_steps, steps)])[0]
 
         def go_on(*_: object) -> bool:
             if episode.steps == last:
@@ -99,7 +100,7 @@ class RLAgent(Agent):
         wrap = self._prefers and isinstance(episode.action_space, Discrete)
         acting = PreferenceActions(episode) if wrap else episode
         self.model.set_env(Standardised(acting, self._observations, self._rewards))
-        with self._random():
+        with self._random(), _backend().rollouts_of(self.model, rollout):
             self.model.learn(steps, go_on, reset_num_timesteps=False)
 
     def act(self, users: ArrayLike, allowed: ArrayLike | None = None) -> int | Floats | Ints:

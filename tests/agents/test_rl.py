@@ -85,11 +85,11 @@ def test_a_run_depends_on_its_seeds_alone_and_leaves_no_trace(name):
 
 
 @pytest.mark.parametrize("steps", [0, 1, 16, 17])
-def test_exactly_the_steps_asked_for_are_taken_and_whole_rollouts_train(steps):
+def test_exactly_the_steps_asked_for_are_taken_and_a_rollout_may_be_short(steps):
     env = video()
     agent = build("A2C", env, n_steps=16)
     assert run(env, agent, seed=0, steps=steps).steps == steps
-    assert agent.model._n_updates == steps // 16
+    assert agent.model._n_updates == min(steps, 1)
 
 
 def test_wrappers_are_honoured():
@@ -225,3 +225,11 @@ def test_without_the_extra_building_one_says_how_to_install_it():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.stdout == "imported\n"
     assert 'pip install ".[rl]"' in done.stderr
+
+
+def test_episodes_shorter_than_a_rollout_are_trained_on():
+    env = video(100)
+    agent = build("PPO", env)
+    lifts = [run(env, agent, seed=seed).metrics["lift"] for seed in range(8)]
+    assert lifts[-1] > 0.7
+    assert agent.model.n_steps > 100
