@@ -36,7 +36,7 @@ class Adapter(CardAgent):
 
     needs_span = False
     growth = 1.1
-    _by_id, _unit_views = False, 0  # also for pickles from before these existed
+    _by_id, _unit_views, _served = False, 0, 0  # also for pickles from before these existed
 
     def __init__(self, problem: Problem, *, seed: int | None = None) -> None:
         super().__init__(problem, seed=seed)
@@ -79,7 +79,7 @@ class Adapter(CardAgent):
 
     def _choose_allowed(self, users: Floats, allowed: Bools) -> Ints:
         masks = np.broadcast_to(allowed, (len(users), len(self._cards)))
-        shown = np.empty(len(users), np.intp)
+        shown, self._served = np.empty(len(users), np.intp), self._served + len(users)
         with one_thread():
             for block in blocks(len(users), len(self._cards), _BLOCK_CELLS):
                 mask = masks[block] & self._worth
@@ -114,6 +114,8 @@ class Adapter(CardAgent):
         self._trained = len(raw)
 
     def _rank(self, users: Floats, cards: Floats) -> tuple[Floats, Bools, Ints]:
+        if self._trained < self.samples < self._served == self.problem.budget:
+            self._review()  # the budget has ended, though some late rewards never came
         first, groups = distinct_rows(users)
         scores, units = np.zeros((len(first), len(cards))), self._reward_units
         for block in blocks(len(first) if self._trained else 0, len(cards), _BLOCK_CELLS):

@@ -116,11 +116,12 @@ class VowpalWabbit(Adapter):
             for card, row in zip(features, rows, strict=True)
         ]
 
-    def _open(self, *more: str) -> Any:
+    def _open(self, *saved: str) -> Any:
+        """A new workspace, unless the arguments `saved` name a model, which has its own seed."""
         library = optional_library("vowpalwabbit", "VowpalWabbit")
-        fixed = ["--cb_explore_adf", "--quiet", "--random_seed", str(self._seed)]
+        fixed = ["--cb_explore_adf", "--quiet", *(saved or ("--random_seed", str(self._seed)))]
         try:
-            return library.Workspace(arg_list=[*fixed, *shlex.split(self.arguments), *more])
+            return library.Workspace(arg_list=[*fixed, *shlex.split(self.arguments)])
         except RuntimeError as error:
             raise ValueError(f"Vowpal Wabbit refuses {self.arguments!r}: {error}") from error
 

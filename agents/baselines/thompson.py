@@ -17,7 +17,7 @@ _FLOOR = 1e-9  # keeps every card possible, whatever a mask allows
 
 
 class Thompson(PerCardAgent):
-    """Draws each card's mean from its posterior, and shows one of the `top` best of the draw.
+    """Draws each card's mean from its posterior, and shows one of the highest draws.
 
     The posteriors are normal. Their common prior and the noise are fitted to the data, so the
     rewards' unit does not matter. It ignores user features, and never stops by itself. A card that

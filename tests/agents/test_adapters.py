@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import sfv_gym
@@ -172,3 +173,26 @@ def test_one_wild_reward_does_not_decide_the_answer(cls):
     agent.observe(YOUNG, [worst], [86_400.0])
     play(agent)
     assert CARDS[agent.recommend(YOUNG).best[0], 0] > 0.5 * CARDS[:, 0].max()
+
+
+def test_a_linear_model_personalises_inside_a_pipeline_too():
+    agent = ScikitLearn(problem(), make_pipeline(Ridge()), seed=0)
+    play(agent)
+    users = np.r_[YOUNG, OLD]
+    assert list(agent.recommend(users).best) == list(tastes(users).argmax(axis=1))
+
+
+def test_the_last_views_are_learned_though_some_rewards_never_come():
+    agent = ScikitLearn(problem(), "Ridge", seed=0, exploration="uniform")
+    play(agent, views=700)
+    users = np.repeat(YOUNG, 100, axis=0)
+    cards = agent.act(users)
+    agent.observe(users[1:], cards[1:], -100 * CARDS[cards[1:], 0])
+    assert agent.recommend(YOUNG).best[0] == CARDS[:, 0].argmin()
+
+
+def test_vowpal_wabbit_s_random_explorers_can_be_copied():
+    agent = VowpalWabbit(problem(), "--bag 3 -q uc", seed=0)
+    play(agent, views=200)
+    scores = copy.deepcopy(agent).recommend(YOUNG).scores
+    np.testing.assert_allclose(scores, agent.recommend(YOUNG).scores, rtol=1e-5)
