@@ -197,6 +197,7 @@ class Campaign:
             ledger.set_catalogue(card_schema, np.arange(len(ids)), ids, features)
             if earlier:
                 ledger.set_earlier_log(*earlier)
+                ledger.put("reward", reward)
             campaign = cls(database, settings, agent_class, Reader(encoding))
             with one_thread():  # here, so that an agent's refusal leaves no campaign
                 campaign._learner.learn(wholly=True)
@@ -308,9 +309,12 @@ class Campaign:
 
         Raises:
             ValueError: If a view is unknown, had another user or card, or gets two rewards that
-                may not be combined. Nothing is recorded.
+                may not be combined, or `reward` would take the place of a column that is still
+                there. Nothing is recorded.
         """
-        reports = self._reader.feedback(feedback, self.settings, reward)
+        with self._transaction(write=False) as ledger:
+            so_far = ledger.get("reward")
+        reports = self._reader.feedback(feedback, self.settings, reward, so_far)
         with self._connected():
             with self._transaction() as ledger:
                 receipt = Recording(ledger, self.settings, reports, strict=True).receipt

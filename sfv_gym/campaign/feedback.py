@@ -41,7 +41,7 @@ class Receipt:
     Attributes:
         recorded: Reports that were new.
         repeats: Rows that added nothing to what was known, and were ignored.
-        late: New rewards or guardrails that came after their waiting window had closed.
+        late: New rewards or guardrails that came after their view had settled.
         blank: Rows with an empty reward, which count as no report.
     """
 

@@ -127,7 +127,7 @@ def _record(args: argparse.Namespace) -> str:
     receipt = _open(args).record(args.feedback, args.reward)
     return (
         f"Recorded {receipt.recorded:,} rewards, and ignored {receipt.repeats:,} repeats."
-        + f" {receipt.late:,} came after their waiting window." * bool(receipt.late)
+        + f" {receipt.late:,} came after their view had settled, and count." * bool(receipt.late)
         + f" {receipt.blank:,} rows had no reward." * bool(receipt.blank)
     )
 

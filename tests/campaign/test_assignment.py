@@ -4,6 +4,7 @@ import itertools
 from collections import Counter
 
 import numpy as np
+import pandas as pd
 import pytest
 
 from sfv_gym import Agent, Policy, Problem, Recommendation
@@ -119,3 +120,11 @@ def test_a_tie_falls_evenly_over_people():
     users = user_rows(np.zeros(3000, int), np.zeros((3000, 5), bool), np.arange(3000))
     first = ranking.rank(chooser, users, 1)[0][:, 0]
     assert np.bincount(first) == pytest.approx([0, 1000, 1000, 0, 1000], rel=0.1)
+
+
+def test_exclusions_that_fit_no_user_are_warned_of(start, users, caplog):
+    campaign = start()
+    campaign.assign(users(10), pd.DataFrame({"user": [1], "video": ["a"]}))
+    assert not caplog.text
+    campaign.assign(users(10), pd.DataFrame({"user": ["u1"], "video": ["a"]}))
+    assert "Nothing is excluded" in caplog.text

@@ -258,3 +258,18 @@ def test_a_missing_view_id_may_be_a_word(start, users, tmp_path, word):
     feedback.loc[0, "view_id"] = pd.NA
     feedback.to_csv(tmp_path / "feedback.csv", index=False, na_rep=word)
     assert campaign.record(tmp_path / "feedback.csv").recorded == 3
+
+
+def test_the_reward_may_be_renamed_but_not_swapped_for_another_column(start, users):
+    campaign = start()
+    campaign.record(campaign.assign(users(10)).assign(click=1, seconds=30), "click")
+    feedback = campaign.assign(users(10)).assign(click=1, seconds=30)
+    with pytest.raises(ValueError, match="reward is 'click', so 'seconds' was not recorded"):
+        campaign.record(feedback, "seconds")
+    assert campaign.record(feedback.rename(columns={"click": "tap"}), "tap").recorded == 10
+
+
+def test_a_sum_without_times_is_warned_of(start, users, caplog):
+    campaign = start(combine="sum")
+    campaign.record(campaign.assign(users(10)).assign(reward=1))
+    assert "counts twice" in caplog.text

@@ -254,7 +254,9 @@ def test_a_page_that_says_to_stop_does_not_ask_for_more_views(start, users, vide
     shown = campaign.assign(users(3000))
     campaign.record(shown.assign(reward=shown.video.map(RATES), hate=shown.video == "c"))
     campaign.set_cards(pd.concat([videos, videos[:1].assign(video="new")]))
-    assert "More views are needed" in campaign.status(page=tmp_path / "page.html")["advice"]
+    status = campaign.status(page=tmp_path / "page.html")
+    assert not status["more_views_help"]
+    assert "More views are needed" not in status["advice"]
     page = (tmp_path / "page.html").read_text("utf-8")
     assert ("Stop assigning" in page, "More views" in page) == (True, False)
 
@@ -301,6 +303,7 @@ def test_a_switch_is_judged_against_the_incumbent(start, users, tmp_path, hate, 
     status = campaign.status(page=tmp_path / "page.html")
     assert status["guardrails"]["hate"]["lift"]["low"] > 0
     assert ("Do not switch" in (tmp_path / "page.html").read_text("utf-8")) == warned
+    assert ("will not mend" in status["advice"]) == warned
 
 
 def test_more_views_are_advised_for_new_cards_where_the_old_are_equal(start, users, videos):
@@ -310,3 +313,19 @@ def test_more_views_are_advised_for_new_cards_where_the_old_are_equal(start, use
     assert not campaign.status()["more_views_help"]
     campaign.set_cards(pd.concat([videos, videos[:1].assign(video="new")]))
     assert campaign.status()["more_views_help"]
+
+
+@pytest.mark.parametrize(
+    ("column", "decision"), [("hate", "Use the recommendations"), ("hates", "too early")]
+)
+def test_no_switch_is_advised_while_a_guardrail_is_unreported(
+    start, users, clock, tmp_path, column, decision
+):
+    campaign = start(guardrail=["hate"])
+    for _ in range(2):
+        shown = campaign.assign(users(3000))
+        campaign.record(shown.assign(reward=shown.video.map(RATES), **{column: 0}))
+        clock.hours += 25
+    status = campaign.status(page=tmp_path / "page.html")
+    assert ("a value for the guardrail hate" in status["advice"]) == (column != "hate")
+    assert decision in (tmp_path / "page.html").read_text("utf-8")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -10,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from sfv_gym.campaign.files.ids import CardIds, Ids, KnownIds, as_written
-from sfv_gym.campaign.files.reports import Reports, as_rewards, read_reports, report_columns
+from sfv_gym.campaign.files.reports import TIME, Reports, as_rewards, read_reports, report_columns
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Exclusions, UserRows, person_numbers
 from sfv_gym.stats.arrays import Floats, Ints
@@ -23,6 +24,8 @@ from sfv_gym.tables import (
     open_engine,
     read_table,
 )
+
+log = logging.getLogger(__name__)
 
 _CELLS = 2_000_000  # of a file in memory at a time, where each is a Python string
 _SAMPLE = 150_000  # rows, from which an encoding is chosen
@@ -118,13 +121,25 @@ class Reader:
                 "The exclusion table names no card that was ever in the catalogue: its "
                 f"{settings.card_id} holds values such as {excluded[0]!r}. Are its columns swapped?"
             )
+        if len(owners) and owners.max() < 0:
+            log.warning("Nothing is excluded: the exclusion table names none of these users")
         exclusions = Exclusions.of(owners[owners >= 0], numbers[owners >= 0])
         return UserRows(people.features, persons, lists, exclusions)
 
-    def feedback(self, source: Source, settings: CampaignSettings, reward: str) -> Reports:
-        """Every row of `source`."""
-        pieces = self.pieces(source, "feedback", [reward], report_columns(settings, reward))
-        table = pd.concat(pieces)
+    def feedback(
+        self, source: Source, settings: CampaignSettings, reward: str, so_far: str | None
+    ) -> Reports:
+        """Every row of `source`. The reward's column `so_far` may be renamed, but not swapped."""
+        names = report_columns(settings, reward)
+        former = [so_far] if so_far and fold(so_far) not in map(fold, names) else []
+        table = pd.concat(self.pieces(source, "feedback", [reward], names + former))
+        if former and so_far in table:
+            raise ValueError(
+                f"This campaign's reward is {so_far!r}, so {reward!r} was not recorded. If it is "
+                f"the same measure in the same unit, leave {so_far!r} out of the feedback"
+            )
+        if settings.combine == "sum" and TIME not in table:
+            log.warning("The feedback has no column %r, so a row sent again counts twice", TIME)
         if VIEW_ID not in table and not {settings.user_id, settings.card_id} <= {*table}:
             raise ValueError(
                 f"A column is missing from the feedback. It needs {VIEW_ID!r}, or else both "

@@ -76,6 +76,7 @@ class Review:
         warnings: Sentences on what is clearly worse than before.
         verdict: Those on the gain, and on whether more views are worth it.
         notes: Those on how far the figures can be trusted.
+        proven: Whether the recommendations clearly beat what they would replace, and do no harm.
     """
 
     def __init__(self, ledger: Ledger, settings: CampaignSettings, model: Model) -> None:
@@ -87,7 +88,12 @@ class Review:
         choices = np.array(ledger.column("iif(position = 1, incumbent, -1)", *latest), np.intp)
         self.gains = gains = CampaignGains(views, counts, settings, model, choices)
         rival = bool(settings.incumbent)
-        self._wait, self.warnings = waiting_time(counts, settings.wait), self._warnings()
+        self._wait, self._harms = waiting_time(counts, settings.wait), self._guardrail_warnings()
+        self.warnings = self._harms + self._loss_warnings()
+        columns = zip(settings.guardrails, views.guardrails.T, strict=True)
+        self._unreported = [name for name, x in columns if len(x) and np.isnan(x).all()]
+        gain = gains.lift_over_incumbent if rival else gains.lift
+        self.proven = gain["low"] > 0 and not (self.warnings or self._unreported)
         (helps, self.verdict), self.notes = self._verdict(), self._notes()
         if counts.views >= counts.budget and len(views):
             self.verdict += " The budget is spent, so most users now get their recommended card."
@@ -118,17 +124,18 @@ class Review:
             advice=" ".join([*self.warnings, self.verdict, *self.notes]),
         )
 
-    def _warnings(self) -> list[str]:
+    def _guardrail_warnings(self) -> list[str]:
         found = []
         for name, lifts in self.gains.guardrails.items():
             lift, rival = _against(*lifts)
             if lift["low"] > 0:
                 found.append(f"The guardrail {name} is clearly worse than with {rival}.")
-        lift, rival = _against(self.gains.lift, self.gains.lift_over_incumbent)
-        if lift["high"] < 0:
-            loss = f"{number(-lift['value'])} {self.reward} a view"
-            found.append(f"The recommendations lose {loss} to {rival}.")
         return found
+
+    def _loss_warnings(self) -> list[str]:
+        lift, rival = _against(self.gains.lift, self.gains.lift_over_incumbent)
+        loss = f"{number(-lift['value'])} {self.reward} a view"
+        return [f"The recommendations lose {loss} to {rival}."] if lift["high"] < 0 else []
 
     def _verdict(self) -> tuple[bool, str]:
         """Whether more views help, and why."""
@@ -142,6 +149,8 @@ class Review:
                 f"{number(self._wait / 3_600)} hours after it was assigned."
             )
         tried = np.isin(self.model.live, gains.views.records["card"])
+        if self._harms:
+            return False, "Exploring will not mend that, as the agent goes by the reward alone."
         if over["high"] < 0:
             return self.settings.max_loss is not None, "Keep the incumbent for now."
         if lift["high"] == math.inf:
@@ -162,6 +171,8 @@ class Review:
             real += ", but none is shown over the incumbent"
             if over["high"] >= slight:
                 return True, f"{real}. {more} to compare with the incumbent."
+        if self._unreported:
+            return True, f"{real}. {more} to check the guardrails."
         if not tried.all():
             return True, f"{real}. {more}: some cards have not been tried yet."
         if gains.lead()["low"] < -slight:
@@ -179,6 +190,8 @@ class Review:
             "alone.": True
             for name in gains.changed
         } | {
+            f"No feedback has had a value for the guardrail {', '.join(self._unreported)}. It "
+            "needs a column of that name.": self._unreported,
             f"Reports go missing more often for {named} than for other cards. That may distort "
             "the scores, and it widens the intervals.": patchy,
             f"Batches of {gains.n_outage:,} views have no reward at all, as in an outage, so the "
