@@ -84,6 +84,7 @@ class Description:
         length: the episode's length in that unit.
         spent: the metric that counts how much of the argument `budget` an agent used, if agents
             can stop early.
+        moves_with_budget: whether another `budget` makes another world, as it does under drift.
         requires: the methods that an agent needs besides `act` and `observe`.
         shown: the main arguments as they are in force, defaults included, in JSON's types.
         choices: for an argument that may be given as "all", the values that this stands for.
@@ -98,6 +99,7 @@ class Description:
     unit: str = "step"
     length: int
     spent: str | None = None
+    moves_with_budget: bool = False
     requires: Sequence[str] = ()
     shown: Mapping[str, Any] = field(default_factory=dict)
     choices: Mapping[str, Sequence[str]] = field(default_factory=dict)

@@ -260,6 +260,21 @@ def test_an_edit_anywhere_under_the_agent_s_folder_counts_but_not_one_in_a_venv(
         seen = identities(desk.study())
 
 
+def test_a_module_that_a_script_s_method_imports_counts(desk, monkeypatch):
+    def width(self):
+        import not_yet_imported
+
+        return not_yet_imported.WIDTH
+
+    def key(value):
+        Path("not_yet_imported.py").write_text(f"WIDTH = {value}")
+        monkeypatch.syspath_prepend(Path.cwd())
+        mine = type("Mine", (Uniform,), {"__module__": "__main__", "width": width})
+        return identities(desk.study([mine]))
+
+    assert key(1) == key(1) != key(2)
+
+
 def test_a_script_s_dataclasses_and_enums_count_by_their_values(desk):
     def study(level):
         local = {"__module__": "__main__"}

@@ -63,6 +63,12 @@ def test_others_get_the_samples_that_the_leader_used(desk):
     assert "sets its budget failed" in failed["error"][0]
 
 
+def test_no_budget_is_shortened_under_drift(desk):
+    world = {"world": "single", "drift": "sudden"}
+    with pytest.raises(ValueError, match="under drift"):
+        desk.bench({"environments": [world], "agents": ["Uniform", "AAT"], "budget_from": "AAT"})
+
+
 def test_agents_that_fail_are_recorded_while_the_others_finish(desk, capsys, rough_figures):
     names = [f"moody.py:{name}" for name in ("Raises", "Exits", "Hangs", "Crashes", "Dice")]
     options = ["--world", "tiny.npz", "--seeds", "1", "--workers", "1", "--time-limit", "1"]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import dis
 import sys
 import uuid
 from collections.abc import Iterable, Iterator
+from importlib.util import find_spec
 from pathlib import Path
 from types import CellType, CodeType, FunctionType, MappingProxyType, ModuleType
 from typing import Any
@@ -50,6 +52,10 @@ class Identity:
         if isinstance(value, ModuleType):
             self._gather(value.__name__)
             return [value.__name__]
+        if isinstance(value, CodeType):  # a function may import only when it is called
+            for step in dis.get_instructions(value):
+                if step.opname == "IMPORT_NAME" and (top := step.argval.partition(".")[0]):
+                    self._gather(top)
         if _can_be_imported(value):
             for one in value.__mro__ if isinstance(value, type) else [value]:
                 self._gather(one.__module__, is_agent=Agent in getattr(one, "__mro__", ()))
@@ -58,8 +64,11 @@ class Identity:
 
     def _gather(self, name: str, *, is_agent: bool = False) -> None:
         """Libraries are not followed, but for those that hold the agent."""
-        file = Path(getattr(sys.modules.get(name), "__file__", None) or "")
         top = name.partition(".")[0]
+        if name in sys.modules:
+            file = Path(getattr(sys.modules[name], "__file__", None) or "")
+        else:
+            file = Path(getattr(find_spec(top), "origin", None) or "")
         if file.suffix != ".py" or top in ("sfv_gym", "__main__", *sys.stdlib_module_names):
             return
         if top not in self._modules and (is_agent or not is_installed(file)):

@@ -110,6 +110,11 @@ def _jobs(experiment: Experiment, setting: Setting, agents: Agents, seed: int) -
             raise ValueError(
                 f"budget_from needs agents that stop early, and none can in {setting.env}"
             )
+        if setting.description.moves_with_budget:
+            raise ValueError(
+                "budget_from cannot be used under drift, whose pace follows the budget: the agents "
+                "would meet different worlds. Give them all one budget"
+            )
         for name, job in jobs.items():
             if job is not leader:
                 run = digest(job.run, leader.run)

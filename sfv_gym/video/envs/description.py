@@ -105,6 +105,7 @@ def describe(dynamics: Dynamics, settings: Settings) -> Description:
         unit="view",
         length=dynamics.budget,
         spent="samples",
+        moves_with_budget=bool(dynamics.drift),
         requires=("recommend",),
         shown=shown,
         about=_about(dynamics, preset(str(settings.world))[0] if built_in else world.name),
@@ -120,8 +121,8 @@ def _about(dynamics: Dynamics, what: str | None) -> str:
         f"The world: {what or 'a world of your own'}. An agent has {dynamics.budget:,} views of "
         f"{len(problem.explore_cards):,} cards. It then recommends up to k = {problem.k} of "
         f"{len(problem.target_cards):,} cards to each held-out user. The tolerances, in the "
-        f"rewards' unit, are {tolerances}."
-    )
+        f"rewards' unit, are {tolerances}. {dynamics.world.source.get('verdict', '')}"
+    ).strip()
 
 
 def floor(dynamics: Dynamics) -> float | None:
