@@ -215,6 +215,7 @@ def _fit(
         inputs=inputs,
     )
     world.source["report"] = json.loads(json.dumps(asdict(findings)))
+    world.source["verdict"] = findings.verdict
     return world
 
 

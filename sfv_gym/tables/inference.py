@@ -94,7 +94,7 @@ def infer_schema(
             why = _why_useless(levels, n_rows, 0 if asked else least)
         elif kind != "skip":
             if not len(values := cells.values):
-                raise ValueError(f"Column {name!r} of {label} holds no numbers")
+                raise ValueError(f"Column {name!r} of {label} holds no plain numbers")
             why, levels[MISSING] = "constant" * bool(values[0] == values[-1]), n_rows - len(values)
             feature = None if why else _numeric(Feature(name, kind), cells, rescale)
         notes[name] = f"left out: {why}"
@@ -140,7 +140,7 @@ def _why_useless(counts: Counter[str], n_rows: int, least: float) -> str:
     if set(counts.values()) == {n_rows}:
         return "constant"
     rare = sum(count for count in filled if count >= least) < MIN_COVERAGE * sum(filled)
-    return "an identifier or free text" if rare else ""
+    return "an identifier, free text, or numbers with a unit" if rare else ""
 
 
 def _numeric(feature: Feature, cells: Cells, rescale: bool) -> Feature:

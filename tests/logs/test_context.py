@@ -54,6 +54,14 @@ def test_a_time_is_the_same_however_it_is_written(assert_same):
         assert_same(fit_world(log.assign(timestamp=written), **COLUMNS), first, 1e-4)
 
 
+def test_a_spreadsheet_s_count_of_days_is_a_date_under_a_time_s_name():
+    log, truth = made_log("time")
+    days = (log.pop("timestamp") - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
+    world = fit_world(log.assign(viewed_at=days), **COLUMNS)
+    np.testing.assert_allclose(halves(world), truth, atol=0.012)
+    assert "time" not in infer_log_schema(log.assign(income=days), **COLUMNS).context
+
+
 def test_a_time_may_count_from_the_start_of_the_log():
     log, truth = made_log("time")
     log["timestamp"] = (log.timestamp - MONDAY).dt.total_seconds() * 1_000

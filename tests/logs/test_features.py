@@ -15,7 +15,7 @@ def test_choices_are_reported_and_can_be_overridden(tables):
     fitted = tables.fit(cards=cards, kinds={"Length": "log", "tags": "skip"}, n_segments=1)
     assert fitted.card_feature_names == ("constant", "log(length)", "style=a", "style=b")
     assert FitReport.of(fitted).columns["card"] == {
-        "author_id": "left out: an identifier or free text",
+        "author_id": "left out: an identifier, free text, or numbers with a unit",
         "flat": "left out: constant",
         "length": "log of a heavy-tailed number",
         "style": "category: 2 of 4 levels",

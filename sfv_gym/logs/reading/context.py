@@ -28,6 +28,7 @@ _CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
 _DIGITS = "%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"
 _FORMATS = [*_DIGITS, *(day + clock for day in _DAYS for clock in _CLOCKS)]
 _FIRST_DAY, _LAST_DAY = 7_305, 47_482  # 1990 and 2100. Other dates may stand for "never"
+_SERIALS, _SERIAL_1970 = "36526 AND 54789", 25_569  # a spreadsheet's days from 2000 to 2050
 MOST_UNREAD = 0.1  # the greatest share of gaps in a time or a position
 _FILLED = 0.99  # with more gaps, a column of another name may be filled only on a response
 _DATED_ROWS = 1_000  # of the sample, since reading a date of any form is slow
@@ -77,7 +78,7 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
     parts = (f"try_cast(regexp_extract({cell}, '{_SHORT_DATE}', {i}) AS INT)" for i in (1, 2))
     first, second = (f"(max({one}) > 12, count(DISTINCT {one}))" for one in parts)
     [(day_first,)] = tables.engine.rows(f"SELECT {first} >= {second} FROM {tables.sample}")
-    return f"({_date_sql(cell, day_first is not False)})::FLOAT"
+    return f"({_date_sql(cell, column.name, day_first is not False)})::FLOAT"
 
 
 def _shares(tables: LogTables, column: Column) -> tuple[Any, ...]:
@@ -87,13 +88,16 @@ def _shares(tables: LogTables, column: Column) -> tuple[Any, ...]:
         f"SELECT (SELECT count(cell) / count(*) FROM {cells}), "
         "count(try_cast(cell AS DOUBLE)) / count(*), "
         f"count(*) FILTER (day BETWEEN {_FIRST_DAY} AND {_LAST_DAY}) / count(*), "
-        f"bool_or(day % 1 > 0) FROM (SELECT cell, {_date_sql('cell', True)} AS day "
+        f"bool_or(day % 1 > 0) FROM (SELECT cell, {_date_sql('cell', column.name, True)} AS day "
         f"FROM (FROM {cells} WHERE cell IS NOT NULL LIMIT {_DATED_ROWS}))"
     )[0]
 
 
-def _date_sql(cell: str, day_first: bool) -> str:
-    """SQL for the days since 1970 of a date, or of a Unix time in seconds or a finer unit."""
+def _date_sql(cell: str, name: str, day_first: bool) -> str:
+    """SQL for the days since 1970 of a date, or of a Unix time in seconds or a finer unit.
+
+    A spreadsheet's count of days could be any amount, so the column's `name` must speak of time.
+    """
     number = f"try_cast({cell} AS DOUBLE)"
     unix = f"{number} / 1000 ** floor((log10(greatest({number}, 1)) - 8) / 3)"
     orders = [r"\3\4-\2-\1", r"\3\4-\1-\2"][:: 1 if day_first else -1]
@@ -103,7 +107,10 @@ def _date_sql(cell: str, day_first: bool) -> str:
     dates = [f"if({plain}, try_cast({x} AS TIMESTAMP), NULL)" for x in texts]
     dates += [f"try_strptime({x}, {_FORMATS})" for x in texts]
     is_unix = f"{number} >= 1e8 AND {unix} / 86400 BETWEEN {_FIRST_DAY} AND {_LAST_DAY}"
-    return f"if({is_unix}, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
+    days = f"if({is_unix}, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
+    if not _TIME_WORD.search(fold(name)):
+        return days
+    return f"if({number} BETWEEN {_SERIALS}, {number} - {_SERIAL_1970}, {days})"
 
 
 def _is_coarse(tables: LogTables, marks: list[Column]) -> bool:

@@ -91,9 +91,8 @@ def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tupl
     cap_weights(views, reading)
     if unused := _unused_columns(tables, schema):
         reading.notes.append(
-            "These columns of the log are not features, which must be no outcome, never change "
-            "within a user or within a card, and come from its own table if it has one: "
-            f"{', '.join(unused)}."
+            f"These columns of the log are not features: {', '.join(unused)}. A feature is known "
+            "before the view, is fixed for a user or a card, and is in their table, if any."
         )
 
     user_numbers, card_numbers = np.cumsum(users) - 1, np.cumsum(cards) - 1

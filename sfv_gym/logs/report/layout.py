@@ -141,7 +141,10 @@ def _world(report: Findings) -> Section:
         ("cards", f"{report.n_cards:,}"),
         ("noise", f"{number(report.noise)} (a standard deviation)"),
         ("default budget", f"{report.budget:,} views"),
-        ("explorable cards", "\n".join(f"{name} {n:,}" for name, n in report.scenarios.items())),
+        (
+            "cards to explore, by scenario",
+            "\n".join(f"{name} {n:,}" for name, n in report.scenarios.items()),
+        ),
     ]
     if report.model == "effects" and report.trust != "no":
         rows.insert(3, ("settled by the log", f"{report.known:.0%} of the variance between cards"))
