@@ -104,7 +104,8 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
             return refitted(new, best.priors)
         if len(best.gate) > 1 and fitter.gain(best, errors) > MARGIN:
             # A blend can mimic tastes on the cards that were shown, and miss them on the others.
-            tastes = Tastes.none(len(old.stretch)) if best.gate.sharp else old.tastes
+            blend = model.family.linear and not best.gate.sharp
+            tastes = old.tastes if blend else Tastes.none(len(old.stretch))
             found = refitted(replace(new, tastes=tastes), best.priors)
             # Linearised clicks lean on the model so far, so the real ones have the last word.
             price = best.price * (1 + model.personal)

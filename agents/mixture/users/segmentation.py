@@ -126,12 +126,13 @@ class SegmentFitter:
     def gain(self, model: Segmentation, errors: Floats, price: float = 0.0) -> float:
         """By how much `model` costs less than one with these held-out `errors` and this `price`.
 
-        A gate can learn a few large errors by heart. So a gain counts only as far as its z-score
-        over the views bears it out, which under normal noise is in full.
+        A gate can learn a few large errors by heart. So a gain counts for less, as far as the
+        errors are larger than usual on the views where the two models differ.
         """
-        gains = self.weights * (errors**2 - model.errors**2)
-        borne_out = 2 * gains.sum() ** 2 / (gains @ gains + 1e-300)
-        return min(self.cost(errors) - self.cost(model.errors), borne_out) - model.price + price
+        gaps, squares = (self.weights * (errors + x) ** 2 for x in (-model.errors, model.errors))
+        excess = gaps @ squares / (gaps.sum() * squares.mean() + 1e-300)
+        gain = self.cost(errors) - self.cost(model.errors)
+        return min(gain, gain / max(excess, 1)) - model.price + price
 
     def normal_cost(self, model: Segmentation) -> float:
         """The model's cost if the noise is normal, which can tell sharp segments from a blend."""
