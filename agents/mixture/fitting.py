@@ -76,8 +76,12 @@ class MixtureFit:
 
     @property
     def second_part(self) -> float:
-        """How much more the cards differ in any later parts than in the first."""
-        first, *second = (self.held_out - self.levels).std(axis=1)
+        """How much more the cards differ in any later parts than in the first.
+
+        A part without noise, such as each card's fixed price, has no tastes to find.
+        """
+        noisy = [part.noise.max() > self.model.family.least_noise for part in self.model.parts]
+        first, *second = (self.held_out - self.levels).std(axis=1) * noisy
         return float(sum(second) / (first + LEAST_NOISE))
 
 

@@ -27,8 +27,7 @@ _LEAST_SLOPE = 0.05  # times a view's error; it bounds the step that one great s
 _SKEW = 0.8  # rewards that are hardly ever negative and skewed more than this are taken to multiply
 # Negative rewards, such as refunds, count as 0 while they add up to less than this share of all.
 _NEGATIVE = 0.01
-# With this share of zeros, whether a reward is zero is worth a part; with the second, the first.
-_MANY_ZEROS, _MOST_ZEROS = 0.2, 0.7
+_MANY_ZEROS = 0.2  # with this share of zeros, whether a reward is zero is worth a part
 # The views that the common noise counts for in a card's own: at least, and for each unit of squared
 # skewness. Skewed noise looks small in a card that has been unlucky, which would hide the bad luck.
 _COMMON_VIEWS, _SKEWED_VIEWS = 8.0, 30.0
@@ -215,7 +214,7 @@ class RareAmounts(Hurdle):
 
 
 class RareViewTimes(Hurdle):
-    """Most views are skipped, and cards differ mainly in the length of the others."""
+    """Many views are skipped, and cards differ mainly in the length of the others."""
 
     name, parts, sizes = "rare view times", (*ViewTimes.parts, "chance"), ViewTimes(0.0, 1.0)
 
@@ -235,11 +234,9 @@ def suited_to(rewards: Floats) -> list[Family]:
     amounts = low < 0.5 * mean and -rewards.clip(max=0).mean() < _NEGATIVE * mean
     if not (amounts and np.mean(((rewards - mean) / spread) ** 3) > _SKEW):
         return [plain]
-    zeros = np.mean(rewards <= 0)
-    if zeros > _MOST_ZEROS:
+    if np.mean(rewards <= 0) > _MANY_ZEROS:
         return [RareAmounts(0.0, mean), RareViewTimes(0.0, mean)]
-    kinds = [ViewTimes, RareAmounts, Amounts] if zeros > _MANY_ZEROS else [ViewTimes, Amounts]
-    return [*(kind(0.0, mean) for kind in kinds), plain]
+    return [ViewTimes(0.0, mean), Amounts(0.0, mean), plain]
 
 
 def _excess(y: Floats, means: Floats, shown: Ints, prior: float) -> Floats:
