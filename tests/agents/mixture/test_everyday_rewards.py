@@ -27,6 +27,16 @@ def skips(rng):
     return users, lengths * expit(tastes - 0.5), draw
 
 
+def prices(rng):
+    users, tastes = linear_tastes(rng)
+    price = np.geomspace(2, 40, 10)
+
+    def draw(means, shown):
+        return (rng.random(len(means)) < means / price[shown]) * price[shown]
+
+    return users, price * expit(tastes + 2 - np.log(price)), draw
+
+
 def stars(rng):
     users, tastes = linear_tastes(rng)
     return users, 1 + 4 * expit(tastes + 1.5), lambda m, _: 1.0 + rng.binomial(4, (m - 1) / 4)
@@ -82,6 +92,7 @@ def play(world, aim, seed, views=4_000):
     ("world", "aim", "seeds"),
     [
         (skips, "learn", 5),
+        (prices, "learn", 5),
         (stars, "earn", 6),
         (refunds, "earn", 3),
         (category, "learn", 3),
