@@ -82,8 +82,7 @@ class ScikitLearn(Adapter):
         strength = EXPLORATIONS[exploration] if strength is None else strength
         self.strength = real_number("strength", strength, 0, most)
         self.candidates = whole_number("candidates", candidates)
-        last = self.regressor[-1] if hasattr(self.regressor, "steps") else self.regressor
-        linear = type(last).__module__.startswith("sklearn.linear_model")
+        linear = type(self.regressor).__module__.startswith("sklearn.linear_model")
         self.interactions = linear if interactions is None else interactions
         # The last entry is for cards that cannot be shown.
         self._card_means: Floats = np.zeros(len(self._cards) + 1)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from sfv_gym.core import records, storage
-from sfv_gym.core.delay import Feedback, given_late_feedback, joined
+from sfv_gym.core.delay import Feedback, given_late_feedback
 from sfv_gym.core.episode import Episode
 from sfv_gym.core.files import PathLike
 from sfv_gym.core.validation import whole_number
@@ -162,15 +162,10 @@ class Agent(ABC):
             observation = episode.observation
             action = self.act(observation)
             _, reward, _, _, info = episode.step(action)
-            batched = wanted > 1 and hasattr(self.problem, "explore_cards")
-            if not (episode.delayed or batched or episode.untold):
+            if episode.delayed:
+                tell(self, episode.arrived(([observation], [action], [reward])))
+            else:
                 self.observe(observation, action, reward, info)  # type: ignore[arg-type]
-                continue
-            view = [observation], [action], [reward]
-            episode.untold.append(episode.arrived(view) if episode.delayed else view)
-            if len(episode.untold) >= wanted or episode.ended or episode.steps >= last:
-                tell(self, joined(episode.untold))
-                episode.untold = []
 
     def predict(
         self,

@@ -46,7 +46,6 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
             base.own_rewards = True
         # By number, each view whose reward is still out, as it looked through the wrappers.
         self._as_seen: dict[int, Feedback] = {}
-        self.untold: list[Feedback] = []  # for each single step of a batch that is not yet whole
         # Whether a wrapper has shown some user otherwise than the environment did.
         self.altered = False
         self._watching = bool(layers(env)) and hasattr(env.unwrapped, "upcoming")
@@ -65,7 +64,7 @@ class Episode(gym.Wrapper[Any, Any, Any, Any]):
             raise ValueError("The episode has ended: an agent gets one episode in a run")
         if self.steps == self._checkpoints[-1]:
             self._checkpoints.pop()
-            self._on_checkpoint(joined(self.untold))
+            self._on_checkpoint(joined([]))
         outcome = self.env.step(action)
         if self._on_feedback:
             self._on_feedback(([self.observation], [action], [outcome[1]]))

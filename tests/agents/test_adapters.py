@@ -175,8 +175,8 @@ def test_one_wild_reward_does_not_decide_the_answer(cls):
     assert CARDS[agent.recommend(YOUNG).best[0], 0] > 0.5 * CARDS[:, 0].max()
 
 
-def test_a_linear_model_personalises_inside_a_pipeline_too():
-    agent = ScikitLearn(problem(), make_pipeline(Ridge()), seed=0)
+def test_a_pipeline_personalises_when_it_is_given_interactions():
+    agent = ScikitLearn(problem(), make_pipeline(Ridge()), seed=0, interactions=True)
     play(agent)
     users = np.r_[YOUNG, OLD]
     assert list(agent.recommend(users).best) == list(tastes(users).argmax(axis=1))

@@ -203,17 +203,3 @@ def test_an_agent_that_cannot_be_copied_is_refused_at_a_checkpoint_only():
 def test_a_done_that_is_a_method_is_refused_and_not_taken_for_true(own_loop):
     with pytest.raises(ValueError, match="@property"):
         run(make(), type("Forgetful", (Uniform,), {"done": lambda self: False, **own_loop}))
-
-
-@pytest.mark.parametrize("wrap", [lambda env: env, gym.Wrapper], ids=["batched", "wrapped"])
-def test_feedback_comes_in_batches_whatever_the_wrappers(wrap):
-    sizes = []
-
-    class Daily(Uniform):
-        batch_size = 250
-
-        def observe(self, users, actions, rewards, info=None):
-            sizes.append(np.size(rewards))
-
-    run(wrap(make()), Daily)
-    assert sizes == [250, 250, 100]
