@@ -501,7 +501,7 @@ def test_a_version_1_record_is_fitted_again_to_all_its_views():
     assert agent.samples == len(agent._views()) == agent._model.n_views > 100
     views = agent._views()
     scores = agent.recommend(views.users).scores[np.arange(len(views)), views.shown]
-    assert agent._model.family.name == "view times"
+    assert agent._model.family.name == "rare view times"  # as half of them are zero
     assert np.mean(views.rewards / scores) == pytest.approx(1, abs=0.25)
 
 
