@@ -8,7 +8,9 @@ from __future__ import annotations
 import numpy as np
 from scipy.special import ndtr, ndtri
 
+from agents.mixture.views import ViewHistory
 from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.rewards import cap_outliers
 
 # To learn: the standard deviations that a bound adds, over which chances fall e-fold behind the
 # leaders, and the leaders for each card of a set.
@@ -17,6 +19,7 @@ _OPTIMISM, _SOFTNESS, _LEADERS = 2.3, 0.15, 1.5
 _EARNING_OPTIMISM, _EARNING_SOFTNESS, _BULK_SOFTNESS = 0.85, 0.1, 0.7
 _RUNNERS_UP = 1e-3 * 0.4 ** np.arange(48)  # their least chances, which fill a feed's later slots
 _CONTROLS = 0.05 * 0.7 ** np.arange(48)  # and more, after a fall as large as the cards' spread
+_RETRIED = 0.25  # of an even share of all views, which bounds what one faulty reward can cost
 _TAIL = 200.0  # e-folds over the range of the bounds, by which the chances of all the rest fall
 _FAINT = 1e-9  # a smaller chance says less of a card than its rank does
 
@@ -35,6 +38,15 @@ def earning_optimism(views: Ints, horizon: int) -> Floats:
     """
     shortfall = horizon / len(views) / (views + 1)
     return np.asarray(_EARNING_OPTIMISM * ndtri(1 - 1 / (3 + shortfall)), np.float32)
+
+
+def retrials(history: ViewHistory, cards: Ints, views: Ints, horizon: int) -> Floats:
+    """An even chance for each of `cards` that has few `views`, and a reward capped as wild.
+
+    Only more views can tell a card that pays rarely but richly from a fault in the data.
+    """
+    lucky = np.isin(cards, history.shown[history.rewards > cap_outliers(history.rewards)])
+    return np.asarray(lucky * (views < _RETRIED * horizon / len(cards)) / len(cards))
 
 
 def to_earn(means: Floats, spreads: Floats, optimism: Floats, fall: float, in_bulk: bool) -> Floats:

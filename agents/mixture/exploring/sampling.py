@@ -10,7 +10,7 @@ import numpy as np
 
 from agents.mixture.advice.adviser import Adviser
 from agents.mixture.cards.catalogue import Catalogue
-from agents.mixture.exploring.optimism import earning_optimism, to_earn, to_learn
+from agents.mixture.exploring.optimism import earning_optimism, retrials, to_earn, to_learn
 from agents.mixture.exploring.planning import Plan
 from agents.mixture.exploring.returning import OwnLikings
 from agents.mixture.model import Mixture
@@ -57,11 +57,12 @@ class Sampler:
             self._rows = catalogue.explorable[self._offered]
             self._adviser = Adviser(model, model.appeal[self._rows], problem.goal)
             # Without a budget, or past it, as many views again are expected.
-            known, budget = views.shown[: model.n_views], problem.budget or 0
-            counts = np.bincount(known, minlength=len(catalogue))[self._rows]
+            known, budget = views[: model.n_views], problem.budget or 0
+            counts = np.bincount(known.shown, minlength=len(catalogue))[self._rows]
             horizon = budget if len(known) < budget else 2 * len(known)
             self._optimism = earning_optimism(counts, horizon)
-            latest = views.contexts[len(known) * 9 // 10 : len(known)]
+            self._retrials = retrials(known, self._rows, counts, horizon) if earn else 0.0
+            latest = known.contexts[len(known) * 9 // 10 :]
             self._fall = model.parts[0].levels.fall(latest) if earn else 0.0
             self._likings = OwnLikings.of(model, views) if earn else None
 
@@ -81,6 +82,7 @@ class Sampler:
                 means += self._likings(users[block])[:, self._rows]
             if self._earn:
                 chances = to_earn(means, spreads, self._optimism, self._fall, self.in_bulk)
+                chances += self._retrials
             else:
                 chances = to_learn(means, spreads, adviser.goal.k)
             totals = chances.sum(axis=1, keepdims=True, dtype=float)

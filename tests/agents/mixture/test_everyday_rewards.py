@@ -111,6 +111,19 @@ def test_a_card_that_is_noisy_for_one_segment_is_no_change_of_tastes():
     assert [play(mushrooms, "earn", seed)[0].changed_in for seed in range(4)] == [None] * 4
 
 
+@pytest.mark.parametrize(("repeats", "low", "high"), [(True, 0.8, 1), (False, 0.02, 0.07)])
+def test_a_card_with_one_wild_reward_is_tried_again_but_not_for_ever(repeats, low, high):
+    rng, cards, users = np.random.default_rng(0), np.eye(5), np.zeros((50, 1))
+    agent = SegmentMixture(Problem(cards, cards, 1, budget=4_000), seed=0, aim="earn")
+    shown, views = np.arange(50) % 5, []
+    jackpots = np.arange(50) == 4
+    for _ in range(80):
+        agent.observe(users, shown, rng.normal(1 + 0.2 * (shown == 0) + 50 * jackpots, 0.01))
+        views.append(shown := agent.act(users))
+        jackpots = repeats * (shown == 4) * (rng.random(50) < 0.05)
+    assert low < np.mean(np.array(views) == 4) < high
+
+
 def test_it_earns_where_a_user_is_allowed_none_of_the_leading_cards():
     rng, cards = np.random.default_rng(0), np.linspace(0, 1, 300)[:, None]
     agent = SegmentMixture(Problem(cards, cards, 1, budget=3_000), seed=0, aim="earn")
