@@ -78,13 +78,15 @@ class RLAgent(Agent):
             ValueError: `env` takes preference vectors, and the agent's actions are cards.
         """
         episode = env if isinstance(env, Episode) else Episode(env)
-        left = episode.get_wrapper_attr("horizon") - episode.steps
+        horizon, limit = episode.get_wrapper_attr("horizon"), episode.spec
+        left = min(horizon, (limit and limit.max_episode_steps) or horizon) - episode.steps
         steps = left if steps is None else min(whole_number("steps", steps, 0), left)
         if episode.ended or not steps:
             return
         last = episode.steps + steps
-        # Fewer steps than a rollout make a shorter one, or they would never be trained on.
-        rollout = getattr(self.model, "train_freq", [min(self.model.n_steps, steps)])[0]
+        # Fewer steps than a rollout make a shorter one, or they would never be trained on. One
+        # step is too few, as its advantage has no spread to be normalised by.
+        rollout = getattr(self.model, "train_freq", [min(self.model.n_steps, max(steps, 2))])[0]
 
         def go_on(*_: object) -> bool:
             if episode.steps == last:

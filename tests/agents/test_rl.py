@@ -84,12 +84,12 @@ def test_a_run_depends_on_its_seeds_alone_and_leaves_no_trace(name):
     assert not np.array_equal(first.history.actions[:20], play(1, steps=20).history.actions)
 
 
-@pytest.mark.parametrize("steps", [0, 1, 16, 17])
+@pytest.mark.parametrize("steps", [0, 1, 2, 16, 17])
 def test_exactly_the_steps_asked_for_are_taken_and_a_rollout_may_be_short(steps):
     env = video()
     agent = build("A2C", env, n_steps=16)
     assert run(env, agent, seed=0, steps=steps).steps == steps
-    assert agent.model._n_updates == min(steps, 1)
+    assert agent.model._n_updates == (steps > 1)
 
 
 def test_wrappers_are_honoured():
@@ -233,3 +233,9 @@ def test_episodes_shorter_than_a_rollout_are_trained_on():
     lifts = [run(env, agent, seed=seed).metrics["lift"] for seed in range(8)]
     assert lifts[-1] > 0.7
     assert agent.model.n_steps > 100
+
+
+def test_an_episode_that_a_time_limit_cuts_short_is_trained_on():
+    env = gym.wrappers.TimeLimit(video(), 10)
+    agent = build("A2C", env, n_steps=16)
+    assert (run(env, agent, seed=0).steps, agent.model._n_updates) == (10, 1)
