@@ -260,14 +260,16 @@ def test_an_edit_anywhere_under_the_agent_s_folder_counts_but_not_one_in_a_venv(
         seen = identities(desk.study())
 
 
-def test_a_module_that_a_script_s_method_imports_counts(desk, monkeypatch):
+@pytest.mark.parametrize("file", ["not_yet_imported.py", "not_yet_imported/without_init.py"])
+def test_a_module_that_a_script_s_method_imports_counts(desk, monkeypatch, file):
     def width(self):
         import not_yet_imported
 
         return not_yet_imported.WIDTH
 
     def key(value):
-        Path("not_yet_imported.py").write_text(f"WIDTH = {value}")
+        Path(file).parent.mkdir(exist_ok=True)
+        Path(file).write_text(f"WIDTH = {value}")
         monkeypatch.syspath_prepend(Path.cwd())
         mine = type("Mine", (Uniform,), {"__module__": "__main__", "width": width})
         return identities(desk.study([mine]))

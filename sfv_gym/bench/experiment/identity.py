@@ -65,14 +65,13 @@ class Identity:
     def _gather(self, name: str, *, is_agent: bool = False) -> None:
         """Libraries are not followed, but for those that hold the agent."""
         top = name.partition(".")[0]
-        if name in sys.modules:
-            file = Path(getattr(sys.modules[name], "__file__", None) or "")
-        else:
-            file = Path(getattr(find_spec(top), "origin", None) or "")
-        if file.suffix != ".py" or top in ("sfv_gym", "__main__", *sys.stdlib_module_names):
+        if top in (*self._modules, "sfv_gym", "__main__", *sys.stdlib_module_names):
             return
-        if top not in self._modules and (is_agent or not is_installed(file)):
-            home = file.parent if file.stem == "__init__" else file
+        module = sys.modules.get(name)
+        spec = getattr(module, "__spec__", None) if name in sys.modules else find_spec(top)
+        folders = list(getattr(spec, "submodule_search_locations", None) or ())
+        home = Path(folders[0] if folders else getattr(spec, "origin", None) or "")
+        if (folders or home.suffix == ".py") and (is_agent or not is_installed(home)):
             self._modules[top] = SourceFiles.read([home, *home.parents][name.count(".")])
 
 
