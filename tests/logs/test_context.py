@@ -59,7 +59,10 @@ def test_a_spreadsheet_s_count_of_days_is_a_date_under_a_time_s_name():
     days = (log.pop("timestamp") - pd.Timestamp("1899-12-30")) / pd.Timedelta(days=1)
     world = fit_world(log.assign(viewed_at=days), **COLUMNS)
     np.testing.assert_allclose(halves(world), truth, atol=0.012)
-    assert "time" not in infer_log_schema(log.assign(income=days), **COLUMNS).context
+    commas = days.astype(str).str.replace(".", ",")
+    assert infer_log_schema(log.assign(when=commas), **COLUMNS).context["time"] == "when"
+    for name in ("income", "watch_time_ms"):
+        assert "time" not in infer_log_schema(log.assign(**{name: days}), **COLUMNS).context
 
 
 def test_a_time_may_count_from_the_start_of_the_log():

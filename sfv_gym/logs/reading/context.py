@@ -17,6 +17,7 @@ _ID_NAME = re.compile(r"step|(event|impression|request|view|row)_?id")
 _CLOCK_NAME = re.compile(r"(?P<dated>timestamp|datetime|date)|day|week|hour|step")
 _TIME = re.compile(r"(time|t)(_[mun]?s|_utc)?$")
 _TIME_WORD = re.compile(r"time|date|epoch|(_|^)(at|ts|t)$")
+_SERIAL_NAME = re.compile(r"date|(time(_?stamp)?|(_|^)(at|ts|t|when))(_utc)?$")
 _OTHER_NAME = re.compile(r"id$|^last|sign(ed)?_?up|regist|join|birth|upload|publish")
 _POSITION_NAME = re.compile(
     r"((feed|list|slate|page|display|impression|card|item)_?)?(position|pos|slot)(_index|_in_feed)?"
@@ -67,8 +68,7 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
 
 def context_sql(tables: LogTables, role: str, column: Column) -> str:
     """SQL for a position, of which a word gets a negative code, or for a time in days."""
-    cell = column.value
-    number = f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
+    cell, number = column.value, _number_sql(column.value)
     if role == "position":
         return f"if({cell} IS NULL, NULL, coalesce({number}, -2 - hash({cell}) % 1e6))::FLOAT"
     _, numbers, dates, _ = _shares(tables, column)
@@ -108,9 +108,14 @@ def _date_sql(cell: str, name: str, day_first: bool) -> str:
     dates += [f"try_strptime({x}, {_FORMATS})" for x in texts]
     is_unix = f"{number} >= 1e8 AND {unix} / 86400 BETWEEN {_FIRST_DAY} AND {_LAST_DAY}"
     days = f"if({is_unix}, {unix}, epoch(coalesce({', '.join(dates)}))) / 86400"
-    if not _TIME_WORD.search(fold(name)):
+    if not _SERIAL_NAME.search(fold(name)):
         return days
-    return f"if({number} BETWEEN {_SERIALS}, {number} - {_SERIAL_1970}, {days})"
+    serial = _number_sql(cell)
+    return f"if({serial} BETWEEN {_SERIALS}, {serial} - {_SERIAL_1970}, {days})"
+
+
+def _number_sql(cell: str) -> str:
+    return f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
 
 
 def _is_coarse(tables: LogTables, marks: list[Column]) -> bool:
