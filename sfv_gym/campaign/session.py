@@ -96,9 +96,9 @@ class Session:
         self, events: Sequence[Mapping[str, Any]], reward: str = "reward"
     ) -> list[str | ValueError]:
         """For each event `"recorded"`, `"repeat"` or `"blank"`. Its keys are feedback's columns."""
-        settings = self._settings
-        names, measures = report_columns(settings, reward), [reward, *settings.guardrails, SEEN]
-        key, known = fold(reward), {*map(fold, names), "position", "probability"}
+        settings, key = self._settings, fold(reward)
+        measures = [reward, *settings.guardrails, SEEN]
+        known = {*map(fold, report_columns(settings, reward, None)), "position", "probability"}
 
         def enter(some: Sequence[Mapping[str, Any]]) -> list[str | ValueError]:
             for event in (one for one in some if key not in one):
@@ -106,8 +106,10 @@ class Session:
                     raise ValueError(f"The event has none of the keys {', '.join(measures)}")
                 if odd := min(event.keys() - known, default=None):  # which may hold the reward
                     raise ValueError(f"The event has no {reward!r}, but the unknown key {odd!r}")
-            reports = read_reports(_columns(some, names), settings, reward, _READER.decimal)
             with self._database.transaction() as ledger:
+                so_far = ledger.get("reward")
+                table = _columns(some, report_columns(settings, reward, so_far))
+                reports = read_reports(table, settings, reward, so_far, _READER.decimal)
                 return list(Recording(ledger, settings, reports, strict=False).outcomes)
 
         with self.together():

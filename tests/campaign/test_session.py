@@ -156,6 +156,16 @@ def test_a_reward_under_another_key_is_refused_beside_a_guardrail(start):
         assert words in str(outcome)
 
 
+def test_an_event_s_reward_may_be_renamed_but_not_swapped(start):
+    with start().session() as session:
+        [views] = session.assign([request("ann", slots=3)])
+        assert session.record([views[0] | {"click": 1}], "click") == ["recorded"]
+        events = [views[1] | {"click": 1, "seconds": 30}, views[2] | {"seconds": 30}]
+        swapped, renamed = session.record(events, "seconds")
+    assert "reward is 'click'" in str(swapped)
+    assert renamed == "recorded"
+
+
 def test_a_guardrail_cannot_be_an_event_s_reward(start):
     with start(guardrail=["complaint"]).session() as session:
         [[view]] = session.assign([FeedRequest({"user": "ann", "age": 31})])

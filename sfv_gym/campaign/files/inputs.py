@@ -129,15 +129,9 @@ class Reader:
     def feedback(
         self, source: Source, settings: CampaignSettings, reward: str, so_far: str | None
     ) -> Reports:
-        """Every row of `source`. The reward's column `so_far` may be renamed, but not swapped."""
-        names = report_columns(settings, reward)
-        former = [so_far] if so_far and fold(so_far) not in map(fold, names) else []
-        table = pd.concat(self.pieces(source, "feedback", [reward], names + former))
-        if former and so_far in table:
-            raise ValueError(
-                f"This campaign's reward is {so_far!r}, so {reward!r} was not recorded. If it is "
-                f"the same measure in the same unit, leave {so_far!r} out of the feedback"
-            )
+        """Every row of `source`, where the reward's column has been `so_far`."""
+        names = report_columns(settings, reward, so_far)
+        table = pd.concat(self.pieces(source, "feedback", [reward], names))
         if settings.combine == "sum" and TIME not in table:
             log.warning("The feedback has no column %r, so a row sent again counts twice", TIME)
         if VIEW_ID not in table and not {settings.user_id, settings.card_id} <= {*table}:
@@ -145,7 +139,7 @@ class Reader:
                 f"A column is missing from the feedback. It needs {VIEW_ID!r}, or else both "
                 f"{settings.user_id!r} and {settings.card_id!r}"
             )
-        return read_reports(table, settings, reward, self.decimal)
+        return read_reports(table, settings, reward, so_far, self.decimal)
 
     def log(
         self,

@@ -36,19 +36,34 @@ class Reports:
     values: Floats
 
 
-def report_columns(settings: CampaignSettings, reward: str) -> list[str]:
-    """The columns that feedback may have. The campaign's own names come before ours."""
-    own = [VIEW_ID, settings.user_id, settings.card_id, reward, *settings.guardrails]
-    return own + [name for name in (TIME, SEEN) if name not in map(fold, own)]
+def report_columns(settings: CampaignSettings, reward: str, so_far: str | None) -> list[str]:
+    """The columns of feedback that matter. The campaign's own names come before ours."""
+    names = [VIEW_ID, settings.user_id, settings.card_id, reward, *settings.guardrails]
+    for name in (so_far, TIME, SEEN):
+        if name and fold(name) not in map(fold, names):
+            names.append(name)
+    return names
 
 
 def read_reports(
-    table: Mapping[str, Any], settings: CampaignSettings, reward: str, decimal: str | None
+    table: Mapping[str, Any],
+    settings: CampaignSettings,
+    reward: str,
+    so_far: str | None,
+    decimal: str | None,
 ) -> Reports:
-    """From those of the `report_columns` that `table` has, which is at least one."""
+    """From those of the `report_columns` that `table` has, which is at least one.
+
+    The column that has held the reward `so_far` may be renamed, but not swapped for another.
+    """
     if fold(reward) in map(fold, settings.guardrails):
         raise ValueError(f"{reward} is a guardrail of this campaign, and cannot be its reward")
     n_rows, measures = len(table[next(iter(table))]), [reward, *settings.guardrails]
+    if so_far in table and so_far not in measures:
+        raise ValueError(
+            f"This campaign's reward is {so_far!r}, so {reward!r} was not recorded. If it is the "
+            f"same measure in the same unit, leave {so_far!r} out of the feedback"
+        )
     none, empty = np.full(n_rows, None), np.full(n_rows, np.nan)
     ids = _view_ids(table[VIEW_ID]) if VIEW_ID in table else np.zeros(n_rows, np.int64)
     pair = settings.user_id, settings.card_id
