@@ -111,9 +111,11 @@ class _Lottery:
         if not (np.isfinite(totals).all() and table.min() >= 0):
             raise ValueError("The agent's policy has a probability that is negative or not finite")
         self._each = _TICKETS // max(len(block.groups), 512)
-        tickets = (table * (self._each / np.maximum(totals, 1e-30))).astype(np.int64) + 1
         self._starts = np.zeros(table.size + 1, np.int64)  # of all rows, one after the other
-        np.cumsum(tickets, out=self._starts[1:])
+        tickets = self._starts[1:].reshape(table.shape)
+        np.multiply(table, self._each / np.maximum(totals, 1e-30), out=tickets, casting="unsafe")
+        tickets += 1
+        self._starts.cumsum(out=self._starts)
         self._first = block.groups * table.shape[1]
         cases, cards = block.exclusions.lists, block.exclusions.cards
         self._lost = np.append(0, self._tickets(cases, cards).cumsum())

@@ -74,7 +74,8 @@ class Sampler:
         vectors, groups = answers.vectors, answers.groups
         if self._likings:
             vectors, groups = vectors[groups], np.arange(len(users))
-        table = max(1 - share, _LEAST_SHARE) * self.plan.table[self.plan.groups(vectors)]
+        table = self.plan.table[self.plan.groups(vectors)]
+        table *= max(1 - share, _LEAST_SHARE)
         for block in user_blocks(*table.shape):
             spreads = np.sqrt(adviser.variances(vectors[block]))
             means = (vectors[block] @ adviser.appeal.means.T).astype(spreads.dtype, copy=False)
