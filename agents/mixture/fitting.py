@@ -10,7 +10,7 @@ from agents.mixture.cards.design import CardDesign
 from agents.mixture.cards.effects import Posterior, Priors
 from agents.mixture.levels import LevelRegression, Levels
 from agents.mixture.model import Mixture, Part
-from agents.mixture.rewards import LEAST_NOISE, ClickOdds, Family, card_noise, suited_to
+from agents.mixture.rewards import LEAST_NOISE, Amounts, ClickOdds, Family, card_noise, suited_to
 from agents.mixture.users.gate import between
 from agents.mixture.users.signs import Signs
 from agents.mixture.users.vectors import UserModel
@@ -57,6 +57,17 @@ class MixtureFit:
         """Each view's expected reward, without that view."""
         doubts = (self.doubts / (1 - self.own)).sum(axis=0)
         return self.model.family.reward(self.held_out.sum(axis=0), doubts)
+
+    @property
+    def shortfall(self) -> float:
+        """The rewards' total over the fitted one, for amounts, and otherwise 1.
+
+        Tastes in amounts are learned mainly from floored logarithms, which understate them.
+        """
+        if not isinstance(family := self.model.family, Amounts):
+            return 1.0
+        fitted = family.reward(self.predictors.sum(axis=0), self.doubts.sum(axis=0))
+        return float(self.views.rewards.sum() / fitted.sum())
 
     @property
     def squares(self) -> Floats:

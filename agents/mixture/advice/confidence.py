@@ -101,6 +101,7 @@ def forecast(
         values += weights[own] @ model.family.reward(
             answers.vectors[own] @ table + levels[own, None]
         )
+    values *= fit.shortfall if fit else 1.0
     bias, error = _bias(adviser, fit, targets) if fit else (0.0, np.inf)
     gain = weights @ (scores.max(axis=1) - scores.mean(axis=1))
     # The model itself may be off by a share of the gain, and the views say by how much.
@@ -127,7 +128,7 @@ def _bias(adviser: Adviser, fit: MixtureFit, targets: Ints) -> tuple[float, floa
     best = shown.any(axis=1) & (held_out >= scores.max(axis=1, where=~shown, initial=-np.inf))
     # A card may have been shown to someone again because they liked it, so only first views count.
     best &= fit.views.first[rows]
-    errors = (views.rewards - fit.expected[rows])[best]
+    errors = (views.rewards - fit.shortfall * fit.expected[rows])[best]
     if len(errors) < _LEAST_CHECKED:
         return 0.0, np.inf
     by_person = np.bincount(views.people[best], errors - errors.mean())

@@ -342,3 +342,15 @@ def test_users_who_come_country_by_country_are_no_change(n, calls):
         agent.observe(np.eye(3)[countries[rows]], shown[rows], clicks[rows])
     assert agent.changed_in is None
     assert best_rate(agent, np.eye(3), rates) > 0.9 * rates.max(axis=1).mean()
+
+
+def test_the_forecast_of_long_tailed_view_times_is_not_too_low():
+    errors, cards, rows = [], np.eye(20), np.arange(3_000)
+    for rng in map(np.random.default_rng, range(12)):
+        users, shown = rng.normal(size=(3_000, 4)), rng.integers(20, size=3_000)
+        means = np.exp(rng.normal(3, 0.4, 20) + users @ rng.normal(0, 0.3, (4, 20)))
+        agent = SegmentMixture(Problem(cards, cards, 4), seed=0, max_segments=1)
+        agent.observe(users, shown, means[rows, shown] * rng.lognormal(-0.72, 1.2, 3_000))
+        real = means[rows, agent.recommend(users).best].mean()
+        errors.append(np.log(agent.forecast(users).value / real))
+    assert abs(np.mean(errors)) < 0.07
