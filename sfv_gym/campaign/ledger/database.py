@@ -47,7 +47,7 @@ class Database:
             )
         with (
             self._explained(),
-            closing(sqlite3.connect(self.path, _TRY, check_same_thread=False)) as db,
+            closing(sqlite3.connect(self.path, timeout=_TRY, check_same_thread=False)) as db,
         ):
             db.isolation_level = None
             self._patiently(db, "SELECT count(*) FROM sqlite_master")
