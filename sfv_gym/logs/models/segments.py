@@ -26,6 +26,8 @@ PATIENCE, LEAST_GAIN = 3, 1.01
 CELLS = 16  # groups of similar users, which let a linear model find tastes that are not linear
 RANK = 12  # directions in which users' tastes may differ
 ROUNDS = 4  # of expectation and maximisation
+# Of each label, which weakens a gate's penalty. scikit-learn's option for that differs by version.
+_WEIGHT = 1000.0
 
 
 def k_means(users: Floats, n_segments: int, seed: int) -> Segmenter:
@@ -112,7 +114,7 @@ class _Segmentations:
 
         yield nearest
         first = nearest(self.users)
-        yield self.refined(first, LogisticRegression(C=1000))
+        yield self.refined(first, LogisticRegression())
         yield self.refined(first, DecisionTreeClassifier(max_leaf_nodes=2 * count, random_state=0))
 
     def refined(self, segment: Ints, gate: Any) -> Segmenter:
@@ -128,7 +130,7 @@ class _Segmentations:
                 return one_segment
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ConvergenceWarning)
-                gate.fit(scaled[self.fitted], labels)
+                gate.fit(scaled[self.fitted], labels, np.full(len(labels), _WEIGHT))
             prior = gate.predict_proba(scaled)
             segment = prior.argmax(axis=1)
             prior = prior[:, : segment.max() + 1]
