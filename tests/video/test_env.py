@@ -99,7 +99,8 @@ def test_batching_leaves_the_stream_unchanged(options):
     env.reset(seed=0)
     for part in np.split(np.arange(2500), [1, 3, 1023, 1024, 2400]):
         assert np.array_equal(env.upcoming(len(part)), users[part])
-        assert np.array_equal(env.step_batch(actions[part]), earned[part])
+        # Late rewards are added up, and from Python 3.12 on `sum` rounds otherwise than NumPy.
+        assert env.step_batch(actions[part]) == pytest.approx(earned[part], rel=1e-14, abs=1e-14)
     assert env.ended
 
 
