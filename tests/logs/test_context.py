@@ -217,3 +217,16 @@ def test_rare_purchases_keep_their_mean_beside_a_time_that_has_no_effect(seed):
     log["timestamp"] = 1_700_000_000 + rng.integers(60 * 86_400, size=n)
     means = fit_world(log, **COLUMNS).means(slice(None))
     assert means.mean() == pytest.approx(log.reward.mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("cause", ["age", "date"])
+def test_a_fall_with_a_card_s_age_is_told_from_a_fall_with_the_date(cause):
+    rng, n = np.random.default_rng(0), 40_000
+    card, appeal, age = rng.integers(40, size=n), 0.3 * rng.normal(size=40), 10 * rng.random(n)
+    days = 25 * rng.random(40)[card] + age
+    log = pd.DataFrame({"user": rng.integers(2_000, size=n), "card": card})
+    log["reward"] = rng.gamma(2, np.exp(appeal[card] - 0.08 * (age if cause == "age" else days)))
+    log["timestamp"] = (MONDAY + pd.to_timedelta(days, "D")).floor("s")
+    means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
+    assert np.corrcoef(np.log(means), appeal)[0, 1] > 0.9
+    assert means.mean() == pytest.approx(log.reward.mean(), rel=0.05)

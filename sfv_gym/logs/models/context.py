@@ -13,6 +13,7 @@ import numpy as np
 from numpy.polynomial.legendre import legvander
 from scipy import sparse
 from scipy.sparse.linalg import aslinearoperator, cg
+from scipy.stats import linregress
 
 from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.links import SHIFT
@@ -25,6 +26,7 @@ OWN_POSITIONS = 16  # each of these has its own effect; later ones share theirs,
 TREND_DEGREE = 4
 PRIOR_ROWS = 3  # the weight with which an effect is held at 0, unless rows say very little
 INSEPARABLE = 0.9  # past this share between cards, an effect that is not clear may be theirs
+CHANCE = 0.003  # how often a mere fall with the date may be taken for ageing
 STEPS, SETTLED = 8, 0.02  # of Newton's method, which ends once no row's offset moves more
 
 
@@ -75,17 +77,27 @@ class Context:
             self.influences.append(Influence(role, clear, tied))
             found[roles == role] *= self.influences[-1].adjusted
         self._effects = mixing @ found
+        self._debuts, self._ageing = np.full(len(data.cards), np.inf), 0.0
+        if (days := rows.context.get("time")) is not None:
+            np.minimum.at(self._debuts, rows.cards, days)
+            appeals = effects[len(data.users) : -len(roles)]
+            self._ageing = _ageing(days, own @ (found * (roles == "time")), self._debuts, appeals)
         # An offset of 0 is to give the mean of showing each view at a random time and position.
-        offsets = own @ found
+        offsets = self._offsets(rows)
         others = base + design @ effects - offsets
         wanted = link.mean(others + np.random.default_rng(0).permutation(offsets)).mean()
         self._centre = offsets.mean() + link.offset(others + offsets.mean(), wanted)
 
     def adjusted(self, data: Dataset) -> Dataset:
         """`data` with an offset for each row."""
-        parts = (self._design(rows) @ self._effects - self._centre for rows in data.views.parts())
+        parts = (self._offsets(rows) - self._centre for rows in data.views.parts())
         offsets = np.concatenate([part.astype(np.float32) for part in parts])
         return replace(data, views=replace(data.views, offsets=offsets))
+
+    def _offsets(self, rows: LogRows) -> Floats:
+        """The part of the trend that is ageing starts anew at each card's debut."""
+        debuts = np.minimum(self._debuts[rows.cards], rows.context.get("time", 0), dtype=float)
+        return np.asarray(self._design(rows) @ self._effects - self._ageing * debuts)
 
     def _codes(self, rows: LogRows) -> dict[tuple[str, str], Floats]:
         codes: dict[tuple[str, str], Floats] = {}
@@ -120,6 +132,19 @@ def _period(days: Floats) -> float:
     distinct, most = np.unique(days), np.clip(len(days) // PERIOD_ROWS, 2, MOST_PERIODS)
     periods = (2.0**power for power in range(-5, 128))
     return next(one for one in periods if len(np.unique(np.floor(distinct / one))) <= most)
+
+
+def _ageing(days: Floats, offsets: Floats, debuts: Floats, appeals: Floats) -> float:
+    """The daily fall of the `offsets` that is due to the cards' age, and not to the date.
+
+    Within a card the two look alike. But a fall that is taken for the date's, and is not, makes the
+    `appeals` of the cards rise with the day of their debut.
+    """
+    seen = np.isfinite(debuts)
+    if len(np.unique(debuts[seen])) < 3:
+        return 0.0
+    rise, trend = linregress(debuts[seen], appeals[seen]), linregress(days, offsets)
+    return -float(max(min(rise.slope, -trend.slope), 0)) if rise.pvalue < CHANCE else 0.0
 
 
 def _indicators(places: Ints, width: int) -> sparse.csr_array:
