@@ -17,6 +17,7 @@ from sfv_gym.tables.numbers import refuse_doubtful
 from sfv_gym.tables.reading import read_table
 from sfv_gym.tables.schema import MISSING, RARE_SHARE, Feature, Schema
 from sfv_gym.tables.sources import Source
+from sfv_gym.tables.vectors import size_of
 
 KINDS = ("number", "log", "category", "tags", "skip")
 MAX_ROWS = 150_000  # more would hardly change a choice
@@ -85,13 +86,16 @@ def infer_schema(
             refuse_formula_errors(cells.texts, name)
         if kind is None:
             kind, why = judge(cells, delimiters, asked)
-        if kind not in ("skip", "tags"):
+        if kind not in ("skip", "tags", "vector"):
             refuse_doubtful(cells.marks, f"Column {name!r} of {label}", delimiters, decimal)
         feature, levels = None, Counter[str]()
         if kind in ("category", "tags"):
             feature = Feature(name, kind)
             levels = feature.count_levels(column, decimal)
             why = _why_useless(levels, n_rows, 0 if asked else least)
+        elif kind == "vector":
+            feature = Feature(name, kind, [*map(str, range(size_of(cells.texts)))])
+            why = "constant" * (len(cells.texts) < 2)
         elif kind != "skip":
             if not len(values := cells.values):
                 raise ValueError(f"Column {name!r} of {label} holds no plain numbers")
@@ -130,7 +134,7 @@ def _with_levels(
     for place, (feature, own) in enumerate(counts.items()):
         levels = sorted(level for _, owner, level in ranked if owner == place)
         shares = {one: round(own[one] / (own.total() - own[MISSING]), 4) for one in levels if one}
-        features.append(replace(feature, levels=levels, shares=shares))
+        features.append(replace(feature, levels=feature.levels or levels, shares=shares))
     return features
 
 
@@ -159,6 +163,8 @@ def _note(feature: Feature, counts: Counter[str]) -> str:
         words = (feature.missing_words or ())[:1]
         return note + "".join(f"; cells such as {word[:30]!r} count as missing" for word in words)
     kept, seen = len(feature.levels), len(counts)
+    if feature.kind == "vector":
+        return f"vector: {kept:,} numbers"
     if not kept:
         return f"left out: none of its {seen:,} levels divides the rows evenly enough"
     return f"{feature.kind}: {kept}{f' of {seen:,}' if kept < seen else ''} levels"

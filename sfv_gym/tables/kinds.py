@@ -13,6 +13,7 @@ from sfv_gym.stats.arrays import Floats
 from sfv_gym.tables.cells import distinct_texts, tidy
 from sfv_gym.tables.columns import fold
 from sfv_gym.tables.numbers import COMMA, DOUBTFUL_COMMA, is_numeric, marks_in, parse_numbers
+from sfv_gym.tables.vectors import size_of
 
 MAX_CODES = 20  # whole numbers with more values than this are quantities, unless named as codes
 HEAVY_TAIL = 2.6  # E|z|³ of a standardised column: 1.6 if Gaussian, 2.4 if exponential
@@ -82,6 +83,8 @@ def judge(cells: Cells, delimiters: str, named: bool) -> tuple[str, str]:
     words = cells.texts[np.isnan(cells.numbers)]
     if not len(words) and not cells.marks & (COMMA | DOUBTFUL_COMMA):
         return _judge_numbers(cells, named)
+    if size_of(cells.texts):
+        return "vector", ""
     is_date = cells.share([_DATE.fullmatch(text) for text in cells.texts]) >= MOSTLY
     if not is_date and _are_tags(cells, words, delimiters):
         return "tags", ""

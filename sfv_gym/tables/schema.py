@@ -21,13 +21,14 @@ from sfv_gym.tables.editable import Editable
 from sfv_gym.tables.numbers import DECIMALS, as_numbers, parse_numbers
 from sfv_gym.tables.reading import read_table
 from sfv_gym.tables.sources import Encoding, Source
+from sfv_gym.tables.vectors import as_vectors
 
 MISSING = ""  # the level of an empty cell, which no filled one has
 RARE_SHARE = 0.005  # a level that fewer rows have is left out
 MAX_NEW_LEVELS = 32  # added by one extension
 FEW_CELLS = 20  # fewer may all have unknown levels by chance
 # `digits` is a category in which 18_24 is the code 1824, as it is in worlds of format 1.
-FEATURE_KINDS = ("number", "log", "category", "tags", "id", "digits")
+FEATURE_KINDS = ("number", "log", "category", "tags", "vector", "id", "digits")
 _SEPARATOR = re.compile(r"[,;|]")
 
 
@@ -37,9 +38,10 @@ class Feature:
 
     Attributes:
         column: The column's name.
-        kind: `number`, `log`, `category`, `tags` or `id`.
+        kind: `number`, `log`, `category`, `tags`, `vector` or `id`.
         levels: Each adds an indicator, so that any other level is all zeros. The empty string
-            stands for a missing cell, and is the only level that a number can have.
+            stands for a missing cell, and is the only level that a number can have. A vector's
+            levels name its entries.
         fill: The value of a missing number.
         knee: A `log` first turns x into ±ln(1 + |x| / `knee`).
         shift: A number x becomes (x − `shift`) / `scale`.
@@ -83,6 +85,8 @@ class Feature:
     @property
     def names(self) -> list[str]:
         """Those of the features that the column gives."""
+        if self.kind == "vector":
+            return [f"{self.column}[{level}]" for level in self.levels]
         own = [f"log({self.column})" if self.kind == "log" else self.column] * self.numeric
         return own + [f"{self.column}={level or '(missing)'}" for level in self.levels]
 
@@ -93,6 +97,8 @@ class Feature:
             missing = np.isnan(numbers)
             values = (self.tamed(np.where(missing, self.fill, numbers)) - self.shift) / self.scale
             return np.column_stack([values, *[missing] * len(self.levels)])
+        if self.kind == "vector":
+            return as_vectors(column, self.column, len(self.levels))
         if self.shares and column.size >= FEW_CELLS:
             counts = self.count_levels(column, decimal)
             filled = column.size - counts.pop(MISSING, 0)
@@ -244,7 +250,7 @@ class Schema(Editable):
             ValueError: If a column is missing.
         """
         frame = read_table(table, role, needs=self.columns)
-        listed = {f.column: f for f in self.features if not f.numeric}
+        listed = {f.column: f for f in self.features if not f.numeric and f.kind != "vector"}
         ranked = sorted(
             (-count, name, level)
             for name, feature in listed.items()
