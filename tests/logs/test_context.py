@@ -230,3 +230,10 @@ def test_a_fall_with_a_card_s_age_is_told_from_a_fall_with_the_date(cause):
     means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
     assert np.corrcoef(np.log(means), appeal)[0, 1] > 0.9
     assert means.mean() == pytest.approx(log.reward.mean(), rel=0.05)
+
+
+def test_a_rank_is_a_position_unless_it_is_a_user_s_or_a_card_s():
+    log = made_log("position", rows=4_000)[0]
+    places = log.pop("position")
+    for rank, found in ((places, "rank"), (log.user % 5, None), (log.card + 1, None)):
+        assert infer_log_schema(log.assign(rank=rank), **COLUMNS).position == found

@@ -42,7 +42,7 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
     a sign-up or an upload is not that of a view. Of several columns, the best named is taken.
     """
     found: dict[str, list[tuple[tuple[bool, ...], str]]] = {"event": [], "time": [], "position": []}
-    positions = [column for column in free if _POSITION_NAME.fullmatch(fold(column.name))]
+    positions = [column for column in free if _is_position(tables, column)]
     for column in free:
         name = fold(column.name)
         filled, numbers, dates, timed = _shares(tables, column)
@@ -116,6 +116,13 @@ def _date_sql(cell: str, name: str, day_first: bool) -> str:
 
 def _number_sql(cell: str) -> str:
     return f"try_cast(replace({cell}, ',', '.') AS DOUBLE)"
+
+
+def _is_position(tables: LogTables, column: Column) -> bool:
+    """A plain `rank` may also be a user's standing, or a card's place in a chart."""
+    if fold(column.name) == "rank":
+        return not any(_describes(tables, role, column) for role in ROLES)
+    return bool(_POSITION_NAME.fullmatch(fold(column.name)))
 
 
 def _is_coarse(tables: LogTables, marks: list[Column]) -> bool:

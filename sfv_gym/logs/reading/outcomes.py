@@ -1,23 +1,29 @@
-"""Telling what a user did, such as the time watched, from what describes the user."""
+"""Telling what describes a user from what they did, and from what describes the card."""
 
 from __future__ import annotations
+
+import re
 
 import numpy as np
 from scipy.special import chdtrc
 
 from sfv_gym.logs.reading.tables import LogTables
 from sfv_gym.stats.arrays import Ints
-from sfv_gym.tables import Column
+from sfv_gym.tables import Column, fold
 from sfv_gym.tables.numbers import number_sql
 
 OUTCOME, SUSPECT = "left out: an outcome", "left out: probably an outcome"
+OF_CARD = "left out: probably describes the card"
+_SCORE_NAME = re.compile(r"c[tv]r|score|pred|prob|propensity")  # as a ranker's output has
+_MOSTLY = 0.9  # cards that explain this share of a column leave too little to adjust them by
 _CHANCE = 1e-3  # how often a test may take a feature for an outcome
 _REWARD_BANDS = 10
 
 
 def outcome_note(tables: LogTables, column: Column, once: bool) -> str:
     """`OUTCOME` if `column` has one value wherever there was no response, `SUSPECT` if it follows
-    from the card, and else nothing. Unless users come `once`, only a gap can hide an outcome.
+    from the card, `OF_CARD` if it is a card's running count or score, and else nothing. Unless
+    users come `once`, only a gap can hide an outcome.
 
     A feature by which the cards were aimed also goes with the card, but more than with the reward.
     """
@@ -38,7 +44,12 @@ def outcome_note(tables: LogTables, column: Column, once: bool) -> str:
         return ""
     by_card, chance = _explained(values, cards)
     by_reward, _ = _explained(values, _REWARD_BANDS * rewards // len(rewards))
-    return SUSPECT if chance < _CHANCE and by_reward > by_card else ""
+    if not chance < _CHANCE:
+        return ""
+    if by_reward > by_card:
+        return SUSPECT
+    scored = _SCORE_NAME.search(fold(column.name)) or by_card > _MOSTLY * len(values)
+    return OF_CARD if scored else ""
 
 
 def _explained(ranks: Ints, groups: Ints) -> tuple[float, float]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from sfv_gym.logs.models.context import Influence
 from sfv_gym.logs.models.selection import HeldOut
 from sfv_gym.logs.models.truths import DENSE
-from sfv_gym.logs.reading.outcomes import SUSPECT
+from sfv_gym.logs.reading.outcomes import OF_CARD, SUSPECT
 from sfv_gym.logs.reading.views import Reading
 from sfv_gym.logs.report.comparison import Resemblance
 from sfv_gym.logs.report.profiles import Profile
@@ -163,11 +163,12 @@ class Findings:
             for column, one in self.context.items()
             if not one.adjusted
         ]
+        taken_for = {SUSPECT: "an outcome", OF_CARD: "a count or a score of the card"}
         doubts += [
-            f"{column} was taken for an outcome. If it was known before the view, the cards were "
-            "aimed by it and their means are biased: name it in --user-features."
+            f"{column} was taken for {taken_for[note]}. If it described the user before the view, "
+            "the cards were aimed by it and their means are biased: name it in --user-features."
             for column, note in self.columns["user"].items()
-            if note == SUSPECT
+            if note in taken_for
         ]
         if len(self.segments) > 1 and not self.segments_help:
             doubts.append("Its segments predict no better than one taste for everybody.")
