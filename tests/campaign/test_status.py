@@ -329,3 +329,12 @@ def test_no_switch_is_advised_while_a_guardrail_is_unreported(
     status = campaign.status(page=tmp_path / "page.html")
     assert ("a value for the guardrail hate" in status["advice"]) == (column != "hate")
     assert decision in (tmp_path / "page.html").read_text("utf-8")
+
+
+def test_a_card_that_comes_after_the_budget_has_yet_to_be_explored(start, users, videos, play):
+    campaign = start(budget=6_000)
+    play(campaign, users(2_000), count=4)
+    assert not campaign.status()["more_views_help"]
+    campaign.set_cards(pd.concat([videos, videos[:1].assign(video="new")]))
+    assert "new" in set(play(campaign, users(2_000), RATES | {"new": 0.1}).video)
+    assert "some cards have not been explored yet" in campaign.status()["advice"]

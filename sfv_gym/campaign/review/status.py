@@ -148,7 +148,10 @@ class Review:
                 "last, so a batch counts only once all its views have reported, or "
                 f"{number(self._wait / 3_600)} hours after it was assigned."
             )
-        tried = np.isin(self.model.live, gains.views.records["card"])
+        # A few random views after the budget are no trial, but earlier views may be out of sight.
+        records, last = gains.views.records, self._counts.settled - WINDOW // 2
+        exploring = records["view"] <= max(self._counts.budget, last)
+        tried = np.isin(self.model.live, records["card"][exploring])
         if self._harms:
             return False, "Exploring will not mend that, as the agent goes by the reward alone."
         if over["high"] < 0:
@@ -174,7 +177,7 @@ class Review:
         if self._unreported:
             return True, f"{real}. {more} to check the guardrails."
         if not tried.all():
-            return True, f"{real}. {more}: some cards have not been tried yet."
+            return True, f"{real}. {more}: some cards have not been explored yet."
         if gains.lead()["low"] < -slight:
             return True, f"{real}. More views are still worth it: another card may yet be better."
         return False, f"{real}. More views would add little."
