@@ -22,12 +22,15 @@ class CatalogueChange:
         added: Cards that are new, or have come back.
         removed: Cards that are gone.
         new_features: The tags and levels that it brought.
+        edited: Known cards whose features differ. Their earlier views count as views of the card
+            as it is now.
     """
 
     cards: int
     added: int
     removed: int
     new_features: tuple[str, ...]
+    edited: int = 0
 
 
 def replace_catalogue(
@@ -43,9 +46,12 @@ def replace_catalogue(
     numbers[new] = len(known) + np.arange(new.sum())
     live = ledger.live(len(known) + int(new.sum()))
     kept, new_features = int(live[numbers].sum()), tuple(schema.names[len(old.names) :])
-    change = CatalogueChange(len(ids), len(ids) - kept, int(live.sum()) - kept, new_features)
-    edited = (ledger.card_features(numbers, features.shape[1]) != features).any()
-    if change.added or change.removed or new_features or edited:
+    differ = ledger.card_features(numbers, features.shape[1]) != features
+    edited = int(differ[~new, : len(old.names)].any(axis=1).sum())
+    change = CatalogueChange(
+        len(ids), len(ids) - kept, int(live.sum()) - kept, new_features, edited
+    )
+    if change.added or change.removed or new_features or differ.any():
         ledger.set_catalogue(replace(schema, decimal=old.decimal), numbers, ids.tolist(), features)
     return change
 

@@ -138,6 +138,11 @@ def _cards(args: argparse.Namespace) -> str:
     changes = f"{change.added:,} added, {change.removed:,} removed"
     features = ", ".join(change.new_features)
     text = f"The catalogue has {change.cards:,} cards: {changes}."
+    if change.edited:
+        text += (
+            f" The features of {change.edited:,} have changed, also for their earlier views. If a "
+            "change alters a card's appeal, as a sale does, give the card a new id."
+        )
     return f"{text} New features: {features}." if features else text
 
 

@@ -503,3 +503,11 @@ def test_columns_may_be_named_by_an_index_or_a_string(start, names):
     campaign = start(**{option: names(name) for option, name in options.items()})
     assert [schema.columns for schema in campaign.schemas().values()] == [["age"], ["tags"]]
     assert campaign.settings.guardrails == ["hate"]
+
+
+def test_cards_whose_features_change_are_counted(start):
+    cards = pd.DataFrame({"video": list("abcd"), "on_sale": [1, 0, 0, 1]})
+    campaign = start(cards=cards)
+    assert campaign.set_cards(cards).edited == 0
+    later = pd.DataFrame({"video": list("abcde"), "on_sale": [0, 1, 0, 1, 1]})
+    assert campaign.set_cards(later) == CatalogueChange(5, 1, 0, (), edited=2)
