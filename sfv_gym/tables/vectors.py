@@ -12,15 +12,16 @@ from sfv_gym.stats.arrays import Floats
 from sfv_gym.tables.cells import tidy
 
 _TELLING = 200  # cells, which show whether a column holds vectors
+_HUGE = np.finfo(np.float32).max
 
 
 def entries(cell: object) -> Floats | None:
     """The numbers of a list, of `"[0.1, 0.2]"` or of NumPy's `"[0.1 0.2]"`, and else None."""
     if not isinstance(cell, np.ndarray | list | tuple):
-        cell = tidy(str(cell or "")).strip("[]{}").replace(",", " ").split()
+        cell = tidy(str(cell)).strip("[]{}").replace(",", " ").split()
     try:
         return np.asarray(cell, float)
-    except (TypeError, ValueError):
+    except (OverflowError, TypeError, ValueError):
         return None
 
 
@@ -35,10 +36,10 @@ def size_of(texts: Iterable[str]) -> int:
 
 def as_vectors(column: pd.Series, name: str, size: int) -> Floats:
     """The cells' `size` numbers, in shape (cells, size). An empty cell gives zeros."""
-    vectors = np.zeros((len(column), size), np.float32)
-    for row in np.flatnonzero(column.notna()):
-        own = entries(cell := column.iat[row])
-        if own is None or own.shape not in ((size,), (0,)) or not np.isfinite(own).all():
+    cells, vectors = np.asarray(column, object), np.zeros((len(column), size), np.float32)
+    for row in np.flatnonzero(pd.notna(cells)):
+        own = entries(cell := cells[row])
+        if own is None or own.shape not in ((size,), (0,)) or not (abs(own) < _HUGE).all():
             raise ValueError(
                 f"Column {name!r} must hold lists of {size} finite numbers, and one of its cells "
                 f"begins {str(cell)[:40]!r}"

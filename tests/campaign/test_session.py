@@ -185,3 +185,14 @@ def test_an_incumbent_s_list_may_hold_ids_with_spaces_and_brackets():
     cards = CardIds(["news", "funny cats", "Heat (1995)"])
     cells = np.array(["[funny cats]", "news,Heat (1995)", "('Heat (1995)', 'news')"], object)
     assert cards.listed(cells).tolist() == [[1, -1], [0, 2], [2, 0]]
+
+
+def test_a_user_may_come_with_an_embedding_in_one_list(start):
+    vectors = np.random.default_rng(0).normal(size=(30, 3)).tolist()
+    campaign = start(users=pd.DataFrame({"user": range(30), "taste": vectors}))
+    tastes = [0.5, -1, 2], None, [0.5], 3, {"a": 1}
+    with campaign.session() as session:
+        feeds = session.assign([FeedRequest({"user": 1, "taste": one}) for one in tastes])
+    assert ["lists of 3 finite numbers" in str(feed) for feed in feeds] == [0, 0, 1, 1, 1]
+    campaign.export(path := campaign.folder / "views.csv")
+    assert pd.read_csv(path).filter(like="taste").to_numpy().tolist() == [tastes[0], [0, 0, 0]]
