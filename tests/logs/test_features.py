@@ -103,13 +103,13 @@ def test_a_feature_by_which_cards_were_aimed_is_kept_where_some_users_come_back(
     assert [*schema.users.columns] == ["age"]
 
 
-@pytest.mark.parametrize("column", ["pctr", "likes_so_far"])
+@pytest.mark.parametrize("column", ["relevance", "likes_so_far"])
 def test_a_card_s_score_or_running_count_is_no_feature_of_a_user(column):
     rng, n = np.random.default_rng(0), 20_000
     rates, card = np.linspace(0.05, 0.4, 10), rng.integers(10, size=n)
     log = pd.DataFrame({"card": card, "click": rng.random(n) < rates[card]})
-    log["credit_score"] = rng.normal(600, 50, n)
-    noise = rng.lognormal(0, 0.4, n) if column == "pctr" else np.linspace(5_000, 6_000, n)
+    log["credit_score"] = rng.normal(600 + 40 * (card % 3), 50)  # by which cards were aimed
+    noise = rng.lognormal(0, 0.4, n) if column == "relevance" else np.linspace(5_000, 6_000, n)
     world = fit_world(log.assign(**{column: rates[card] * noise}), card_id="card", reward="click")
     assert list(world.user_feature_names) == ["credit_score"]
     np.testing.assert_allclose(world.means(slice(None)).mean(axis=0), rates, atol=0.03)

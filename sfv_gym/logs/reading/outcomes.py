@@ -2,20 +2,17 @@
 
 from __future__ import annotations
 
-import re
-
 import numpy as np
 from scipy.special import chdtrc
 
 from sfv_gym.logs.reading.tables import LogTables
 from sfv_gym.stats.arrays import Ints
-from sfv_gym.tables import Column, fold
+from sfv_gym.tables import Column
 from sfv_gym.tables.numbers import number_sql
 
 OUTCOME, SUSPECT = "left out: an outcome", "left out: probably an outcome"
 OF_CARD = "left out: probably describes the card"
-_SCORE_NAME = re.compile(r"c[tv]r|score|pred|prob|propensity")  # as a ranker's output has
-_MOSTLY = 0.9  # cards that explain this share of a column leave too little to adjust them by
+_CLOSELY = 0.8  # the least correlation, less two standard errors, of cards' scores and mean rewards
 _CHANCE = 1e-3  # how often a test may take a feature for an outcome
 _REWARD_BANDS = 10
 
@@ -48,8 +45,18 @@ def outcome_note(tables: LogTables, column: Column, once: bool) -> str:
         return ""
     if by_reward > by_card:
         return SUSPECT
-    scored = _SCORE_NAME.search(fold(column.name)) or by_card > _MOSTLY * len(values)
-    return OF_CARD if scored else ""
+    return OF_CARD if _rates_cards(values, rewards, cards) else ""
+
+
+def _rates_cards(values: Ints, rewards: Ints, cards: Ints) -> bool:
+    """Whether the cards' mean values follow their mean rewards so closely that adjusting for them
+    would leave the cards alike. An audience explains only part of how real cards differ."""
+    _, cards, counts = np.unique(cards, return_inverse=True, return_counts=True)
+    means = [(np.bincount(cards, one) / counts)[cards] for one in (values, rewards)]
+    if len(counts) <= 3 or not np.ptp(means[1]):
+        return False
+    least = np.tanh(np.arctanh(_CLOSELY) + 2 / np.sqrt(len(counts) - 3))  # by Fisher's z
+    return bool(np.min(np.corrcoef(means)) > least)
 
 
 def _explained(ranks: Ints, groups: Ints) -> tuple[float, float]:
