@@ -237,3 +237,14 @@ def test_a_rank_is_a_position_unless_it_is_a_user_s_or_a_card_s():
     places = log.pop("position")
     for rank, found in ((places, "rank"), (log.user % 5, None), (log.card + 1, None)):
         assert infer_log_schema(log.assign(rank=rank), **COLUMNS).position == found
+
+
+@pytest.mark.parametrize("fading", [0, 0.7, -0.7])
+def test_cards_that_run_one_after_another_keep_their_differences(fading):
+    rng, n = np.random.default_rng(0), 50_000
+    card, appeal, age = rng.integers(40, size=n), 0.3 * rng.normal(size=40), rng.exponential(3, n)
+    log = pd.DataFrame({"user": rng.integers(2_000, size=n), "card": card})
+    log["reward"] = rng.random(n) < 0.12 * np.exp(appeal[card] + fading * np.exp(-age / 3))
+    log["timestamp"] = (MONDAY + pd.to_timedelta(7 * card + age, "D")).floor("s")
+    means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
+    assert np.corrcoef(np.log(means), appeal)[0, 1] > 0.85

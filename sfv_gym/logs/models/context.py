@@ -2,7 +2,7 @@
 
 Users, cards, times and positions are fitted together by penalised quasi-likelihood, so the effect
 of a time or a position comes from comparing a card with itself. It then enters the other models as
-a known offset of each row.
+a known offset of each row. A card's age, since its first view, is one part of the time.
 """
 
 from __future__ import annotations
@@ -26,8 +26,9 @@ OWN_POSITIONS = 16  # each of these has its own effect; later ones share theirs,
 TREND_DEGREE = 4
 PRIOR_ROWS = 3  # the weight with which an effect is held at 0, unless rows say very little
 INSEPARABLE = 0.9  # past this share between cards, an effect that is not clear may be theirs
-CHANCE = 0.003  # how often a mere fall with the date may be taken for ageing
-STEPS, SETTLED = 8, 0.02  # of Newton's method, which ends once no row's offset moves more
+STEPS, SETTLED = 8, 0.01  # of Newton's method, which ends once the rows' predictors move less
+_IF_NEEDED = "age", "period"
+CHANCE = 0.05  # how often a trend with the date may be taken for one with age
 
 
 @dataclass(frozen=True)
@@ -50,41 +51,37 @@ class Context:
     def __init__(self, data: Dataset, plain: Effects) -> None:
         rows, link = data.views, plain.link
         self._period = _period(rows.context["time"]) if "time" in rows.context else 1.0
+        self._debuts = np.full(len(data.cards), np.inf)
+        np.minimum.at(self._debuts, rows.cards, rows.context.get("time", 0))
         self._levels = {key: np.unique(codes) for key, codes in self._codes(rows).items()}
         parts = [_indicators(rows.users, len(data.users)), _indicators(rows.cards, len(data.cards))]
         trend = self._trend()
         mixing = sparse.hstack([sparse.eye_array(len(trend)), trend], format="csr")
-        design = sparse.hstack([*parts, own := self._design(rows) @ mixing], format="csr")
-        roles = np.array([role for (role, _), x in self._levels.items() for _ in x])
-        is_trend = np.arange(mixing.shape[1]) >= len(roles)
-        roles = np.append(roles, ["time"] * is_trend.sum())
-        base, effects = link.inverse(np.array(rows.rewards.mean())), np.zeros(design.shape[1])
-        for _ in range(1 if link is SHIFT else STEPS):
-            means = link.mean(base + design @ effects)
-            scaled = rows.weighted(link.slope(means) / link.variance(means)) / plain.dispersion
-            weights = scaled * link.slope(means)
-            prior = np.full(len(effects), max(PRIOR_ROWS * weights.mean(), link.max_step**-2))
-            prior[: len(data.users)] = 1 / plain.level_variance
-            scores = design.T @ (scaled * (rows.rewards - means)) - prior * effects
-            step = _solve(design, weights, prior, scores).clip(-link.max_step, link.max_step)
-            effects += step
-            if np.abs(own @ step[-len(roles) :]).max() < SETTLED:
-                break
-        found, self.influences = effects[-len(roles) :], []
+        keys = [key for key, levels in self._levels.items() for _ in levels]
+        roles, kinds = np.array(keys + [("time", "trend")] * trend.shape[1]).T
+        own = self._design(rows) @ mixing
+        # Ages and periods can stand in for cards that run one after another, so each is tested.
+        used = ~np.isin(kinds, _IF_NEEDED)
+        effects, predictors, weights, scores = _fitted([*parts, own[:, used]], rows, plain)
+        for kind in _IF_NEEDED:
+            if _differ(own[:, kinds == kind], weights, scores):
+                used |= kinds == kind
+                effects, predictors, weights, scores = _fitted([*parts, own[:, used]], rows, plain)
+        own, roles, kinds, found = own[:, used], roles[used], kinds[used], effects[-used.sum() :]
+        self.influences = []
+        slow = np.isin(kinds, ["age", "trend"])
         for role in rows.context:
             clear, tied = _judge(own, found, roles == role, rows, weights)
-            clear |= _judge(own, found, (roles == role) & is_trend, rows, weights)[0]
+            clear |= _judge(own, found, (roles == role) & slow, rows, weights)[0]
             self.influences.append(Influence(role, clear, tied))
             found[roles == role] *= self.influences[-1].adjusted
-        self._effects = mixing @ found
-        self._debuts, self._ageing = np.full(len(data.cards), np.inf), 0.0
-        if (days := rows.context.get("time")) is not None:
-            np.minimum.at(self._debuts, rows.cards, days)
-            appeals = effects[len(data.users) : -len(roles)]
-            self._ageing = _ageing(days, own @ (found * (roles == "time")), self._debuts, appeals)
+        dated = own @ (found * np.isin(kinds, ["period", "trend"]))
+        appeals = effects[len(data.users) : -len(found)]
+        self._ageing = _ageing(rows.context.get("time"), dated, self._debuts, appeals)
+        self._effects = mixing[:, used] @ found
         # An offset of 0 is to give the mean of showing each view at a random time and position.
         offsets = self._offsets(rows)
-        others = base + design @ effects - offsets
+        others = predictors - offsets
         wanted = link.mean(others + np.random.default_rng(0).permutation(offsets)).mean()
         self._centre = offsets.mean() + link.offset(others + offsets.mean(), wanted)
 
@@ -105,6 +102,8 @@ class Context:
             codes["time", "period"] = np.floor(days / self._period)
             codes["time", "weekday"] = np.floor(days) % 7
             codes["time", "three hours"] = np.floor(days * 8) % 8
+            ages = np.maximum(days - self._debuts[rows.cards], 0) / self._period
+            codes["time", "age"] = np.floor(2 * np.log2(1 + 4 * ages))
         if (places := rows.context.get("position")) is not None:
             doublings = np.log2(np.maximum(places / OWN_POSITIONS, 1))
             own = np.minimum(places.round(), OWN_POSITIONS)
@@ -134,22 +133,49 @@ def _period(days: Floats) -> float:
     return next(one for one in periods if len(np.unique(np.floor(distinct / one))) <= most)
 
 
-def _ageing(days: Floats, offsets: Floats, debuts: Floats, appeals: Floats) -> float:
-    """The daily fall of the `offsets` that is due to the cards' age, and not to the date.
+def _ageing(days: Floats | None, dated: Floats, debuts: Floats, appeals: Floats) -> float:
+    """The daily change in the `dated` offsets that is due to the cards' age, and not to the date.
 
-    Within a card the two look alike. But a fall that is taken for the date's, and is not, makes the
-    `appeals` of the cards rise with the day of their debut.
+    Within a card, a steady change with either looks the same. But a fall that is taken for the
+    date's, and is not, makes the `appeals` of the cards rise with the day of their debut.
     """
     seen = np.isfinite(debuts)
-    if len(np.unique(debuts[seen])) < 3:
+    if days is None or len(np.unique(debuts[seen])) < 3:
         return 0.0
-    rise, trend = linregress(debuts[seen], appeals[seen]), linregress(days, offsets)
-    return -float(max(min(rise.slope, -trend.slope), 0)) if rise.pvalue < CHANCE else 0.0
+    rise, trend = linregress(debuts[seen], appeals[seen]), linregress(days, dated)
+    return float(np.median([0, -rise.slope, trend.slope])) if rise.pvalue < CHANCE else 0.0
 
 
 def _indicators(places: Ints, width: int) -> sparse.csr_array:
     n = len(places)
     return sparse.csr_array((np.ones(n), places, np.arange(n + 1)), (n, width))
+
+
+def _fitted(parts: list[sparse.csr_array], rows: LogRows, plain: Effects) -> tuple[Floats, ...]:
+    """The effects of the columns, of which the users' come first, and the rows' predictors, weights
+    and scores."""
+    design = sparse.hstack(parts, format="csr")
+    link, effects = plain.link, np.zeros(design.shape[1])
+    predictors = np.full(len(rows), link.inverse(np.array(rows.rewards.mean())))
+    for _ in range(1 if link is SHIFT else STEPS):
+        means = link.mean(predictors)
+        scaled = rows.weighted(link.slope(means) / link.variance(means)) / plain.dispersion
+        weights, scores = scaled * link.slope(means), scaled * (rows.rewards - means)
+        prior = np.full(len(effects), max(PRIOR_ROWS * weights.mean(), link.max_step**-2))
+        prior[: len(plain.data.users)] = 1 / plain.level_variance
+        step = _solve(design, weights, prior, design.T @ scores - prior * effects)
+        effects += (step := step.clip(-link.max_step, link.max_step))
+        predictors += (moves := design @ step)
+        if np.sqrt(np.mean(moves**2)) < SETTLED:
+            break
+    return effects, predictors, weights, scores - weights * moves
+
+
+def _differ(groups: sparse.csr_array, weights: Floats, scores: Floats) -> bool:
+    """Whether these groups of rows have errors of their own, by three standard errors of χ²."""
+    freedom = groups.shape[1]
+    statistic = np.sum((groups.T @ scores) ** 2 / (groups.T @ weights))
+    return bool(statistic > freedom + 3 * np.sqrt(2 * freedom))
 
 
 def _solve(design: sparse.csr_array, weights: Floats, prior: Floats, scores: Floats) -> Floats:

@@ -110,6 +110,11 @@ class Findings:
                 "viewers. If users were also shown what suited them personally, the cards look too "
                 "good: pass --propensity where the log has the probability of each view."
             )
+        if self.model == "effects" and self.n_users == reading.used:
+            caveats.append(
+                "No user has two rows, so levels rest on the users' features alone. Cards that ran "
+                "before separate audiences, as in different countries, cannot be compared."
+            )
         if reading.capped:
             caveats.append(f"Wild rewards were capped: {reading.capped:,}. See Rows, below.")
         caveats += [
