@@ -164,8 +164,9 @@ def _fitted(parts: list[sparse.csr_array], rows: LogRows, plain: Effects) -> tup
         prior = np.full(len(effects), max(PRIOR_ROWS * weights.mean(), link.max_step**-2))
         prior[: len(plain.data.users)] = 1 / plain.level_variance
         step = _solve(design, weights, prior, design.T @ scores - prior * effects)
-        effects += (step := step.clip(-link.max_step, link.max_step))
-        predictors += (moves := design @ step)
+        step = step.clip(-link.max_step, link.max_step)
+        moves = design @ step
+        effects, predictors = effects + step, predictors + moves
         if np.sqrt(np.mean(moves**2)) < SETTLED:
             break
     return effects, predictors, weights, scores - weights * moves
