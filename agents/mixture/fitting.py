@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
@@ -58,7 +59,7 @@ class MixtureFit:
         doubts = (self.doubts / (1 - self.own)).sum(axis=0)
         return self.model.family.reward(self.held_out.sum(axis=0), doubts)
 
-    @property
+    @cached_property
     def shortfall(self) -> float:
         """The rewards' total over the fitted one, for amounts, and otherwise 1.
 

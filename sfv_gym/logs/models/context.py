@@ -173,9 +173,12 @@ def _fitted(parts: list[sparse.csr_array], rows: LogRows, plain: Effects) -> tup
 
 
 def _differ(groups: sparse.csr_array, weights: Floats, scores: Floats) -> bool:
-    """Whether these groups of rows have errors of their own, by three standard errors of χ²."""
-    freedom = groups.shape[1]
-    statistic = np.sum((groups.T @ scores) ** 2 / (groups.T @ weights))
+    """Whether these groups of rows have errors of their own."""
+    return _is_clear(np.sum((groups.T @ scores) ** 2 / (groups.T @ weights)), groups.shape[1])
+
+
+def _is_clear(statistic: float, freedom: int) -> bool:
+    """Whether a χ² statistic lies three standard errors above what chance gives it."""
     return bool(statistic > freedom + 3 * np.sqrt(2 * freedom))
 
 
@@ -190,11 +193,10 @@ def _solve(design: sparse.csr_array, weights: Floats, prior: Floats, scores: Flo
 def _judge(
     design: Floats, effects: Floats, own: Floats, rows: LogRows, weights: Floats
 ) -> tuple[bool, float]:
-    """Whether the `own` effects differ within cards by three standard errors of χ², and their share
-    between cards."""
-    offsets, freedom = design @ (effects * own), own.sum()
+    """Whether the `own` effects clearly differ within cards, and their share between cards."""
+    offsets = design @ (effects * own)
     total = weights @ (offsets - np.average(offsets, weights=weights)) ** 2
     usual = np.bincount(rows.cards, weights * offsets) / (np.bincount(rows.cards, weights) + 1e-300)
     within = weights @ (offsets - usual[rows.cards]) ** 2
     tied = float(1 - within / total) if total > 1e-9 else 0.0
-    return bool(within > freedom + 3 * np.sqrt(2 * freedom)), tied
+    return _is_clear(float(within), int(own.sum())), tied

@@ -40,9 +40,9 @@ def outcome_note(tables: LogTables, column: Column, once: bool) -> str:
     if not once:
         return ""
     by_card, chance = _explained(values, cards)
-    by_reward, _ = _explained(values, _REWARD_BANDS * rewards // len(rewards))
     if not chance < _CHANCE:
         return ""
+    by_reward, _ = _explained(values, _REWARD_BANDS * rewards // len(rewards))
     if by_reward > by_card:
         return SUSPECT
     return OF_CARD if _rates_cards(values, rewards, cards) else ""
