@@ -1,5 +1,6 @@
 import copy
 import pickle
+import sys
 
 import gymnasium as gym
 import numpy as np
@@ -96,11 +97,12 @@ def test_batching_leaves_the_stream_unchanged(options):
     env = gym.make(ID, world=small_world(), **options)
     actions = np.random.default_rng(0).integers(9, size=2500)
     users, earned = play(env, actions)
+    # Rewards that arrive together are added, and Python 3.12's `sum` rounds otherwise than NumPy.
+    slack = 1e-14 if "random" in str(options.get("delay")) and sys.version_info >= (3, 12) else 0
     env.reset(seed=0)
     for part in np.split(np.arange(2500), [1, 3, 1023, 1024, 2400]):
         assert np.array_equal(env.upcoming(len(part)), users[part])
-        # Late rewards are added up, and from Python 3.12 on `sum` rounds otherwise than NumPy.
-        assert env.step_batch(actions[part]) == pytest.approx(earned[part], rel=1e-14, abs=1e-14)
+        np.testing.assert_allclose(env.step_batch(actions[part]), earned[part], slack, slack)
     assert env.ended
 
 
