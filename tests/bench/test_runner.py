@@ -91,7 +91,9 @@ def test_agents_that_fail_are_recorded_while_the_others_finish(desk, capsys, rou
 @pytest.mark.parametrize(("how", "status"), [("SIGKILL", -9), ("SIGINT", 130)])
 def test_a_stopped_command_leaves_no_worker_and_resumes(desk, how, status):
     Path("gate").touch()
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it
     command = desk.start("-m", "sfv_gym", "bench", *GATED, "--out", "out")
+    signal.signal(signal.SIGINT, before)
     worker = desk.held_worker()
     desk.wait_for(lambda: len(desk.rows()) == 1)
     command.send_signal(getattr(signal, how))
