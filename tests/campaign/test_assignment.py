@@ -122,6 +122,15 @@ def test_a_tie_falls_evenly_over_people():
     assert np.bincount(first) == pytest.approx([0, 1000, 1000, 0, 1000], rel=0.1)
 
 
+def test_a_feature_that_is_empty_for_everybody_is_warned_of(start, users, caplog):
+    campaign = start()
+    campaign.assign(users(30).assign(age=[np.nan] * 29 + [40]))
+    campaign.assign(users(1).assign(age=np.nan))
+    assert not caplog.text
+    campaign.assign(users(30).assign(age=np.nan))
+    assert "empty for every user: age" in caplog.text
+
+
 def test_exclusions_that_fit_no_user_are_warned_of(start, users, caplog):
     campaign = start()
     campaign.assign(users(10), pd.DataFrame({"user": [1], "video": ["a"]}))

@@ -182,6 +182,15 @@ def test_the_latest_views_count_when_they_disagree(start, users, play, later, tr
     assert "%" not in status["advice"].replace("5%", "")
 
 
+def test_a_crowd_that_came_for_a_day_is_not_today_s_lift(start, users, play):
+    campaign, crowd = start(), {card: rate / 5 for card, rate in RATES.items()}
+    play(campaign, users(3000), count=3)
+    play(campaign, users(40_000), crowd)
+    play(campaign, users(3000), count=2)
+    truth = max(RATES.values()) - np.mean([*RATES.values()])
+    assert holds(campaign.status()["lift"], truth, 0.2)
+
+
 def test_the_lift_is_over_todays_incumbent(start, users, play):
     crowd = users(3000).assign(usual="a")
     campaign = start(users=crowd, incumbent="usual")

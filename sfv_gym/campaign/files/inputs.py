@@ -24,6 +24,7 @@ from sfv_gym.tables import (
     open_engine,
     read_table,
 )
+from sfv_gym.tables.schema import FEW_CELLS
 
 log = logging.getLogger(__name__)
 
@@ -84,10 +85,15 @@ class Reader:
 
     def users(self, source: Source, settings: CampaignSettings, incumbent: str | None) -> Arrivals:
         """Every row of `source`, with the column `incumbent` if that is named."""
-        pieces = self.pieces(source, "user table", settings.user_columns(incumbent))
-        parts = [vars(self.arrivals(frame, settings, incumbent)).values() for frame in pieces]
+        parts, empty = [], settings.users.columns
+        for frame in self.pieces(source, "user table", settings.user_columns(incumbent)):
+            parts.append(vars(self.arrivals(frame, settings, incumbent)).values())
+            empty = [name for name in empty if frame[name].isna().all()]
         columns = (one for one in zip(*parts, strict=True) if one[0] is not None)
-        return Arrivals(*map(np.concatenate, columns))
+        people = Arrivals(*map(np.concatenate, columns))
+        if empty and len(people.ids) >= FEW_CELLS:
+            log.warning("These features are empty for every user: %s", ", ".join(empty))
+        return people
 
     def arrivals(
         self, table: Mapping[str, Any], settings: CampaignSettings, incumbent: str | None

@@ -115,16 +115,23 @@ def _cuts(evidence: Evidence) -> Ints:
     return np.asarray(evidence.periods[ends + 1][(spans < _AT_ONCE) | (spans > _ABOUT_A_DAY)])
 
 
-def _latest(contrast: Contrast, cuts: Ints, falls: bool = True) -> tuple[Lift, bool]:
-    """The lift, from the latest periods alone if there it clearly rises or `falls`; and if so."""
-    found, most = (contrast.lift(), False), 1.0
-    for period in np.intersect1d(np.unique(contrast.periods)[1:], cuts):
-        before, since = contrast.lift(range(period)), contrast.lift(range(period, 2**31))
+def _latest(
+    contrast: Contrast, cuts: Ints, falls: bool = True, start: int = 0
+) -> tuple[Lift, bool]:
+    """The lift since it last clearly rose or `falls`, from the period `start` on; and if it did.
+
+    The clearest change need not be the last: a crowd that comes for a day also leaves.
+    """
+    change, most = start, 1.0
+    for period in np.intersect1d(np.unique(contrast.periods)[1:], cuts[cuts > start]).tolist():
+        before, since = contrast.lift(range(start, period)), contrast.lift(range(period, 2**31))
         margin = math.hypot(*(one["high"] - one["value"] for one in (before, since)))
         rise = since["value"] - before["value"]
         if (gap := abs(rise) if falls else rise) > most * margin > 0:
-            found, most = (since, True), gap / margin
-    return found
+            change, most = period, gap / margin
+    if change > start:
+        return _latest(contrast, cuts, falls, change)
+    return contrast.lift(range(start, 2**31)), start > 0
 
 
 def _turnover(then: Ints, now: Ints) -> float:
