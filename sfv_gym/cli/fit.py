@@ -27,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--propensity", metavar="COL", help="the probability that the user was shown the card")
     add("--time", metavar="COL", help="of each view, to adjust for; or none (default: found)")
     add("--position", metavar="COL", help="in the feed, to adjust for; or none (default: found)")
+    add("--arm", metavar="COL", help="of an A/B test, to adjust for; or none (default: found)")
     add_reading(add)
     add("--out", required=True, type=Path, metavar="world.npz", help="where to save the world")
     add("--report", type=Path, metavar="PAGE", help="the report (default: world.report.html)")

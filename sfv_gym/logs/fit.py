@@ -20,7 +20,7 @@ from sfv_gym.logs.models.effects import Effects
 from sfv_gym.logs.models.segments import segments_of
 from sfv_gym.logs.models.selection import SWEEPS, select
 from sfv_gym.logs.models.truths import effects_truth, filled, is_table, linear_truth, table_truth
-from sfv_gym.logs.options import Options
+from sfv_gym.logs.options import CONTEXTS, Options
 from sfv_gym.logs.reading.dataset import Dataset, load_dataset
 from sfv_gym.logs.reading.inference import infer
 from sfv_gym.logs.reading.schema import LogSchema
@@ -34,8 +34,8 @@ from sfv_gym.video.worlds.world import World
 
 # The final fit passes over the rows until it settles: at most as often as this much work allows.
 SWEEP_ROWS, FEWEST_SWEEPS, MOST_SWEEPS = 100_000_000, 6, 60
-TIED = 0.01  # a table will not do if this share of the effect of time or position is between cards
-_COLUMN_OPTIONS = ("user_id", "card_id", "reward", "propensity", "time", "position", "decimal")
+TIED = 0.01  # a table will not do if this share of the effect of a context is between cards
+_COLUMN_OPTIONS = ("user_id", "card_id", "reward", "propensity", *CONTEXTS, "decimal")
 _FEATURE_OPTIONS = ("user_features", "card_features", "kinds", "min_share")
 
 
@@ -80,6 +80,7 @@ def fit_world(
     propensity: str | None = None,
     time: str | None = None,
     position: str | None = None,
+    arm: str | None = None,
     schema: LogSchema | PathLike | None = None,
     user_features: Sequence[str] | None = None,
     card_features: Sequence[str] | None = None,
@@ -110,6 +111,7 @@ def fit_world(
         time: The column with the time of each view, for which the fit adjusts. By default it is
             found by its name or its dates, and `"none"` adjusts for no time.
         position: The same for the position of each view in the feed.
+        arm: The same for each view's arm of an experiment, or another category such as the surface.
         schema: A `LogSchema` or its path, in place of the names and choices of columns.
         user_features: The users' columns to use. None takes every usable one.
         card_features: The cards' columns to use. None takes every usable one.

@@ -24,7 +24,8 @@ CHOICES = {
     "decimal": (".", ","),
 }
 MAX_SEGMENTS = 50
-NO_COLUMN = "none"  # as the time or the position
+CONTEXTS = "time", "position", "arm"  # of a view, for which a fit adjusts
+NO_COLUMN = "none"  # as one of those
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -37,6 +38,7 @@ class Options:
     propensity: str | None = None
     time: str | None = None
     position: str | None = None
+    arm: str | None = None
     user_features: Sequence[str] | None = None
     card_features: Sequence[str] | None = None
     kinds: Mapping[str, str] | None = None
@@ -62,8 +64,9 @@ class Options:
                 checked[name] = real_number(name, checked[name], 0, most)
         if self.n_segments is not None:
             checked["n_segments"] = whole_number("n_segments", self.n_segments, 1, MAX_SEGMENTS)
-        if self.model in ("table", "linear") and {self.time, self.position} - {None, NO_COLUMN}:
-            raise ValueError(f"--model {self.model} does not adjust for --time or --position")
+        for role in CONTEXTS:
+            if self.model in ("table", "linear") and checked[role] not in (None, NO_COLUMN):
+                raise ValueError(f"--model {self.model} does not adjust for --{role}")
         checked["seed"] = whole_number("seed", self.seed, 0)
         for name in ("user_features", "card_features"):
             if (names := checked[name]) is not None:

@@ -248,3 +248,36 @@ def test_cards_that_run_one_after_another_keep_their_differences(fading):
     log["timestamp"] = (MONDAY + pd.to_timedelta(7 * card + age, "D")).floor("s")
     means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
     assert np.corrcoef(np.log(means), appeal)[0, 1] > 0.85
+
+
+@pytest.mark.parametrize("clicks", [True, False], ids=["clicks", "view times"])
+def test_cards_get_no_credit_for_the_arm_of_a_test_that_showed_them(clicks):
+    log, truth = made_log("position", clicks)
+    log["ab_group"] = np.where(log.pop("position") > 3, "control", "treatment")
+    world = fit_world(log, **COLUMNS)
+    np.testing.assert_allclose(halves(world), truth, atol=0.012)
+    assert "adjusted for arm (ab_group)" in " ".join(FitReport.of(world).caveats)
+    worse, better = halves(fit_world(log, **COLUMNS, arm="none"))
+    assert worse > better + 0.02
+
+
+def test_an_arm_is_neither_a_user_s_nor_a_card_s_nor_one_of_many_versions():
+    log = made_log("time", rows=4_000)[0]
+    for variant in (log.user % 2, log.card % 2, log.card * 6 + log.position):
+        assert infer_log_schema(log.assign(variant=variant), **COLUMNS).arm is None
+    assert infer_log_schema(log.assign(variant=log.position), **COLUMNS).arm == "variant"
+
+
+@pytest.mark.parametrize("rule", ["clicked", "not clicked", "by chance"])
+def test_cards_that_are_shown_again_for_their_first_reward_get_no_credit_for_it(rule):
+    """All cards are clicked at 0.3, but each person has likings of their own."""
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"user": np.arange(ROWS) // 20, "card": np.arange(ROWS) % 20})
+    likings = rng.choice([0.05, 0.55], ROWS)
+    log = log.assign(reward=rng.random(ROWS) < likings, day=rng.integers(7, size=ROWS))
+    again = {"clicked": log.reward, "not clicked": ~log.reward}.get(rule, rng.random(ROWS) < 0.3)
+    later = log.assign(reward=rng.random(ROWS) < likings, day=log.day + 1)[again & (log.card < 10)]
+    world = fit_world(pd.concat([later, log]), **COLUMNS, model="effects")
+    np.testing.assert_allclose(halves(world), 0.3, atol=0.012)
+    kept = ROWS + len(later) * (rule == "by chance")
+    assert FitReport.of(world).rows_used == pytest.approx(kept, abs=1)  # a pair may span two parts

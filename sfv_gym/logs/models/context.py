@@ -1,8 +1,8 @@
-"""What the time of a view and its position in the feed add to its reward, whatever the card.
+"""What a view's time, position and arm of an experiment add to its reward, whatever the card.
 
-Users, cards, times and positions are fitted together by penalised quasi-likelihood, so the effect
-of a time or a position comes from comparing a card with itself. It then enters the other models as
-a known offset of each row. A card's age, since its first view, is one part of the time.
+These are fitted together with users and cards by penalised quasi-likelihood, so their effects come
+from comparing a card with itself. They then enter the other models as a known offset of each row.
+A card's age, since its first view, is one part of the time.
 """
 
 from __future__ import annotations
@@ -33,7 +33,7 @@ CHANCE = 0.05  # how often a trend with the date may be taken for one with age
 
 @dataclass(frozen=True)
 class Influence:
-    """Whether the effect of the time or the position is `clear`, and its share between cards."""
+    """Whether the effect of a time, position or arm is `clear`, and its share between cards."""
 
     role: str
     clear: bool
@@ -46,7 +46,7 @@ class Influence:
 
 
 class Context:
-    """The effects of time and position in `data`, of which `plain` is a model without them."""
+    """The effects of the context in `data`, of which `plain` is a model without them."""
 
     def __init__(self, data: Dataset, plain: Effects) -> None:
         rows, link = data.views, plain.link
@@ -79,7 +79,7 @@ class Context:
         appeals = effects[len(data.users) : -len(found)]
         self._ageing = _ageing(rows.context.get("time"), dated, self._debuts, appeals)
         self._effects = mixing[:, used] @ found
-        # An offset of 0 is to give the mean of showing each view at a random time and position.
+        # An offset of 0 is to give the mean of showing each view in a random context.
         offsets = self._offsets(rows)
         others = predictors - offsets
         wanted = link.mean(others + np.random.default_rng(0).permutation(offsets)).mean()
@@ -108,6 +108,8 @@ class Context:
             doublings = np.log2(np.maximum(places / OWN_POSITIONS, 1))
             own = np.minimum(places.round(), OWN_POSITIONS)
             codes["position", ""] = own + np.ceil(4 * doublings)
+        if (arms := rows.context.get("arm")) is not None:
+            codes["arm", ""] = arms
         return codes
 
     def _trend(self) -> Floats:

@@ -39,7 +39,7 @@ class HeldOut:
         pooled: The share with the `levels`, and card effects that are the same for all.
         segmented: The share with each segment's tastes as well.
         error: The standard error of what the tastes add.
-        levels: The share with the users' levels alone, and any effects of time and position.
+        levels: The share with the users' levels alone, and any effects of the context.
         card_error: The standard error of what the cards add.
         card_evidence: What a quarter of the cards' effects adds, in standard errors. That tells
             better whether there are any, because the errors of their estimates hardly count.

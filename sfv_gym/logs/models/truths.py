@@ -33,7 +33,7 @@ class Truth:
 
 
 def paired_means(model: RewardModel, rows: LogRows) -> Floats:
-    """The means of `rows`, each at its own time and position."""
+    """The means of `rows`, each in its own context."""
     tastes = model.paired_tastes(model.kinds[rows.users], rows.cards)
     if rows.offsets is not None:
         offsets = rows.offsets.astype(float)

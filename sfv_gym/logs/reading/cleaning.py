@@ -1,4 +1,4 @@
-"""Capping wild rewards and weights, and Cao and Leng's filter on total view time."""
+"""Capping wild rewards and weights, and leaving out biased repeats and inactive users."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from sfv_gym.tables import fold
 
 # Far rewards are a card's own where it has this many of them, in this share of its views.
 OWN_REWARDS, OWN_SHARE = 3, 0.05
+REPEAT_GAP = 0.15  # standard deviations; repeats come later, so time alone can make a smaller gap
 _UNIT_NAMES = {
     "ms": r"(.*[_(\[])?(ms|msecs?)[)\]]?|.*milli.*",
     "s": r"(.*[_(\[])?(s|secs?|seconds)[)\]]?",
@@ -62,6 +63,32 @@ def cap_weights(views: LogRows, reading: Reading) -> None:
     )
     if capped:
         reading.notes.append(f"The weights of {capped:,} rows were capped.")
+
+
+def without_biased_repeats(views: LogRows, reading: Reading) -> LogRows:
+    """Keep only each user's first view of a card, if the later ones clearly earn more or less.
+
+    They do where users tire of a card, and where it is shown again because of its first reward.
+    Propensities correct for that, and repeats that are most of the log are its subject.
+    """
+    if "time" not in views.context or views.weights is not None:
+        return views
+    marks, fall, variance = [], 0.0, 0.0
+    for rows in views.parts():
+        new = (np.diff(rows.users, prepend=-1) != 0) | (np.diff(rows.cards, prepend=-1) != 0)
+        pairs, times = new.cumsum() - 1, rows.context["time"]
+        first = times == np.minimum.reduceat(times, np.flatnonzero(new))[pairs]
+        at_first = np.bincount(pairs, first * rows.rewards) / np.bincount(pairs, first)
+        falls = np.bincount(pairs, ~first * (at_first[pairs] - rows.rewards))
+        fall, variance = fall + falls.sum(), variance + float(falls @ falls)
+        marks.append(first)
+    kept = np.concatenate(marks)
+    repeats = int(np.sum(~kept))
+    least = 3 * math.sqrt(variance) + REPEAT_GAP * repeats * views.rewards.std()
+    if abs(fall) <= least or repeats > len(views) / 2:
+        return views
+    reading.dropped["repeat view, as those differ from first views"] = repeats
+    return views[kept]
 
 
 def keep_active(views: LogRows, reading: Reading, options: Options) -> LogRows:

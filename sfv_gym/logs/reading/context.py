@@ -1,10 +1,11 @@
-"""The time of a view and its position in the feed: their columns, and how those are read."""
+"""A view's time, position and arm of an experiment: their columns, and how those are read."""
 
 from __future__ import annotations
 
 import re
 from typing import Any
 
+from sfv_gym.logs.options import CONTEXTS
 from sfv_gym.logs.reading.tables import OWN_USER, ROLES, LogTables
 from sfv_gym.tables import Column, fold
 
@@ -23,6 +24,10 @@ _POSITION_NAME = re.compile(
     r"((feed|list|slate|page|display|impression|card|item)_?)?(position|pos|slot)(_index|_in_feed)?"
     r"|(feed|list|slate|display)_?rank"
 )
+_ARM_NAME = re.compile(
+    r"((ab|ab_?test|test|exp|experiment)_?)(arm|group|bucket|variant)|arm|variant"
+)
+_MOST_ARMS = 20  # more are likelier to be versions of single cards
 _SHORT_DATE = r"^(\d\d?)[./-](\d\d?)(?:[./-](\d{4})|[./](\d\d)\b),?"  # the year is group 3 or 4
 _DAYS = "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"
 _CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
@@ -30,18 +35,18 @@ _DIGITS = "%Y%m%d", "%Y%m%d%H%M", "%Y%m%d%H%M%S"
 _FORMATS = [*_DIGITS, *(day + clock for day in _DAYS for clock in _CLOCKS)]
 _FIRST_DAY, _LAST_DAY = 7_305, 47_482  # 1990 and 2100. Other dates may stand for "never"
 _SERIALS, _SERIAL_1970 = "36526 AND 54789", 25_569  # a spreadsheet's days from 2000 to 2050
-MOST_UNREAD = 0.1  # the greatest share of gaps in a time or a position
+MOST_UNREAD = 0.1  # the greatest share of gaps in a time, a position or an arm
 _FILLED = 0.99  # with more gaps, a column of another name may be filled only on a response
 _DATED_ROWS = 1_000  # of the sample, since reading a date of any form is slow
 
 
 def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]:
-    """Which of the `free` columns hold a view's `event`, `time` and `position`, if any do.
+    """Which of the `free` columns hold a view's `event`, `time`, `position` and `arm`.
 
     With an event, two equal rows cannot be two views, and a day is too coarse for that. The time of
     a sign-up or an upload is not that of a view. Of several columns, the best named is taken.
     """
-    found: dict[str, list[tuple[tuple[bool, ...], str]]] = {"event": [], "time": [], "position": []}
+    found: dict[str, list[tuple[tuple[bool, ...], str]]] = {x: [] for x in ("event", *CONTEXTS)}
     positions = [column for column in free if _is_position(tables, column)]
     for column in free:
         name = fold(column.name)
@@ -63,13 +68,15 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
             found["time"].append((rank, column.name))
         if column in positions and (numbers or not _describes(tables, "user", column)):
             found["position"].append(((), column.name))
+        if _is_arm(tables, column):
+            found["arm"].append(((), column.name))
     return {role: min(own, key=lambda x: x[0])[1] if own else None for role, own in found.items()}
 
 
 def context_sql(tables: LogTables, role: str, column: Column) -> str:
-    """SQL for a position, of which a word gets a negative code, or for a time in days."""
+    """SQL for a time in days, or for a position or an arm, of which a word gets a negative code."""
     cell, number = column.value, _number_sql(column.value)
-    if role == "position":
+    if role != "time":
         return f"if({cell} IS NULL, NULL, coalesce({number}, -2 - hash({cell}) % 1e6))::FLOAT"
     _, numbers, dates, _ = _shares(tables, column)
     if numbers > 0.5 and dates < _FILLED * numbers:  # a count of days, steps or seconds
@@ -123,6 +130,14 @@ def _is_position(tables: LogTables, column: Column) -> bool:
     if fold(column.name) == "rank":
         return not any(_describes(tables, role, column) for role in ROLES)
     return bool(_POSITION_NAME.fullmatch(fold(column.name)))
+
+
+def _is_arm(tables: LogTables, column: Column) -> bool:
+    """An arm that never changes for a user, or for a card, is their feature instead."""
+    if not _ARM_NAME.fullmatch(fold(column.name)):
+        return False
+    [(arms,)] = tables.engine.rows(f"SELECT count(DISTINCT {column.value}) FROM {tables.sample}")
+    return arms <= _MOST_ARMS and not any(_describes(tables, role, column) for role in ROLES)
 
 
 def _is_coarse(tables: LogTables, marks: list[Column]) -> bool:

@@ -8,7 +8,12 @@ from functools import cached_property
 import numpy as np
 
 from sfv_gym.logs.options import Options
-from sfv_gym.logs.reading.cleaning import cap_weights, cap_wild_rewards, keep_active
+from sfv_gym.logs.reading.cleaning import (
+    cap_weights,
+    cap_wild_rewards,
+    keep_active,
+    without_biased_repeats,
+)
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import LogTables, by_name
 from sfv_gym.logs.reading.views import LogRows, Reading, read_views
@@ -72,6 +77,8 @@ def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tupl
         raise ValueError(f"{where} is always empty, so there is nothing to fit")
     if options.wild_rewards == "cap":
         cap_wild_rewards(views, reading)
+    if options.model != "linear":
+        views = without_biased_repeats(views, reading)
     views = keep_active(views, reading, options)
     if (lowest := views.rewards.min()) == views.rewards.max():
         raise ValueError(f"{where} is always {lowest:g}, so there is nothing to fit")

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from sfv_gym.core.validation import one_of
-from sfv_gym.logs.options import NO_COLUMN, Options
+from sfv_gym.logs.options import CONTEXTS, NO_COLUMN, Options
 from sfv_gym.logs.reading.context import find_context
 from sfv_gym.logs.reading.outcomes import outcome_note
 from sfv_gym.logs.reading.schema import LogSchema
@@ -26,8 +26,8 @@ def infer(tables: LogTables, options: Options) -> LogSchema:
     asked = {"user": options.user_features, "card": options.card_features}
     features = {fold(name) for own in asked.values() for name in own or ()}
     context = find_context(tables, [column for column in free if fold(column.name) not in features])
-    for role, name in (("time", options.time), ("position", options.position)):
-        if name is not None:
+    for role in CONTEXTS:
+        if (name := getattr(options, role)) is not None:
             context[role] = None if name == NO_COLUMN else tables.log.column(name).name
     free = [column for column in free if column.name not in context.values()]
     names, outcomes = _feature_columns(tables, asked, free)

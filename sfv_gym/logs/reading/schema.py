@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from sfv_gym.core.files import PathLike
+from sfv_gym.logs.options import CONTEXTS
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.tables import Encoding, Schema, Source
 from sfv_gym.tables.editable import Editable
@@ -26,6 +27,7 @@ class LogSchema(Editable):
         event: A timestamp or an event id, with which two equal rows cannot be two views.
         time: The column with the time of each view, for which the fit adjusts.
         position: The column with each view's position in the feed, for which the fit adjusts.
+        arm: The column with each view's arm of an experiment, for which the fit adjusts.
         decimal: The decimal mark of the rewards and propensities, where it is in doubt.
         users: How the users' columns become features.
         cards: How the cards' columns become features.
@@ -38,6 +40,7 @@ class LogSchema(Editable):
     event: str | None = None
     time: str | None = None
     position: str | None = None
+    arm: str | None = None
     decimal: str | None = None
     users: Schema
     cards: Schema
@@ -59,8 +62,8 @@ class LogSchema(Editable):
 
     @property
     def context(self) -> dict[str, str]:
-        """The `time` and the `position`, where there is a column for them."""
-        return {role: name for role in ("time", "position") if (name := getattr(self, role))}
+        """The `time`, the `position` and the `arm`, where there is a column for them."""
+        return {role: name for role in CONTEXTS if (name := getattr(self, role))}
 
     @property
     def lenient(self) -> LogSchema:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from sfv_gym.logs.options import Options
+from sfv_gym.logs.options import CONTEXTS, Options
 from sfv_gym.logs.reading.context import MOST_UNREAD, context_sql
 from sfv_gym.logs.reading.schema import LogSchema
 from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables, by_name
@@ -18,14 +18,13 @@ from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
 
 PART_ROWS = 32_768  # worked on at a time, so that what is worked out stays in the cache
 _FETCHED_ROWS = 4_000_000  # sorted at a time
-_UNREAD = -(2.0**60)  # the code of a missing time or position, which no real one has
+_UNREAD = -(2.0**60)  # the code of a missing time, position or arm, which no real one has
 _FETCHED = {  # each array's type and SQL
     "person": (np.int32, "person"),
     "card": (np.int32, "card"),
     "reward": (np.float64, "coalesce(reward, 0)"),
     "propensity": (np.float64, "1 / propensity"),
-    "time": (np.float32, f"if(isfinite(time_of), time_of, {_UNREAD})"),
-    "position": (np.float32, f"if(isfinite(position_of), position_of, {_UNREAD})"),
+    **{role: (np.float32, f"if(isfinite({role}_of), {role}_of, {_UNREAD})") for role in CONTEXTS},
 }
 _NOT_A_NUMBER = 16  # a bit beside those of `marks_sql`
 
@@ -35,7 +34,7 @@ class LogRows:
     """Row i is one view. Rows are sorted by user, and then by card.
 
     `weights` undo unequal chances of being shown, where the log has propensities. `context` has
-    the `time`, in days, and the `position`, where the log has them. `offsets` are their effects.
+    the log's `time` in days, `position` and `arm`, if any. `offsets` are their effects.
     """
 
     users: Ints
@@ -99,7 +98,7 @@ def read_views(
         numbers["propensity"] = tables.log.column(schema.propensity)
     context = {role: tables.log.column(name) for role, name in schema.context.items()}
     if set(context.values()) & set(tables.named):
-        raise ValueError("The time and the position must not be the column of an id or the reward")
+        raise ValueError("A time, position or arm must not be the column of an id or the reward")
     event = schema.event if options.duplicates == "auto" else None
     stored = _store_rows(tables, users, cards, numbers, context, event, schema.decimal)
     joined = "person IS NOT NULL AND card IS NOT NULL"

@@ -111,7 +111,7 @@ def _terms(report: Findings) -> Section:
         f"Shares of the variance of {report.reward} in {scores.rows:,} rows of {scores.users:,} "
         "held-out users. A level is how much a user responds to any card. A taste is a segment's "
         "liking for particular cards."
-    ) + " The context of a view is its time and position." * bool(report.context)
+    ) + " The context of a view is its time, position and arm." * bool(report.context)
     header = "", "explains", "standard error", "matters"
     return Section("What explains the rewards", rows, note, header)
 

@@ -35,7 +35,7 @@ class FitReport(Findings):
         known: The share of the variance between cards that the log settles, or of a table's cells.
         held_out: What levels, cards and tastes each explain of held-out users' rewards.
         tried: What tastes added in each segmentation that was tried.
-        context: For the columns of time and position, whether the fit `adjusted` for them.
+        context: For the columns of time, position and arm, whether the fit `adjusted` for them.
         resemblance: The world beside held-out rows. None for a table or a world of format 1.
         segments: Each segment's profile, the largest first.
         columns: For `user` and `card`, what became of each column.
