@@ -24,7 +24,6 @@ _MOST_VIEWS, _POPULAR_CARDS = 40_000, 2_000  # from which users are described
 _MAX_COEFFICIENTS = 2_048  # segments × card features: they are solved as one system
 _LEAST_VIEWS = 100
 _GATE_INPUTS = 48
-_LEFT_OVER = 0.05  # where segments leave this share to kernel features, their boundaries may bend
 _NEARLY_LINEAR = 1.2  # a link bends too much over a wider spread of one card's predictors
 # A user's vector has as many entries as are quick to fit, by cards × entries². Among many cards,
 # more are worth their time only as far as tastes have proved individual.
@@ -96,7 +95,7 @@ def _with_segments(fit: MixtureFit, most: int) -> MixtureFit:
         )
         fitter = SegmentFitter(features[used], sample, weights)
         most, to_beat = min(most, _MAX_COEFFICIENTS // features.shape[1]), fitter.cost(errors)
-        curved = model.individuality > _LEFT_OVER and bool((old.blocks >= KERNEL).any())
+        curved = bool((old.blocks >= KERNEL).any())
         search = SegmentSearch(fitter, model.family, most, to_beat)
         best = search.improve(fitter.first(gate, priors[0], errors), curved)
         new = replace(old, inputs=inputs, gate=best.gate)

@@ -26,11 +26,15 @@ class SegmentSearch:
         self._fitter, self._family, self._most, self._to_beat = fitter, family, most, to_beat
 
     def improve(self, start: Segmentation, curved: bool = False) -> Segmentation:
-        """The best model that it finds from `start` on. `curved` hints that boundaries bend."""
+        """The best model that it finds from `start` on.
+
+        If the model to beat has `curved` tastes that new planes do not explain, boundaries may bend.
+        """
         fitter = self._fitter
         best = self._joined(self._grown(start))
         if self._family.linear:
-            best = self._bent(best, curved)
+            explained = len(start.gate) == 1 and best.cost < self._to_beat
+            best = self._bent(best, curved and not explained)
         alike = fitter.scored(Gate.single(fitter.views.users.shape[1]), start)
         if len(best.gate) == 1 or fitter.gain(best, alike.errors) < MARGIN:
             return alike
