@@ -19,22 +19,28 @@ def hidden_taste(features: Floats, shown: Ints, errors: Floats) -> Floats | None
     if features.shape[1] == 1 or len(shown) < _VIEWS * features.shape[1] or not errors.any():
         return None
     counts = np.bincount(shown, minlength=len(features))
-    sizes, axes = np.linalg.eigh(features.T @ (features * counts[:, None]))
-    kept = sizes > 1e-6 * sizes[-1]
-    whitened = features @ (axes[:, kept] / np.sqrt(sizes[kept]))
+    whitened, evenly = _whitened(features, counts), _whitened(features, counts.clip(max=1))
     errors = errors.clip(-3 * errors.std(), 3 * errors.std())
     variance = float(np.mean(errors**2))
-    # It starts along the direction of the cards in which the errors are most spread.
-    excess = np.bincount(shown, np.abs(errors) - np.abs(errors).mean(), len(features))
-    taste = whitened @ np.linalg.eigh(whitened.T @ (whitened * excess[:, None]))[1][:, -1]
-    taste, noise = taste * np.sqrt(variance * len(shown) / 2), variance / 2
+    # It starts along the direction in which the errors are most spread. There each card counts
+    # once, as the few that have most views would fit either sign.
+    spreads = np.bincount(shown, np.abs(errors), len(features)) / counts.clip(1)
+    taste = evenly @ np.linalg.eigh(evenly.T @ (evenly * spreads[:, None]))[1][:, -1]
+    taste, noise = taste * np.sqrt(variance / 2 / np.mean(taste[shown] ** 2)), variance / 2
     for _ in range(_STEPS):
         signed = errors * np.tanh(errors * taste[shown] / noise)
         taste = whitened @ (np.bincount(shown, signed, len(features)) @ whitened)
         noise = max(variance - float(counts @ taste**2) / len(shown), 1e-3 * variance)
     fits = np.logaddexp(*(-((errors + sign * taste[shown]) ** 2) / (2 * noise) for sign in (-1, 1)))
     gain = fits.sum() + len(errors) * (0.5 - np.log(2) + np.log(variance / noise) / 2)
-    return taste if gain > _CHANCE * kept.sum() + 10 else None
+    return taste if gain > _CHANCE * whitened.shape[1] + 10 else None
+
+
+def _whitened(features: Floats, counts: Ints) -> Floats:
+    """Combinations of the `features` that are orthonormal where each card has these `counts`."""
+    sizes, axes = np.linalg.eigh(features.T @ (features * counts[:, None]))
+    kept = sizes > 1e-6 * sizes[-1]
+    return np.asarray(features @ (axes[:, kept] / np.sqrt(sizes[kept])))
 
 
 def relevance(users: Floats, signs: Floats) -> Floats:

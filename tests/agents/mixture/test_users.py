@@ -84,6 +84,15 @@ def test_a_hidden_taste_is_found_up_to_its_sign_and_not_in_noise():
     assert hidden_taste(FEATURES, SHOWN, NOISE) is None
 
 
+def test_a_hidden_taste_is_found_where_a_few_cards_have_most_views():
+    for rng in map(np.random.default_rng, range(10)):
+        features = np.c_[np.ones(300), rng.normal(size=(300, 40))]
+        taste = features[:, 1:] @ rng.normal(size=40) / 40**0.5
+        shown = rng.integers(np.where(rng.random(4_000) < 0.8, 30, 300))
+        errors = rng.choice([-1, 1], 4_000) * taste[shown] + rng.normal(0, 0.3, 4_000)
+        assert abs(np.corrcoef(hidden_taste(features, shown, errors), taste)[0, 1]) > 0.9
+
+
 def test_features_that_matter_only_together_are_relevant():
     together = relevance(USERS, np.sign(USERS[:, 0] * USERS[:, 2]) + NOISE)
     assert together[[0, 2]].min() > 5 * together[[1, 3]].max()
