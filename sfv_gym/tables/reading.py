@@ -92,6 +92,7 @@ def open_engine() -> Iterator[Engine]:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
+            "disabled_optimizers": "in_clause",  # it makes a join of a list, which reorders rows
             "memory_limit": MEMORY_LIMIT,
             "temp_directory": scratch,
         }

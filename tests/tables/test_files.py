@@ -315,3 +315,9 @@ def test_a_part_of_a_parquet_table_has_the_columns_that_its_folders_name():
     duckdb.execute(f"COPY ({rows}) TO 'id=all' (FORMAT parquet, PARTITION_BY (town, day))")
     [row] = read_table([*Path().rglob("*.parquet")]).to_dict("records")
     assert (row["id"], row["town"], bool(row["day"])) == ("7", "a/b", False)
+
+
+def test_a_file_that_is_read_by_several_threads_keeps_its_order(tmp_path):
+    rows = "".join(f"{row},{'x' * 200},1,2,3,4,5\n" for row in range(100_000))
+    (path := tmp_path / "large.csv").write_text(f"row,text,a,b,c,d,e\n{rows}")
+    assert read_table(path)["row"].astype(int).tolist() == list(range(100_000))
