@@ -128,7 +128,8 @@ class Campaign:
             combine: What several reports of one view mean: `"refuse"` them if they differ, or
                 take their `"max"`, their `"sum"` or the `"last"`.
             log: Earlier views to learn from, with the two id columns and `reward`. Its latest
-                million rows whose user is in `users` and whose card is in `cards` are used.
+                million rows whose user is in `users` and whose card is in `cards` are used. Its
+                time and position are found as `fit_world` finds them.
             reward: The reward's column in `log`.
             agent: An installed agent's name, `module:Class`, `file.py:Class` or a class. It must
                 have `policy(users)`.

@@ -27,6 +27,7 @@ from sfv_gym.campaign.views import NO_CARD, Views
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import agent_class, find_agent
 from sfv_gym.stats.arrays import Bools, Floats, Ints
+from sfv_gym.stats.bots import usual_views
 from sfv_gym.video.problem import Problem
 
 CACHE = "cache"
@@ -40,7 +41,7 @@ _CLEARLY = 1.5  # standard errors of a card's mean: about one of a difference be
 _REACH = 0.05  # how far past the cards that it has seen a feature's trend is believed
 _HOUR = 3_600
 
-Lesson = tuple[Floats, Ints, Floats, dict[str, Any] | None]  # for `observe`, by the ledger's cards
+Lesson = tuple[Floats, Ints, Floats, dict[str, Any]]  # for `observe`, by the ledger's cards
 
 
 @dataclass(frozen=True)
@@ -180,8 +181,9 @@ class CampaignLearner:
             if model:
                 model.mark = replace(mark, late=old.late, extremes=old.extremes, spread=old.spread)
             else:
-                room = min(counts.earlier, max(WINDOW - counts.settled, 0)) * (not old.since)
-                lessons.insert(0, (*ledger.earlier_log(room), None))
+                if room := min(counts.earlier, max(WINDOW - counts.settled, 0)) * (not old.since):
+                    users, cards, rewards, positions = ledger.earlier_log(room)
+                    lessons.insert(0, (users, cards, rewards, {"position": positions}))
                 model = self._untaught(ledger, replace(mark, late=counts.late), lessons)
             allowance = loss_limit.allowance(ledger, self._settings)
         measures = counts.holds_out(views.records["person"]) & (views.records["position"] == 1)
@@ -274,5 +276,6 @@ def _lesson(views: Views, counts: Counts, silence: str, since: int = 0) -> Lesso
     rows = views.seen & ~np.isnan(rewards) & ~counts.holds_out(records["person"])
     if (later := np.flatnonzero(period >= since)).size:  # by place, as a clock may have been ahead
         rows[: later[0]] = False
+    rows[rows] = usual_views(views.persons[rows], records["card"][rows], rewards[rows])
     info = {"period": period[rows], "position": records["position"][rows].astype(np.int64)}
     return views.users.features[rows], records["card"][rows], rewards[rows], info

@@ -120,6 +120,11 @@ class Views:
         return np.where(zero, 0, values)
 
     @property
+    def persons(self) -> Ints:
+        """Each view's person, numbered from 0."""
+        return np.unique(self.records["person"], return_inverse=True)[1]
+
+    @property
     def seen(self) -> Bools:
         return np.asarray(self.records["reward"] != UNSEEN)
 

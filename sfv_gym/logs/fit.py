@@ -123,6 +123,7 @@ def fit_world(
         duplicates: `drop` or `keep` exact copies of a row. `auto` drops them if the log has a
             timestamp or an event id, without which they may be honest repeats.
         wild_rewards: `cap` or `keep` the few rewards that lie far outside the range of the others.
+            `cap` also thins the rows of bots, who have very many and respond unlike the others.
         model: `effects` gives each card its own effect and each user a level. `table` keeps each
             user's own ratings. `auto` is `table` where nearly everybody rated nearly every card,
             and else `effects`. `linear` is Cao and Leng's recipe.

@@ -46,6 +46,38 @@ def test_live_views_overrule_an_earlier_log_that_was_biased(start, users, day, a
     assert campaign.recommend(users(1)).video[0] == 9
 
 
+def test_an_earlier_log_s_positions_are_no_merit_of_its_cards(start, users):
+    rng = np.random.default_rng(0)
+    cards, usual = rng.integers(6, size=30_000), rng.random(30_000) < 0.7
+    slots = np.where(usual, cards, rng.integers(6, size=30_000))
+    clicks = rng.random(30_000) < np.where(cards == 5, 0.6, 0.4) / (1 + slots)
+    log = pd.DataFrame({"user": rng.integers(60, size=30_000), "video": cards, "y": 1 * clicks})
+    for name, table, best in (("a", log, 0), ("b", log.assign(slot=slots), 5)):
+        campaign = start(name, cards=catalogue(6), agent="SegmentMixture", log=table, reward="y")
+        assert campaign.recommend(users(1)).video[0] == best
+
+
+def test_an_earlier_log_may_have_its_newest_row_first(start, users):
+    rng, hours = np.random.default_rng(0), np.arange(20_000)[::-1] / 50
+    cards = rng.integers(6, size=20_000)
+    clicks = rng.random(20_000) < np.where(cards == np.where(hours < 240, 1, 4), 0.5, 0.1)
+    log = pd.DataFrame({"user": rng.integers(60, size=20_000), "video": cards, "y": 1 * clicks})
+    log["timestamp"] = pd.Timestamp("2024-05-01") + pd.to_timedelta(hours, "h")
+    campaign = start(cards=catalogue(6), agent="SegmentMixture", log=log, reward="y")
+    assert campaign.recommend(users(1)).video[0] == 4
+
+
+def test_a_few_bots_do_not_choose_everybody_s_card(start, users, clicks):
+    campaign, crowd = start(), users(3_000)
+    for _ in range(3):
+        shown = campaign.assign(pd.concat([crowd, *[crowd[:5]] * 2_000]))
+        reports = clicks(shown)
+        reports.loc[shown.user < 5, "reward"] = 1.0 * (shown.video == "a")
+        campaign.record(reports)
+    assert campaign.recommend(users(1)).video[0] == "c"
+    assert "if they are bots" in campaign.status()["advice"]
+
+
 def test_a_loss_to_a_random_card_is_a_reason_to_go_on(start, day):
     campaign = start(cards=catalogue(6))
     for best in [0.9] * 6 + [0.02]:

@@ -231,8 +231,8 @@ def test_what_is_not_a_campaign_is_refused(start, users, tmp_path):
             campaign.assign(users(3), out=out)
     assert campaign.status()["views"] == 0
     with closing(sqlite3.connect(path)) as db:
-        db.execute("PRAGMA user_version = 4")
-    with pytest.raises(ValueError, match="format version 4"):
+        db.execute("PRAGMA user_version = 5")
+    with pytest.raises(ValueError, match="format version 5"):
         Campaign.open(campaign.folder)
     path.write_text("view_id,reward\n" * 100)
     with pytest.raises(ValueError, match="is damaged"):
@@ -270,6 +270,16 @@ def test_a_released_campaign_opens_with_its_default_agent_and_cache(tmp_path):
     assert campaign.record(pd.DataFrame({"view_id": range(551, 601), "reward": 3})).recorded == 50
     assert len(campaign.assign(users)) == 2
     assert campaign.status()["settled"] == 600
+
+
+def test_a_campaign_of_format_3_is_rebuilt_from_its_earlier_log(tmp_path):
+    """Nor this one. Only its log of 300 views shows that b is best, and 20 views are pending."""
+    stored = shutil.copytree(Path(__file__).parents[1] / "data/campaign-format-3", tmp_path / "c")
+    campaign, shown = Campaign.open(stored), pd.read_csv(stored / "shown.csv")
+    pd.testing.assert_frame_equal(campaign.shown(), shown)
+    assert campaign.recommend(pd.DataFrame({"user": [1], "age": 20})).video[0] == "b"
+    assert campaign.record(shown.assign(y=1), "y").recorded == 20
+    assert (campaign.status()["earlier_views"], campaign.status()["settled"]) == (300, 20)
 
 
 def test_a_campaign_of_format_2_opens_whole_and_goes_on(tmp_path):

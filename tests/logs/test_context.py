@@ -281,3 +281,30 @@ def test_cards_that_are_shown_again_for_their_first_reward_get_no_credit_for_it(
     np.testing.assert_allclose(halves(world), 0.3, atol=0.012)
     kept = ROWS + len(later) * (rule == "by chance")
     assert FitReport.of(world).rows_used == pytest.approx(kept, abs=1)  # a pair may span two parts
+
+
+def test_a_replay_within_seconds_is_a_repeat():
+    log = made_log("time", clicks=False, rows=10_000)[0].drop_duplicates(["user", "card"])
+    later = log[log.card < 5].assign(reward=0.01, timestamp=log.timestamp + pd.Timedelta("5s"))
+    assert FitReport.of(fit_world(pd.concat([later, log]), **COLUMNS)).rows_used == len(log)
+
+
+def test_an_arm_gets_no_credit_for_showing_people_what_they_like():
+    rng = np.random.default_rng(0)
+    user, treated = rng.integers(2_000, size=ROWS), rng.random(ROWS) < 0.5
+    liked = 2 * (user % 2) + rng.integers(2, size=ROWS)
+    card = np.where(treated, liked, rng.integers(20, size=ROWS))
+    log = pd.DataFrame({"user": user, "card": card, "old": user % 2, "arm": treated})
+    log["reward"] = rng.exponential(np.where(card // 2 == user % 2, 30, 10))
+    means = np.sort(fit_world(log, **COLUMNS).means(slice(None))).mean(axis=0)
+    np.testing.assert_allclose([means[:-2].mean(), means[-2:].mean()], [10, 30], rtol=0.04)
+
+
+def test_a_few_bots_do_not_set_the_world():
+    log, truth = made_log("position", tilt=0.5)
+    bots = log[:10_000].assign(user=-1 - log.user % 5, reward=log.card == 0)
+    log = pd.concat([log, bots])[[*COLUMNS.values()]]
+    means = fit_world(log, **COLUMNS).means(slice(None)).mean(axis=0)
+    np.testing.assert_allclose(means, truth.repeat(10), atol=0.03)
+    kept = fit_world(log, **COLUMNS, wild_rewards="keep")
+    assert kept.means(slice(None)).mean(axis=0).argmax() == 0

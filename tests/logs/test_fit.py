@@ -220,9 +220,9 @@ def test_kuairand():
     columns = {"user_id": "user_id", "card_id": "video_id", "reward": "is_click"}
     fitted = fit_world(*files, **columns, n_segments=1)
     log = pd.read_csv(files[0]).drop_duplicates()
-    repeats = FitReport.of(fitted).reading.dropped["repeat view, as those differ from first views"]
-    assert 0 < repeats <= log.duplicated(["user_id", "video_id"]).sum()
-    assert (FitReport.of(fitted).rows_used, len(fitted.cards)) == (len(log) - repeats, 7_583)
+    pairs = len(log.drop_duplicates(["user_id", "video_id"]))
+    assert pairs - 100 < FitReport.of(fitted).rows_used < len(log)
+    assert len(fitted.cards) == 7_583
     clicks = log.groupby(log.video_id.astype(str)).is_click
     rates = clicks.mean()[clicks.size() >= 100]
     means = pd.Series(fitted.means(slice(500)).mean(axis=0), fitted.card_ids)

@@ -28,7 +28,7 @@ class SegmentSearch:
     def improve(self, start: Segmentation, curved: bool = False) -> Segmentation:
         """The best model that it finds from `start` on.
 
-        If the model to beat has `curved` tastes that new planes do not explain, boundaries may bend.
+        Boundaries may bend if the model to beat has `curved` tastes that new planes do not explain.
         """
         fitter = self._fitter
         best = self._joined(self._grown(start))

@@ -14,7 +14,10 @@ from sfv_gym.campaign.files.ids import CardIds, Ids, KnownIds, as_written
 from sfv_gym.campaign.files.reports import TIME, Reports, as_rewards, read_reports, report_columns
 from sfv_gym.campaign.settings import VIEW_ID, CampaignSettings
 from sfv_gym.campaign.views import NO_CARD, Exclusions, UserRows, person_numbers
+from sfv_gym.logs.options import Options
+from sfv_gym.logs.reading.context import read_context
 from sfv_gym.stats.arrays import Floats, Ints
+from sfv_gym.stats.bots import usual_views
 from sfv_gym.tables import (
     Encoding,
     Source,
@@ -155,23 +158,32 @@ class Reader:
         users: Source,
         cards: CardIds,
         latest: int,
-    ) -> tuple[Floats, Ints, Floats]:
-        """The user's features, card and reward of the `latest` views that have all three."""
+    ) -> tuple[Floats, Ints, Floats, Ints]:
+        """The user's features, card, reward and position of the `latest` views, in time order.
+
+        Positions are numbered from 0 down, since the campaign's own feed may be laid out otherwise.
+        """
         people = self.users(users, settings, None).once_each()
         known, parts = pd.Index(people.keys), []
         for frame in self.pieces(source, "log", [settings.user_id, settings.card_id, reward]):
             person = known.get_indexer(canonical_ids(frame[settings.user_id]))
             card = cards.numbers(frame[settings.card_id])
             value = as_rewards(frame[reward], reward, self.decimal)
-            whole = (person >= 0) & (card != NO_CARD) & ~np.isnan(value)
-            parts.append((person[whole], card[whole], value[whole]))
+            parts.append((person, card, value))
         person, card, value = map(np.concatenate, zip(*parts, strict=True))
-        if not len(card):
+        rows = np.flatnonzero((person >= 0) & (card != NO_CARD) & ~np.isnan(value))
+        if not len(rows):
             raise ValueError(
                 f"No row of the log has a {settings.user_id} of the user table, a "
                 f"{settings.card_id} of the card table and a {reward}"
             )
-        return people.features[person[-latest:]], card[-latest:], value[-latest:]
+        names = {"user_id": settings.user_id, "card_id": settings.card_id, "reward": reward}
+        context = read_context(source, Options.of(names | {"encoding": self.encoding}))
+        times, positions = (context.get(role, np.zeros(len(card))) for role in ("time", "position"))
+        rows = rows[np.argsort(times[rows], kind="stable")]
+        rows = rows[usual_views(person[rows], card[rows], value[rows])][-latest:]
+        places = -np.unique(positions[rows], return_inverse=True)[1]
+        return people.features[person[rows]], card[rows], value[rows], places
 
     def pieces(
         self, source: Source, role: str, needs: Sequence[str], optional: Sequence[str] = ()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import json
 import sqlite3
+import zlib
 from pathlib import Path
 
 from sfv_gym.campaign.views import FOLDS, person_numbers
 from sfv_gym.tables import canonical_ids
 
-FORMAT_VERSION = 3
+FORMAT_VERSION = 4
 SMALL_BATCH = 100  # views; `settling` says what it is for
 LARGE_AND_COMPLETE = f"settled IS NULL AND reported = views AND views >= {SMALL_BATCH}"
 _APPLICATION_ID = 0x53465643  # "SFVC"
@@ -64,12 +65,13 @@ CREATE TABLE guardrails (
 -- The timed reports that have been added up, so that none is added twice.
 CREATE TABLE summed (view INTEGER, report BLOB, PRIMARY KEY (view, report)) WITHOUT ROWID
 """
+_SINCE_FORMAT_4 = "ALTER TABLE earlier_log ADD positions_zlib_int64 BLOB"
 
 
 def create(db: sqlite3.Connection, path: Path) -> None:
     if db.execute("SELECT 1 FROM sqlite_master").fetchone():
         raise ValueError(f"{path.parent} already holds a campaign. Choose another folder")
-    for statement in f"{_SINCE_FORMAT_1};{_SINCE_FORMAT_3}".split(";"):
+    for statement in f"{_SINCE_FORMAT_1};{_SINCE_FORMAT_3};{_SINCE_FORMAT_4}".split(";"):
         db.execute(statement)
     db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
     db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
@@ -88,9 +90,20 @@ def is_current(db: sqlite3.Connection, path: Path) -> bool:
 
 
 def upgrade(db: sqlite3.Connection, path: Path) -> None:
-    """From format 1, whose ids are the views' numbers, or 2, which adds an offset to those."""
+    """Bring a ledger of any earlier format to the current one."""
     if is_current(db, path):  # another command came first
         return
+    if db.execute("PRAGMA user_version").fetchone()[0] < 3:
+        _to_format_3(db)
+    [(counts,)] = db.execute("SELECT json FROM entries WHERE name = 'counts'")
+    zeros = zlib.compress(bytes(8 * json.loads(counts).get("earlier", 0)))
+    db.execute(_SINCE_FORMAT_4)
+    db.execute("UPDATE earlier_log SET positions_zlib_int64 = ?", (zeros,))
+    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+
+
+def _to_format_3(db: sqlite3.Connection) -> None:
+    """From format 1, whose ids are the views' numbers, or 2, which adds an offset to those."""
     entries = {name: json.loads(text) for name, text in db.execute("SELECT * FROM entries")}
     counts, seed = entries["counts"], entries["settings"]["seed"]
     users = [user for (user,) in db.execute("SELECT DISTINCT user FROM views")]
@@ -105,4 +118,3 @@ def upgrade(db: sqlite3.Connection, path: Path) -> None:
     db.execute("UPDATE entries SET json = ? WHERE name = 'counts'", (json.dumps(counts),))
     # The saved agent has learned from the people who are now held out.
     db.execute("DELETE FROM entries WHERE name IN ('cache', 'first_budget')")
-    db.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -21,7 +21,7 @@ from sfv_gym.tables import Schema
 WINDOW = 1_000_000  # the latest settled views, which a rebuilt agent and the status read
 PIECE = 16_384  # views whose features are compressed together
 ID_STEP = 2  # ids are odd, so that one that was rounded on its way back names no view
-_LOG_TYPES = ("<f4", "<i8", "<f8")
+_LOG_TYPES = ("<f4", "<i8", "<f8", "<i8")
 
 
 @dataclass
@@ -123,18 +123,17 @@ class Ledger:
             live |= np.unpackbits(np.frombuffer(blob, np.uint8), count=n_cards).astype(bool)
         return live
 
-    def set_earlier_log(self, users: Floats, cards: Ints, rewards: Floats) -> None:
-        blobs = list(map(_pack, (users, cards, rewards), _LOG_TYPES))
-        self.db.execute("INSERT INTO earlier_log VALUES (?, ?, ?)", blobs)
+    def set_earlier_log(self, users: Floats, cards: Ints, rewards: Floats, positions: Ints) -> None:
+        blobs = list(map(_pack, (users, cards, rewards, positions), _LOG_TYPES))
+        self.db.execute("INSERT INTO earlier_log VALUES (?, ?, ?, ?)", blobs)
         self.counts.earlier = len(cards)
 
-    def earlier_log(self, latest: int) -> tuple[Floats, Ints, Floats]:
-        """The users' features, cards and rewards of the `latest` views of the log."""
-        if not latest:
-            return np.empty((0, 0)), np.empty(0, np.intp), np.empty(0)
+    def earlier_log(self, latest: int) -> tuple[Floats, Ints, Floats, Ints]:
+        """The users' features, cards, rewards and positions of the `latest` views of the log."""
         blobs = self.db.execute("SELECT * FROM earlier_log").fetchone()
-        users, cards, rewards = map(_unpack, blobs, _LOG_TYPES)
-        return users.reshape(len(cards), -1)[-latest:], cards[-latest:], rewards[-latest:]
+        users, cards, rewards, positions = map(_unpack, blobs, _LOG_TYPES)
+        users = users.reshape(len(cards), -1)
+        return users[-latest:], cards[-latest:], rewards[-latest:], positions[-latest:]
 
     def add_batch(
         self, first_id: int, users: UserRows, columns: Mapping[str, NDArray[Any]], departures: int

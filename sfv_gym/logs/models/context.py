@@ -46,7 +46,7 @@ class Influence:
 
 
 class Context:
-    """The effects of the context in `data`, of which `plain` is a model without them."""
+    """The effects of the context in `data`, beside the terms of the model `plain`."""
 
     def __init__(self, data: Dataset, plain: Effects) -> None:
         rows, link = data.views, plain.link
@@ -55,6 +55,8 @@ class Context:
         np.minimum.at(self._debuts, rows.cards, rows.context.get("time", 0))
         self._levels = {key: np.unique(codes) for key, codes in self._codes(rows).items()}
         parts = [_indicators(rows.users, len(data.users)), _indicators(rows.cards, len(data.cards))]
+        if plain.tastes:  # or an arm or a position would get the credit for cards that suit people
+            parts.append(_indicators(plain.cells(rows), plain.table.size))
         trend = self._trend()
         mixing = sparse.hstack([sparse.eye_array(len(trend)), trend], format="csr")
         keys = [key for key, levels in self._levels.items() for _ in levels]
@@ -76,7 +78,7 @@ class Context:
             self.influences.append(Influence(role, clear, tied))
             found[roles == role] *= self.influences[-1].adjusted
         dated = own @ (found * np.isin(kinds, ["period", "trend"]))
-        appeals = effects[len(data.users) : -len(found)]
+        appeals = effects[len(data.users) :][: len(data.cards)]
         self._ageing = _ageing(rows.context.get("time"), dated, self._debuts, appeals)
         self._effects = mixing[:, used] @ found
         # An offset of 0 is to give the mean of showing each view in a random context.

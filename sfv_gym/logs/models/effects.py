@@ -79,7 +79,7 @@ class Effects:
         return table + self.link.offset(effects, rows.mean(rows.rewards), rows.weights)
 
     def effects(self, rows: LogRows, table: Floats, levels: Floats) -> Floats:
-        return rows.shifted(levels.take(rows.users) + table.take(self._cells(rows)))
+        return rows.shifted(levels.take(rows.users) + table.take(self.cells(rows)))
 
     def levels_from(self, rows: LogRows, used: Bools | slice, table: Floats) -> Term:
         """The levels of users who were not fitted, from the `used` of their `rows`."""
@@ -129,7 +129,7 @@ class Effects:
         leverage = self.common.leverage + tastes if by_user else self.levels.leverage
         sums = np.zeros((6, len(levels) if by_user else table.size))
         for rows in views.parts():
-            users, cells = rows.users.astype(np.intp), self._cells(rows).astype(np.intp)
+            users, cells = rows.users.astype(np.intp), self.cells(rows).astype(np.intp)
             own, other = (users, cells) if by_user else (cells, users)
             means = link.mean(rows.shifted(levels.take(users) + table.take(cells)))
             errors, slopes = rows.rewards - means, link.slope(means)
@@ -156,7 +156,8 @@ class Effects:
         sums[-1] = self.dispersion * sums[2 if views.weights is None else -1]
         return sums, totals
 
-    def _cells(self, rows: LogRows) -> Ints:
+    def cells(self, rows: LogRows) -> Ints:
+        """Each row's place in the flattened `table`."""
         if not self.tastes:
             return rows.cards
         return np.asarray(self.segment.take(rows.users) * len(self.data.cards) + rows.cards)

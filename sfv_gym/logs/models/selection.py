@@ -173,6 +173,8 @@ def select(data: Dataset, options: Options) -> Choice:
         way = best.method, best.segmenter
         fits = (best if x is single else TrialFit(x.data, x.link, *way) for x in singles.values())
         best = _first_unless_beaten(*fits)
+        if contexts:
+            contexts[best.link] = Context(sample, best.effects)
     gains = {
         f"{len(candidate.effects.tastes)} by {candidate.method}": own.segmented - own.pooled
         for candidate, own in scores.items()

@@ -1,4 +1,4 @@
-"""Capping wild rewards and weights, and leaving out biased repeats and inactive users."""
+"""Capping wild rewards and weights, and leaving out the rows that would mislead a fit."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from sfv_gym.logs.options import MINUTE, Options
 from sfv_gym.logs.reading.views import LogRows, Reading
+from sfv_gym.stats.bots import usual_views
 from sfv_gym.stats.rewards import beyond_fence, tame_range
 from sfv_gym.tables import fold
 
@@ -63,6 +64,14 @@ def cap_weights(views: LogRows, reading: Reading) -> None:
     )
     if capped:
         reading.notes.append(f"The weights of {capped:,} rows were capped.")
+
+
+def without_excess_views(views: LogRows, reading: Reading) -> LogRows:
+    """Thin the rows of any bots, which would otherwise decide the world."""
+    if (kept := usual_views(views.users, views.cards, views.rewards)).all():
+        return views
+    reading.dropped["too many rows for one user, as of a bot"] = int(np.sum(~kept))
+    return views[kept]
 
 
 def without_biased_repeats(views: LogRows, reading: Reading) -> LogRows:

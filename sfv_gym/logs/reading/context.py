@@ -5,9 +5,10 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from sfv_gym.logs.options import CONTEXTS
+from sfv_gym.logs.options import CONTEXTS, Options
 from sfv_gym.logs.reading.tables import OWN_USER, ROLES, LogTables
-from sfv_gym.tables import Column, fold
+from sfv_gym.stats.arrays import Floats
+from sfv_gym.tables import Column, Source, fold, open_engine
 
 _VIEW = "(event|impress(ion)?|request|log|unix|shown|served|sent)_?"
 # Names of a view's own time. They cannot be an outcome's, as `time` and `playback_position` can.
@@ -78,14 +79,34 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
     cell, number = column.value, _number_sql(column.value)
     if role != "time":
         return f"if({cell} IS NULL, NULL, coalesce({number}, -2 - hash({cell}) % 1e6))::FLOAT"
+    # Single precision tells seconds apart only near 0, so whole weeks are taken off.
+    days = _days_sql(tables, column)
+    some = f"SELECT {days} AS day FROM (FROM {tables.sample} LIMIT {_DATED_ROWS})"
+    [(middle,)] = tables.engine.rows(f"SELECT median(day) FROM ({some}) WHERE isfinite(day)")
+    return f"({days} - {7.0 * round((middle or 0) / 7)})::FLOAT"
+
+
+def read_context(log: Source, options: Options) -> dict[str, Floats]:
+    """Each row's `time`, `position` and `arm`, where the log has them. A gap is −∞."""
+    with open_engine() as engine:
+        tables = LogTables(engine, log, None, None, options)
+        found = find_context(tables, tables.free)
+        columns = {role: tables.log.column(name) for role in CONTEXTS if (name := found[role])}
+        cells = [f"coalesce({context_sql(tables, *pair)}, '-inf')" for pair in columns.items()]
+        arrays = engine.arrays(f"SELECT {', '.join(cells)} FROM {tables.log.view}") if cells else []
+    return dict(zip(columns, arrays, strict=True))
+
+
+def _days_sql(tables: LogTables, column: Column) -> str:
+    cell = column.value
     _, numbers, dates, _ = _shares(tables, column)
     if numbers > 0.5 and dates < _FILLED * numbers:  # a count of days, steps or seconds
-        return f"{number}::FLOAT"
+        return _number_sql(cell)
     # The day is the number that passes 12 or, if neither does, the one with more values.
     parts = (f"try_cast(regexp_extract({cell}, '{_SHORT_DATE}', {i}) AS INT)" for i in (1, 2))
     first, second = (f"(max({one}) > 12, count(DISTINCT {one}))" for one in parts)
     [(day_first,)] = tables.engine.rows(f"SELECT {first} >= {second} FROM {tables.sample}")
-    return f"({_date_sql(cell, column.name, day_first is not False)})::FLOAT"
+    return _date_sql(cell, column.name, day_first is not False)
 
 
 def _shares(tables: LogTables, column: Column) -> tuple[Any, ...]:

@@ -13,9 +13,10 @@ from sfv_gym.logs.reading.cleaning import (
     cap_wild_rewards,
     keep_active,
     without_biased_repeats,
+    without_excess_views,
 )
 from sfv_gym.logs.reading.schema import LogSchema
-from sfv_gym.logs.reading.tables import LogTables, by_name
+from sfv_gym.logs.reading.tables import LogTables
 from sfv_gym.logs.reading.views import LogRows, Reading, read_views
 from sfv_gym.stats.arrays import MAX_CARDS, MAX_CELLS, Bools, Floats, Ints, thinned
 from sfv_gym.tables import fold
@@ -78,6 +79,8 @@ def load_dataset(tables: LogTables, schema: LogSchema, options: Options) -> tupl
     if options.wild_rewards == "cap":
         cap_wild_rewards(views, reading)
     if options.model != "linear":
+        if options.wild_rewards == "cap":
+            views = without_excess_views(views, reading)
         views = without_biased_repeats(views, reading)
     views = keep_active(views, reading, options)
     if (lowest := views.rewards.min()) == views.rewards.max():
@@ -134,5 +137,4 @@ def _kept_cards(seen: Bools, n_features: int, reading: Reading, options: Options
 def _unused_columns(tables: LogTables, schema: LogSchema) -> list[str]:
     used = {*map(fold, schema.users.notes), *map(fold, schema.cards.notes)}
     used |= set(map(fold, schema.context.values()))
-    free = (c.name for c in by_name(tables.log.columns) if c not in tables.named)
-    return sorted(name for name in free if fold(name) not in used)
+    return sorted(column.name for column in tables.free if fold(column.name) not in used)

@@ -22,8 +22,7 @@ MAX_LEVELS = {"user": 32, "card": 128}
 def infer(tables: LogTables, options: Options) -> LogSchema:
     assert options.card_id is not None
     assert options.reward is not None
-    free = [column for column in by_name(tables.log.columns) if column not in tables.named]
-    asked = {"user": options.user_features, "card": options.card_features}
+    free, asked = tables.free, {"user": options.user_features, "card": options.card_features}
     features = {fold(name) for own in asked.values() for name in own or ()}
     context = find_context(tables, [column for column in free if fold(column.name) not in features])
     for role in CONTEXTS:

@@ -92,6 +92,11 @@ class LogTables:
         )
         return replace(log, view=self.engine.store(rows))
 
+    @property
+    def free(self) -> list[Column]:
+        """The log's columns that are no id, reward or propensity."""
+        return [column for column in by_name(self.log.columns) if column not in self.named]
+
     @cached_property
     def sample(self) -> str:
         """Rows of the log in a random order, which does not depend on the order that they had."""

@@ -11,7 +11,7 @@ import numpy as np
 from sfv_gym.logs.options import CONTEXTS, Options
 from sfv_gym.logs.reading.context import MOST_UNREAD, context_sql
 from sfv_gym.logs.reading.schema import LogSchema
-from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables, by_name
+from sfv_gym.logs.reading.tables import OWN_USER, Entities, LogTables
 from sfv_gym.stats.arrays import Bools, Floats, Ints, blocks
 from sfv_gym.tables import Column, id_sql
 from sfv_gym.tables.numbers import marks_sql, number_sql, refuse_doubtful
@@ -160,7 +160,7 @@ def _store_rows(
     """
     log, (user, card) = tables.log, tables.keys.values()
     # A saved row number would hide every duplicate.
-    others = [c.text for c in by_name(log.columns) if c not in tables.named]
+    others = [c.text for c in tables.free]
     cells = "".join(f", {column.value} AS {name}_cell" for name, column in numbers.items())
     parsed = "".join(
         f", {number_sql(f'{name}_cell', decimal)} AS {name}, "
