@@ -27,7 +27,6 @@ from sfv_gym.campaign.views import NO_CARD, Views
 from sfv_gym.core.agent import Agent
 from sfv_gym.core.discovery import agent_class, find_agent
 from sfv_gym.stats.arrays import Bools, Floats, Ints
-from sfv_gym.stats.bots import usual_views
 from sfv_gym.video.problem import Problem
 
 CACHE = "cache"
@@ -39,6 +38,7 @@ _NEARLY_ALL = 0.95  # of the views, whose reports are a better guide than no set
 _PRIOR_VIEWS = 10  # what a card's features and the other cards are taken to be worth
 _CLEARLY = 1.5  # standard errors of a card's mean: about one of a difference between two
 _REACH = 0.05  # how far past the cards that it has seen a feature's trend is believed
+_TELLING_VIEWS = 3_000  # fewer seldom show which users are bots
 _HOUR = 3_600
 
 Lesson = tuple[Floats, Ints, Floats, dict[str, Any]]  # for `observe`, by the ledger's cards
@@ -177,7 +177,9 @@ class CampaignLearner:
                 return model
             self._model, anew = None, model is None
             views = ledger.settled_views(max(0 if anew else old.settled, counts.settled - WINDOW))
-            lessons = [_lesson(views, counts, self._settings.silence, old.since)]
+            few = len(views) < min(counts.settled, _TELLING_VIEWS)
+            recent = ledger.settled_views(counts.settled - _TELLING_VIEWS) if few else None
+            lessons = [_lesson(views, counts, self._settings.silence, old.since, recent)]
             if model:
                 model.mark = replace(mark, late=old.late, extremes=old.extremes, spread=old.spread)
             else:
@@ -269,13 +271,16 @@ def _tamed(features: Floats) -> Floats:
     return np.asarray(features - beyond + np.sign(beyond) * _REACH * np.log1p(abs(beyond) / _REACH))
 
 
-def _lesson(views: Views, counts: Counts, silence: str, since: int = 0) -> Lesson:
+def _lesson(
+    views: Views, counts: Counts, silence: str, since: int = 0, recent: Views | None = None
+) -> Lesson:
+    """From the period `since` on. Bots are told by the `views`, or by more that are `recent`."""
     rewards, records = views.outcomes(silence), views.records
     # A period is an hour. The first batches are apart anyway, as when a week is replayed at once.
     period = (records["time"] // _HOUR * 1_000 + 4 * np.log2(records["batch"])).astype(np.int64)
     rows = views.seen & ~np.isnan(rewards) & ~counts.holds_out(records["person"])
     if (later := np.flatnonzero(period >= since)).size:  # by place, as a clock may have been ahead
         rows[: later[0]] = False
-    rows[rows] = usual_views(views.persons[rows], records["card"][rows], rewards[rows])
+    rows &= ~np.isin(records["view"], (recent or views).of_bots(silence))
     info = {"period": period[rows], "position": records["position"][rows].astype(np.int64)}
     return views.users.features[rows], records["card"][rows], rewards[rows], info

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from sfv_gym.stats.arrays import Bools, Floats, Ints, earlier_repeats
+from sfv_gym.stats.bots import usual_views
 
 NO_CARD = -1
 UNSEEN = -np.inf  # the reward on record for a view that its user never scrolled to
@@ -119,10 +120,13 @@ class Views:
         zero = ~self.seen | (np.isnan(values) & (silence == "zero"))
         return np.where(zero, 0, values)
 
-    @property
-    def persons(self) -> Ints:
-        """Each view's person, numbered from 0."""
-        return np.unique(self.records["person"], return_inverse=True)[1]
+    def of_bots(self, silence: str) -> Ints:
+        """The numbers of the views that are not to be learned from, as bots gave too many."""
+        rewards = self.outcomes(silence)
+        known = np.flatnonzero(~np.isnan(rewards))
+        people = np.unique(self.records["person"][known], return_inverse=True)[1]
+        usual = usual_views(people, self.records["card"][known], rewards[known])
+        return np.asarray(self.records["view"][known[~usual]])
 
     @property
     def seen(self) -> Bools:

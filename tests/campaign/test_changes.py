@@ -67,10 +67,12 @@ def test_an_earlier_log_may_have_its_newest_row_first(start, users):
     assert campaign.recommend(users(1)).video[0] == 4
 
 
-def test_a_few_bots_do_not_choose_everybody_s_card(start, users, clicks):
-    campaign, crowd = start(), users(3_000)
-    for _ in range(3):
-        shown = campaign.assign(pd.concat([crowd, *[crowd[:5]] * 2_000]))
+@pytest.mark.parametrize(("batches", "size"), [(2, 3_000), (60, 100)])
+def test_a_few_bots_do_not_choose_everybody_s_card(start, users, clicks, batches, size):
+    campaign, crowd, rng = start(), users(3_000), np.random.default_rng(0)
+    for _ in range(batches):
+        rows = rng.integers(np.where(rng.random(size) < 0.6, 5, 3_000))
+        shown = campaign.assign(crowd.iloc[rows])
         reports = clicks(shown)
         reports.loc[shown.user < 5, "reward"] = 1.0 * (shown.video == "a")
         campaign.record(reports)

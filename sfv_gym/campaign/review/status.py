@@ -14,7 +14,6 @@ from sfv_gym.campaign.review.gains import CampaignGains
 from sfv_gym.campaign.review.lift import Lift
 from sfv_gym.campaign.settings import CampaignSettings
 from sfv_gym.pages.rendering import number
-from sfv_gym.stats.bots import usual_views
 
 _SLIGHT = 0.05  # a gain below this share of what there is does not justify more views
 _LATEST = 2_000  # views at most, which show what the incumbent chooses today
@@ -189,8 +188,7 @@ class Review:
         listed = ", ".join(map(str, patchy[:5])) + ", …" * (len(patchy) > 5)
         named = f"{self.settings.card_id} {listed}"
         old = (gains.views.records["view"] <= counts.before_holdout).sum()
-        known, cards = gains.served.known, gains.views.records["card"]
-        bots = ~usual_views(gains.views.persons[known], cards[known], gains.served.outcomes[known])
+        bots = len(gains.views.of_bots(self.settings.silence)) > _SLIGHT * len(gains.views)
         notes = {
             f"The latest views disagree with the earlier ones, so {name} rests on the latest "
             "alone.": True
@@ -203,8 +201,7 @@ class Review:
             f"Batches of {gains.n_outage:,} views have no reward at all, as in an outage, so the "
             "lift leaves them out.": gains.n_outage,
             "A few user ids have very many views and respond unlike the others. They widen the "
-            "intervals, so assign them no cards if they are bots.": bots.sum()
-            > _SLIGHT * len(bots),
+            "intervals, so assign them no cards if they are bots.": bots,
             f"Reports have come late, so the wait has grown to {number(self._wait / 3_600)} "
             "hours.": self._wait > self.settings.wait,
             f"{counts.late:,} reports came after their view had settled, and count.": counts.late,
