@@ -6,7 +6,7 @@ Importing this package registers the environments and loads nothing heavier than
 import lazy_loader
 from gymnasium import register
 
-__version__ = "0.11.0"
+__version__ = "0.12.0"
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 # Each id's single and vector environment.
