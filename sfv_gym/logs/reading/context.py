@@ -78,7 +78,8 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
     """SQL for a time in days, or for a position or an arm, of which a word gets a negative code."""
     cell, number = column.value, _number_sql(column.value)
     if role != "time":
-        return f"if({cell} IS NULL, NULL, coalesce({number}, -2 - hash({cell}) % 1e6))::FLOAT"
+        code = f"-2 - hash(lower(nfc_normalize({cell}))) % 1e6"
+        return f"if({cell} IS NULL, NULL, coalesce({number}, {code}))::FLOAT"
     # Single precision tells seconds apart only near 0, so whole weeks are taken off.
     days = _days_sql(tables, column)
     some = f"SELECT {days} AS day FROM (FROM {tables.sample} LIMIT {_DATED_ROWS})"
