@@ -63,8 +63,10 @@ def test_an_earlier_log_may_have_its_newest_row_first(start, users):
     clicks = rng.random(20_000) < np.where(cards == np.where(hours < 240, 1, 4), 0.5, 0.1)
     log = pd.DataFrame({"user": rng.integers(60, size=20_000), "video": cards, "y": 1 * clicks})
     log["timestamp"] = pd.Timestamp("2024-05-01") + pd.to_timedelta(hours, "h")
-    campaign = start(cards=catalogue(6), agent="SegmentMixture", log=log, reward="y")
-    assert campaign.recommend(users(1)).video[0] == 4
+    in_order = log[::-1].drop(columns="timestamp").assign(hour=np.where(hours[::-1] < 240, 23, 1))
+    for name, table in (("dated", log), ("by the hour of the day", in_order)):
+        campaign = start(name, cards=catalogue(6), agent="SegmentMixture", log=table, reward="y")
+        assert campaign.recommend(users(1)).video[0] == 4
 
 
 @pytest.mark.parametrize(("batches", "size"), [(2, 3_000), (60, 100)])

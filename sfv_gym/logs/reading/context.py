@@ -88,11 +88,16 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
 
 
 def read_context(log: Source, options: Options) -> dict[str, Floats]:
-    """Each row's `time`, `position` and `arm`, where the log has them. A gap is −∞."""
+    """Each row's `time`, `position` and `arm`, where the log has them. A gap is −∞.
+
+    A time must have a date, since the hour or the weekday does not say which row came first.
+    """
     with open_engine() as engine:
         tables = LogTables(engine, log, None, None, options)
         found = find_context(tables, tables.free)
         columns = {role: tables.log.column(name) for role in CONTEXTS if (name := found[role])}
+        if "time" in columns and _shares(tables, columns["time"])[2] < _FILLED:
+            del columns["time"]
         cells = [f"coalesce({context_sql(tables, *pair)}, '-inf')" for pair in columns.items()]
         arrays = engine.arrays(f"SELECT {', '.join(cells)} FROM {tables.log.view}") if cells else []
     return dict(zip(columns, arrays, strict=True))
