@@ -128,8 +128,8 @@ class Campaign:
             combine: What several reports of one view mean: `"refuse"` them if they differ, or
                 take their `"max"`, their `"sum"` or the `"last"`.
             log: Earlier views to learn from, with the two id columns and `reward`. Its latest
-                million rows whose user is in `users` and whose card is in `cards` are used. Its
-                time and position are found as `fit_world` finds them.
+                million rows whose user is in `users` and whose card is in `cards` are used. It
+                may also have a `timestamp` and a `position`.
             reward: The reward's column in `log`.
             agent: An installed agent's name, `module:Class`, `file.py:Class` or a class. It must
                 have `policy(users)`.

@@ -41,7 +41,7 @@ _REACH = 0.05  # how far past the cards that it has seen a feature's trend is be
 _TELLING_VIEWS = 3_000  # fewer seldom show which users are bots
 _HOUR = 3_600
 
-Lesson = tuple[Floats, Ints, Floats, dict[str, Any]]  # for `observe`, by the ledger's cards
+Lesson = tuple[Floats, Ints, Floats, dict[str, Any] | None]  # for `observe`, by the ledger's cards
 
 
 @dataclass(frozen=True)
@@ -185,7 +185,8 @@ class CampaignLearner:
             else:
                 if room := min(counts.earlier, max(WINDOW - counts.settled, 0)) * (not old.since):
                     users, cards, rewards, positions = ledger.earlier_log(room)
-                    lessons.insert(0, (users, cards, rewards, {"position": positions}))
+                    info = {"position": positions} if positions.any() else None
+                    lessons.insert(0, (users, cards, rewards, info))
                 model = self._untaught(ledger, replace(mark, late=counts.late), lessons)
             allowance = loss_limit.allowance(ledger, self._settings)
         measures = counts.holds_out(views.records["person"]) & (views.records["position"] == 1)

@@ -9,13 +9,14 @@ from sfv_gym.stats.arrays import Bools, Floats, Ints, earlier_repeats
 from sfv_gym.stats.rewards import FENCE
 
 _CHANCE = 1e-3  # how often busy people who respond like the others may be taken for bots
+_TINY = 1e-100  # stands in for a divisor of 0
 
 
 def usual_views(people: Ints, cards: Ints, rewards: Floats) -> Bools:
     """Marks the views to learn from: all of them, but only an even part of any bots'.
 
     Those keep `FENCE` times as many as anyone has outside the busiest 1%, or the busiest ten. An id
-    that guests share is as busy as a bot, but its rewards agree with the others'.
+    that guests share is as busy as a bot, but it likes the cards that others like.
     """
     counts = np.bincount(people)
     ranked, kept = np.sort(counts[counts > 0])[::-1], np.ones(len(people), bool)
@@ -28,9 +29,18 @@ def usual_views(people: Ints, cards: Ints, rewards: Floats) -> Bools:
 
 
 def _differ(group: Bools, cards: Ints, rewards: Floats) -> bool:
-    """Whether the cards' mean rewards in a `group` of views differ from the rest's, by χ²."""
-    cells, size = 2 * cards + group, 2 * int(cards.max()) + 2
-    counts, sums = (np.bincount(cells, x, size).reshape(-1, 2) for x in (None, rewards))
-    weights = counts.prod(axis=1) / counts.sum(axis=1).clip(1)
-    statistic = weights @ np.diff(sums / counts.clip(1))[:, 0] ** 2 / (rewards.var() or 1)
-    return bool(chdtrc(np.count_nonzero(weights), statistic) < _CHANCE)
+    """Whether a `group` of views likes other cards than the rest, or responds wildly more or less.
+
+    It is a χ² test of the cards' means, after the group's are scaled by up to `FENCE`.
+    """
+    cells, size, rewards = 2 * cards + group, 2 * int(cards.max()) + 2, rewards - rewards.min()
+    counts, sums, squares = (
+        np.bincount(cells, x, size).reshape(-1, 2) for x in (None, rewards, rewards**2)
+    )
+    variances = squares.sum(0) / counts.sum(0) - (sums.sum(0) / counts.sum(0)) ** 2
+    shared = counts.all(axis=1)
+    counts, (rest, own) = counts[shared], (sums[shared] / counts[shared]).T
+    weights = 1 / (1 / counts).sum(axis=1)
+    scale = np.clip(weights @ own / (weights @ rest or _TINY), 1 / FENCE, FENCE)
+    errors = (own - scale * rest) ** 2 / ((variances * [scale**2, 1] / counts).sum(axis=1) + _TINY)
+    return bool(chdtrc(len(errors), errors.sum()) < _CHANCE)

@@ -99,22 +99,24 @@ class Feature:
             return np.column_stack([values, *[missing] * len(self.levels)])
         if self.kind == "vector":
             return as_vectors(column, self.column, len(self.levels))
-        if self.shares and column.size >= FEW_CELLS:
-            counts = self.count_levels(column, decimal)
-            filled = column.size - counts.pop(MISSING, 0)
-            known = sum(n / counts.total() for one, n in counts.items() if self.place(one) >= 0)
-            usual = sum(self.shares.get(level, 0) for level in self.levels)
-            if filled >= FEW_CELLS and known < usual - 0.5:
-                raise ValueError(
-                    f"Column {self.column!r} has unknown levels in {1 - known:.0%} of its cells. "
-                    f"Write them as before, such as {self.levels[-1]!r}, or empty those cells"
-                )
         which, distinct = self._levels_in(column, decimal)
         indicators = np.zeros((len(distinct), len(self.levels)), np.float32)
         for row, levels in enumerate(distinct):
             refuse_formula_errors(levels, self.column)
             indicators[row, [place for place in map(self.place, levels) if place >= 0]] = 1
         return indicators.take(which, axis=0)
+
+    def refuse_unknown_levels(self, counts: Counter[str], cells: int) -> None:
+        """Raise a `ValueError` if these `count_levels` of so many cells show a new coding."""
+        if cells - counts[MISSING] < FEW_CELLS:
+            return
+        named = {level: n for level, n in counts.items() if level != MISSING}
+        known = sum(n for level, n in named.items() if self.place(level) >= 0) / sum(named.values())
+        if known < sum(self.shares.get(level, 0) for level in self.levels) - 0.5:
+            raise ValueError(
+                f"Column {self.column!r} has unknown levels in {1 - known:.0%} of its cells. "
+                f"Write them as before, such as {self.levels[-1]!r}, or empty those cells"
+            )
 
     def tamed(self, values: Floats) -> Floats:
         """`values` after the logarithm, if there is one."""
@@ -230,7 +232,12 @@ class Schema(Editable):
         encoded = np.ones((len(frame), len(self.names)), np.float32)
         start = int(self.constant)
         for feature in self.features:
-            part = feature.encode(frame[feature.column], self.decimal)
+            column = frame[feature.column]
+            if feature.shares:
+                feature.refuse_unknown_levels(
+                    feature.count_levels(column, self.decimal), len(frame)
+                )
+            part = feature.encode(column, self.decimal)
             encoded[:, start : start + part.shape[1]] = part
             start += part.shape[1]
         return encoded

@@ -131,6 +131,17 @@ def test_a_feature_that_is_empty_for_everybody_is_warned_of(start, users, caplog
     assert "empty for every user: age" in caplog.text
 
 
+def test_rare_levels_may_stand_together_at_the_end_of_a_file(start, users, tmp_path, monkeypatch):
+    monkeypatch.setattr("sfv_gym.campaign.files.inputs._CELLS", 300)
+    towns = ["Bonn"] * 200 + ["Köln"] * 200 + [f"village {i}" for i in range(100)]
+    campaign = start(users=(crowd := users(500).assign(town=towns)))
+    crowd.to_csv(path := tmp_path / "users.csv", index=False)
+    assert len(campaign.assign(path)) == 500
+    crowd.assign(town=crowd.town + " (DE)").to_csv(path, index=False)
+    with pytest.raises(ValueError, match="'town' has unknown levels in 100%"):
+        campaign.assign(path)
+
+
 def test_exclusions_that_fit_no_user_are_warned_of(start, users, caplog):
     campaign = start()
     campaign.assign(users(10), pd.DataFrame({"user": [1], "video": ["a"]}))

@@ -57,6 +57,20 @@ def test_an_earlier_log_s_positions_are_no_merit_of_its_cards(start, users):
         assert campaign.recommend(users(1)).video[0] == best
 
 
+@pytest.mark.parametrize("column", ["the card's own", "how far it was played"])
+def test_a_position_that_is_no_place_in_a_feed_is_passed_over(start, users, column):
+    rng = np.random.default_rng(0)
+    cards = rng.integers(6, size=5_000)
+    seconds = rng.exponential(10 + 2 * cards)
+    log = pd.DataFrame({"user": rng.integers(60, size=5_000), "video": cards, "y": seconds})
+    log["position"] = cards if column == "the card's own" else seconds.round()
+    campaigns = [
+        start(name, cards=catalogue(6), agent="SegmentMixture", log=table, reward="y")
+        for name, table in (("with", log), ("without", log.drop(columns="position")))
+    ]
+    pd.testing.assert_frame_equal(*(campaign.recommend(users(3)) for campaign in campaigns))
+
+
 def test_an_earlier_log_may_have_its_newest_row_first(start, users):
     rng, hours = np.random.default_rng(0), np.arange(20_000)[::-1] / 50
     cards = rng.integers(6, size=20_000)
@@ -64,7 +78,8 @@ def test_an_earlier_log_may_have_its_newest_row_first(start, users):
     log = pd.DataFrame({"user": rng.integers(60, size=20_000), "video": cards, "y": 1 * clicks})
     log["timestamp"] = pd.Timestamp("2024-05-01") + pd.to_timedelta(hours, "h")
     in_order = log[::-1].drop(columns="timestamp").assign(hour=np.where(hours[::-1] < 240, 23, 1))
-    for name, table in (("dated", log), ("by the hour of the day", in_order)):
+    in_order["renewal"] = log.timestamp.to_numpy()
+    for name, table in (("dated", log), ("with an hour and another date", in_order)):
         campaign = start(name, cards=catalogue(6), agent="SegmentMixture", log=table, reward="y")
         assert campaign.recommend(users(1)).video[0] == 4
 

@@ -308,3 +308,16 @@ def test_a_few_bots_do_not_set_the_world():
     np.testing.assert_allclose(means, truth.repeat(10), atol=0.03)
     kept = fit_world(log, **COLUMNS, wild_rewards="keep")
     assert kept.means(slice(None)).mean(axis=0).argmax() == 0
+
+
+def test_a_position_that_rises_with_the_reward_is_an_outcome():
+    log = made_log("time", rows=4_000)[0]
+    assert (
+        infer_log_schema(log.assign(position=log.position * log.reward), **COLUMNS).position is None
+    )
+
+
+def test_a_number_is_one_feature_however_it_is_written():
+    log = made_log("time", rows=4_000)[0]
+    log["age"] = (18 + log.user % 40).astype(str) + np.where(log.index % 2, ".0", "")
+    assert infer_log_schema(log, **COLUMNS).users.names == ["age"]

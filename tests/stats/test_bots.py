@@ -17,6 +17,12 @@ def test_a_busy_id_that_responds_like_the_others_keeps_its_views():
     assert usual_views(PEOPLE, CARDS, REWARDS).all()
 
 
+def test_a_busy_id_may_respond_somewhat_less_but_not_wildly_so():
+    rewards = np.random.default_rng(0).exponential(1 + CARDS)
+    assert usual_views(PEOPLE, CARDS, rewards * np.where(PEOPLE == 201, 0.5, 1)).all()
+    assert not usual_views(PEOPLE, CARDS, rewards * np.where(PEOPLE == 201, 0.05, 1)).all()
+
+
 def test_a_few_people_do_not_show_what_is_usual():
     people = 1 * (PEOPLE < 2)
     assert usual_views(people, CARDS, REWARDS + 9 * people).all()

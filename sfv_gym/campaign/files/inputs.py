@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -89,11 +90,16 @@ class Reader:
     def users(self, source: Source, settings: CampaignSettings, incumbent: str | None) -> Arrivals:
         """Every row of `source`, with the column `incumbent` if that is named."""
         parts, empty = [], settings.users.columns
+        levels = {one: Counter[str]() for one in settings.users.features if one.shares}
         for frame in self.pieces(source, "user table", settings.user_columns(incumbent)):
             parts.append(vars(self.arrivals(frame, settings, incumbent)).values())
             empty = [name for name in empty if frame[name].isna().all()]
+            for feature, counts in levels.items():  # one piece of a sorted file is not typical
+                counts.update(feature.count_levels(frame[feature.column], self.decimal))
         columns = (one for one in zip(*parts, strict=True) if one[0] is not None)
         people = Arrivals(*map(np.concatenate, columns))
+        for feature, counts in levels.items():
+            feature.refuse_unknown_levels(counts, len(people.ids))
         if empty and len(people.ids) >= FEW_CELLS:
             log.warning("These features are empty for every user: %s", ", ".join(empty))
         return people

@@ -5,10 +5,13 @@ from __future__ import annotations
 import re
 from typing import Any
 
+import pandas as pd
+
 from sfv_gym.logs.options import CONTEXTS, Options
 from sfv_gym.logs.reading.tables import OWN_USER, ROLES, LogTables
 from sfv_gym.stats.arrays import Floats
 from sfv_gym.tables import Column, Source, fold, open_engine
+from sfv_gym.tables.numbers import number_sql
 
 _VIEW = "(event|impress(ion)?|request|log|unix|shown|served|sent)_?"
 # Names of a view's own time. They cannot be an outcome's, as `time` and `playback_position` can.
@@ -29,6 +32,7 @@ _ARM_NAME = re.compile(
     r"((ab|ab_?test|test|exp|experiment)_?)(arm|group|bucket|variant)|arm|variant"
 )
 _MOST_ARMS = 20  # more are likelier to be versions of single cards
+_OUTCOME = 0.3  # a rank correlation with the reward that no place in a feed reaches
 _SHORT_DATE = r"^(\d\d?)[./-](\d\d?)(?:[./-](\d{4})|[./](\d\d)\b),?"  # the year is group 3 or 4
 _DAYS = "%Y-%m-%d", "%d %b %Y", "%d-%b-%Y", "%b %d, %Y", "%d %B %Y", "%B %d, %Y"
 _CLOCKS = "", " %H:%M", " %H:%M:%S", " %H:%M:%S.%f", " %I:%M %p", " %I:%M:%S %p"
@@ -79,28 +83,40 @@ def context_sql(tables: LogTables, role: str, column: Column) -> str:
     cell, number = column.value, _number_sql(column.value)
     if role != "time":
         code = f"-2 - hash(lower(nfc_normalize({cell}))) % 1e6"
-        return f"if({cell} IS NULL, NULL, coalesce({number}, {code}))::FLOAT"
+        return f"try_cast(if({cell} IS NULL, NULL, coalesce({number}, {code})) AS FLOAT)"
     # Single precision tells seconds apart only near 0, so whole weeks are taken off.
     days = _days_sql(tables, column)
     some = f"SELECT {days} AS day FROM (FROM {tables.sample} LIMIT {_DATED_ROWS})"
     [(middle,)] = tables.engine.rows(f"SELECT median(day) FROM ({some}) WHERE isfinite(day)")
-    return f"({days} - {7.0 * round((middle or 0) / 7)})::FLOAT"
+    return f"try_cast({days} - {7.0 * round((middle or 0) / 7)} AS FLOAT)"
 
 
 def read_context(log: Source, options: Options) -> dict[str, Floats]:
-    """Each row's `time`, `position` and `arm`, where the log has them. A gap is −∞.
+    """Each row's `time` and `position`, where the log leaves no doubt of them. A gap is −∞.
 
-    A time must have a date, since the hour or the weekday does not say which row came first.
+    A time needs a plain name and a date, as an hour does not say which row came first. A position
+    that never changes for a card cannot be told from the card.
     """
+    if isinstance(log, pd.DataFrame):  # the engine may be unable to read its other columns
+        named = [fold(name) for name in (options.user_id, options.card_id, options.reward)]
+        log = log.loc[:, [fold(name) in named or _is_plain(name) for name in log.columns]]
     with open_engine() as engine:
         tables = LogTables(engine, log, None, None, options)
-        found = find_context(tables, tables.free)
+        found = find_context(tables, [column for column in tables.free if _is_plain(column.name)])
         columns = {role: tables.log.column(name) for role in CONTEXTS if (name := found[role])}
         if "time" in columns and _shares(tables, columns["time"])[2] < _FILLED:
             del columns["time"]
+        if "position" in columns and _describes(tables, "card", columns["position"]):
+            del columns["position"]
         cells = [f"coalesce({context_sql(tables, *pair)}, '-inf')" for pair in columns.items()]
         arrays = engine.arrays(f"SELECT {', '.join(cells)} FROM {tables.log.view}") if cells else []
     return dict(zip(columns, arrays, strict=True))
+
+
+def _is_plain(name: object) -> bool:
+    """Whether a column is named as a view's own time or position would be."""
+    patterns = _STAMP_NAME, _CLOCK_NAME, _TIME, _POSITION_NAME
+    return fold(name) == "rank" or any(pattern.fullmatch(fold(name)) for pattern in patterns)
 
 
 def _days_sql(tables: LogTables, column: Column) -> str:
@@ -153,10 +169,18 @@ def _number_sql(cell: str) -> str:
 
 
 def _is_position(tables: LogTables, column: Column) -> bool:
-    """A plain `rank` may also be a user's standing, or a card's place in a chart."""
-    if fold(column.name) == "rank":
-        return not any(_describes(tables, role, column) for role in ROLES)
-    return bool(_POSITION_NAME.fullmatch(fold(column.name)))
+    """A plain `rank` may also be a user's standing, or a card's place in a chart.
+
+    A position that rises with the reward is an outcome, such as how far a video was played.
+    """
+    rank = fold(column.name) == "rank"
+    if not (rank or _POSITION_NAME.fullmatch(fold(column.name))):
+        return False
+    cells = (number_sql(one.value, None) for one in (column, tables.reward))
+    ranks = (f"rank() OVER (ORDER BY coalesce({cell}, 0))" for cell in cells)
+    pairs = f"(SELECT {', '.join(ranks)} FROM {tables.sample}) pairs(place, reward)"
+    [(rises,)] = tables.engine.rows(f"SELECT coalesce(corr(place, reward), 0) FROM {pairs}")
+    return not (rises > _OUTCOME or (rank and any(_describes(tables, x, column) for x in ROLES)))
 
 
 def _is_arm(tables: LogTables, column: Column) -> bool:

@@ -108,8 +108,12 @@ def _steady_columns(
         if not columns:
             return 0, []
         view = tables.log.view if whole else tables.sample
-        # Hashes have a fixed size, so that the groups can spill to disk.
-        hashes = [f"if({c.value} IS NULL, NULL, hash({c.value}))" for c in columns]
+        # Hashes have a fixed size, so that the groups can spill to disk. 23 and 23.0 are one value.
+        cells = [(c.value, f"try_cast({c.value} AS DOUBLE)") for c in columns]
+        hashes = [
+            f"if({cell} IS NULL, NULL, if({number} IS NULL, hash({cell}), hash({number})))"
+            for cell, number in cells
+        ]
         tests = ", ".join(f"min({cell}) = max({cell}) AS s{i}" for i, cell in enumerate(hashes))
         [(n_ids, *steady)] = tables.engine.rows(
             f"SELECT count(*), bool_and(COLUMNS(*)) FROM (SELECT {tests} FROM {view} "
