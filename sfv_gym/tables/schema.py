@@ -233,10 +233,9 @@ class Schema(Editable):
         start = int(self.constant)
         for feature in self.features:
             column = frame[feature.column]
-            if feature.shares:
-                feature.refuse_unknown_levels(
-                    feature.count_levels(column, self.decimal), len(frame)
-                )
+            if feature.shares and len(frame) >= FEW_CELLS:
+                counts = feature.count_levels(column, self.decimal)
+                feature.refuse_unknown_levels(counts, len(frame))
             part = feature.encode(column, self.decimal)
             encoded[:, start : start + part.shape[1]] = part
             start += part.shape[1]

@@ -93,6 +93,8 @@ class Reader:
         levels = {one: Counter[str]() for one in settings.users.features if one.shares}
         for frame in self.pieces(source, "user table", settings.user_columns(incumbent)):
             parts.append(vars(self.arrivals(frame, settings, incumbent)).values())
+            if len(parts) == 1 and len(frame) < FEW_CELLS:  # too few users to judge their columns
+                continue
             empty = [name for name in empty if frame[name].isna().all()]
             for feature, counts in levels.items():  # one piece of a sorted file is not typical
                 counts.update(feature.count_levels(frame[feature.column], self.decimal))
@@ -183,8 +185,13 @@ class Reader:
                 f"No row of the log has a {settings.user_id} of the user table, a "
                 f"{settings.card_id} of the card table and a {reward}"
             )
-        names = {"user_id": settings.user_id, "card_id": settings.card_id, "reward": reward}
-        context = read_context(source, Options.of(names | {"encoding": self.encoding}))
+        options = Options(
+            user_id=settings.user_id,
+            card_id=settings.card_id,
+            reward=reward,
+            encoding=self.encoding,
+        )
+        context = read_context(source, options)
         times, positions = (context.get(role, np.zeros(len(card))) for role in ("time", "position"))
         rows = rows[np.argsort(times[rows], kind="stable")]
         rows = rows[usual_views(person[rows], card[rows], value[rows])][-latest:]

@@ -80,8 +80,8 @@ def find_context(tables: LogTables, free: list[Column]) -> dict[str, str | None]
 
 def context_sql(tables: LogTables, role: str, column: Column) -> str:
     """SQL for a time in days, or for a position or an arm, of which a word gets a negative code."""
-    cell, number = column.value, _number_sql(column.value)
     if role != "time":
+        cell, number = column.value, _number_sql(column.value)
         code = f"-2 - hash(lower(nfc_normalize({cell}))) % 1e6"
         return f"try_cast(if({cell} IS NULL, NULL, coalesce({number}, {code})) AS FLOAT)"
     # Single precision tells seconds apart only near 0, so whole weeks are taken off.
